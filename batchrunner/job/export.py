@@ -15,7 +15,7 @@ from batchrunner import __version__
 from batchrunner.job.files import folder_of
 from batchrunner.macros.documents import split_pages
 from batchrunner.model.errors import InputError, Stopped
-from batchrunner.model.secrets import is_credential
+from batchrunner.model.secrets import looks_secret
 from batchrunner.model.settings import Settings
 from batchrunner.model.units import counted
 from batchrunner.tables.flatten import Chunk, Table, flatten
@@ -52,7 +52,7 @@ class Shape:
         )
 
     def storable(self) -> dict[str, Any]:
-        return asdict(self) | {"params": {n: v for n, v in self.params.items() if not is_credential(n)}}
+        return asdict(self) | {"params": {n: v for n, v in self.params.items() if not looks_secret(n)}}
 
 
 @dataclass(frozen=True)

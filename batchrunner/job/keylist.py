@@ -50,6 +50,8 @@ class KeyList:
         """The checkpoint's id for each row's key, once `enlist` has run."""
         if macro.unsafe:
             self._refuse_repeats()
+            if table.doubts:
+                raise InputError(" ".join([*table.doubts, "These calls cannot be undone, so none was sent."]))
         macro.check(self._numbered())
 
     def _numbered(self) -> Iterator[tuple[int, Key]]:

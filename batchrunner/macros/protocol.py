@@ -59,9 +59,13 @@ class Memory(Protocol):
 
 @dataclass
 class Identity:
-    """What makes stored replies stale when it changes. It holds no credential."""
+    """What makes stored replies stale when it changes, by label.
+
+    A known credential stands as HIDDEN: whatever that label held before or holds later is no change.
+    """
 
     shown: dict[str, str] = field(default_factory=dict)
+    """Values that the checkpoint keeps, and a message shows, with all that is suspected masked."""
     hashed: dict[str, str] = field(default_factory=dict)
     """Values that the checkpoint keeps only as a salted hash."""
 
@@ -78,6 +82,8 @@ class Macro(ABC):
     """It wants the values of a Python table as they are, not as text."""
     unsafe = False
     """Repeating a call may repeat its effect."""
+    only_reads = False
+    """Its calls are sure to change nothing, so a key that is done may be called again to test the API."""
     needs_gentle_start = True
     portable = False
     """Another process can build it from the settings alone, and make its calls."""

@@ -62,7 +62,7 @@ class ReplyRules:
             ) from None
         except RecursionError:
             raise Failure("The reply is nested many hundreds of levels deep.", status=status) from None
-        reply = Reply(self._secrets.hide_in_json(body), status)
+        reply = Reply(self._secrets.redact(body), status)
         if not skimmed:
             for test in self._tests:
                 of_records = self._batched and test.fields and not test.is_about(document)

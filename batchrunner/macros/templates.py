@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from batchrunner.model.errors import InputError
-from batchrunner.model.secrets import HIDDEN, Secrets, is_credential
+from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
 
 _TOKEN = re.compile(r"\{\{|\}\}|\$\{(?P<variable>\w+)\}|\{(?P<name>[^{}]*)\}|[{}]")
 
@@ -66,12 +66,12 @@ class Scope:
         self.secrets = secrets
         self._params = {name.strip().casefold(): value for name, value in params.items()}
         for name, value in params.items():
-            if is_credential(name):
+            if looks_secret(name):
                 secrets.add(value)
 
     def compile(self, text: str, where: str, *, name: str = "", forms: Collection[str] = ()) -> Template:
         """Split a template. `name` is that of the header or field whose value it is."""
-        in_credential = is_credential(name)
+        in_credential = looks_secret(name)
         parts: list[Part] = []
         shown: list[str] = []
         end = 0
@@ -98,7 +98,7 @@ class Scope:
         if token[0] in ("{{", "}}"):
             return token[0][0], token[0]
         if variable := token["variable"]:
-            secret = secret or is_credential(variable)
+            secret = secret or looks_secret(variable)
             value = self._variable(variable, where, secret=secret)
             if secret:
                 self.secrets.add(value.strip())
@@ -110,7 +110,7 @@ class Scope:
         folded, suffix = name.casefold(), f":{form}" if form else ""
         if folded in self._params:
             value = self._params[folded]
-            if secret or is_credential(name):
+            if secret or looks_secret(name):
                 self.secrets.add(value)
                 return Constant(value, form), HIDDEN
             return Constant(value, form), value + suffix

@@ -8,11 +8,16 @@ BatchrunnerError
 import difflib
 from collections.abc import Iterable
 
+from batchrunner.model.secrets import without_passwords
+
 
 class BatchrunnerError(Exception):
     """The base of every error that batchrunner raises on purpose."""
 
     exit_code = 2
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(without_passwords(message))
 
 
 class InputError(BatchrunnerError):

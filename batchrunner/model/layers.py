@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from batchrunner.model.errors import InputError
-from batchrunner.model.secrets import is_credential
+from batchrunner.model.secrets import looks_secret
 from batchrunner.model.settings import ABOUT, MACROS, REMOTES, flag
 
 Layer = Mapping[str, Any]
@@ -184,7 +184,7 @@ def _credentials(layer: Layer) -> set[tuple[str, str]]:
 def _mentions_credential(value: Any) -> bool:
     """Whether a field, variable or param in it is named like a credential."""
     names = re.findall(r"""["']([^"']+)\\?["']\s*:|\{([\w -]+)\}""", str(value))
-    return any(is_credential(field or placeholder) for field, placeholder in names)
+    return any(looks_secret(field or placeholder) for field, placeholder in names)
 
 
 def _without_credentials(layer: Layer) -> Layer:

@@ -53,6 +53,17 @@ def whole_number(least: int) -> Kind:
     return Kind("N", f"a whole number, {least} or more", int, parse=int, least=least)
 
 
+def one_of(*choices: str) -> Kind:
+    expected = f"{', '.join(choices[:-1])} or {choices[-1]}"
+
+    def place(value: str) -> int:
+        if value not in choices:
+            raise ValueError(expected)
+        return choices.index(value)
+
+    return Kind("WHICH", expected, str, parse=place)
+
+
 def texts(metavar: str) -> Kind:
     return Kind(metavar, "a list of texts", (list, tuple), "list")
 
@@ -132,6 +143,8 @@ class Settings:
         "Send a stable value for each key in this header, and retry on the strength of it.")
     macro: Callable[..., Any] | StrPath | None = setting("Macro", Kind("NAME", "a macro", object),
         "Call this instead of a URL: file.py:function, module:function or macro.yxmc.")
+    version: str | int | None = setting("Macro", Kind("TEXT", "text or a whole number", (str, int)),
+        "Stands for the function's code: only a new version is a change.")
 
     alteryx_server: Mapping[str, Any] | None = setting("Remote", TABLE,
         "Start a job on Alteryx Server for each key.")
@@ -158,6 +171,10 @@ class Settings:
     oauth_client_id: str | None = setting("Connection", word("ID"), "The OAuth2 client id.")
     oauth_client_secret: str | None = setting("Connection", word("SECRET"), "The OAuth2 client secret.")
     oauth_scope: str | None = setting("Connection", word("SCOPE"), "The OAuth2 scope.")
+    secrets: Sequence[str] = setting("Connection", texts("NAME"),
+        "This header, parameter, field, param or variable holds a credential.")
+    trust_hosts: Sequence[str] = setting("Connection", texts("HOST"),
+        "A host that may get the credentials, when hosts come from a column. * stands for any text.")
     ca_file: StrPath | None = setting("Connection", PATH, "Certificates to trust beside the system's (PEM).")
 
     records: str | None = setting("Reply", word("PATH"), "The dotted path of the records in a reply.")
@@ -173,6 +190,8 @@ class Settings:
     fail_if: str | None = setting("Reply", word("TEST"), "A JMESPath test that fails a reply.")
     retry_if: str | None = setting("Reply", word("TEST"),
         "A JMESPath test that has a reply retried.")
+    errors_are_data: bool = setting("Reply", FLAG,
+        "Accept a reply that seems to report an error, or to be a sign-in page.")
     max_reply: int | str = setting("Reply", SIZE,
         "The most that one key's reply may hold, decompressed and with all its pages.", default="64MB")
 
@@ -190,6 +209,8 @@ class Settings:
     output: StrPath | None = setting("Output", PATH,
         "The output: .parquet, .csv, .tsv, .jsonl, .json, .xlsx, .duckdb, .sqlite or .yxdb.", short="-o")
     table: str | None = setting("Output", word("NAME"), "The table, in a database output.")
+    rows: str = setting("Output", one_of("answered", "all", "records"),
+        "The input rows to write: answered, all (failed too), or records (none empty).", default="answered")
     select: Sequence[str] = setting("Output", texts("[NEW=]COLUMN"), "Keep this column, perhaps renamed.")
     parents: Sequence[str] = setting("Output", texts("PATH"), "Add this field from above the records.",
         flag="--parent")
@@ -280,6 +301,7 @@ _NEEDS = [
     ("batch_size", "batch_match"),
     ("batch_match", "batch_size"),
     ("stop_if", "paginate"),
+    ("version", "macro"),
     ("oauth_url", "oauth_client_id"),
     ("oauth_url", "oauth_client_secret"),
     *product(("oauth_client_id", "oauth_client_secret", "oauth_scope"), ("oauth_url",)),

@@ -38,6 +38,8 @@ class KeyTable:
     columns: dict[str, str]  # the frame's column for each name that the macro reads
     lines: pl.Series  # each row's line in the file or the sheet, from 1
     notes: list[str]
+    doubts: Sequence[str] = ()
+    """Guesses about the file, each with what settles it. Nothing unsafe is sent while there is one."""
 
 
 def read_keys(

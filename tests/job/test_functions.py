@@ -131,7 +131,7 @@ def test_a_function_takes_a_batch_and_an_exception_halves_it():
 
 
 SOURCE = """
-TOKEN = "first-secret"
+TOKEN = "first-of-the-secret"
 RATES = {"eur": 2}
 YEAR = 2020
 
@@ -139,7 +139,7 @@ def helper(x):
     return x + YEAR
 
 def f(id):
-    return {"v": helper(RATES["eur"]), "auth": TOKEN, "call": dict(api_key="inline-secret")}
+    return {"v": helper(RATES["eur"]), "auth": TOKEN, "call": dict(api_key="an-inline-long-secret")}
 """
 
 
@@ -147,8 +147,8 @@ def f(id):
     ("old", "new", "is_a_change"),
     [
         ("def f(id):\n", 'def f(id):\n    """Said better."""\n\n    # and why\n', False),
-        ("first-secret", "second-secret", False),
-        ("inline-secret", "another-secret", False),
+        ("first-of-the-secret", "second-secret", False),
+        ("an-inline-long-secret", "another-secret", False),
         ('"v"', '"w"', True),
         ("x + YEAR", "x - YEAR", True),
         ("2020", "2021", True),
@@ -252,13 +252,13 @@ def test_a_numpy_time_is_no_count_of_nanoseconds():
 
 
 def test_credentials_that_a_function_or_its_library_reads_from_the_environment_stay_out(monkeypatch):
-    monkeypatch.setenv("SHOP_TOKEN", "FAKE-own-1")
+    monkeypatch.setenv("SHOP_API_TOKEN", "FAKE-own-7f3a91c2")
     monkeypatch.setenv("VENDOR_API_KEY", "FAKE-library-2")
 
     def macro(n):
         if n:
             raise ValueError(os.environ["_".join(["VENDOR", "API", "KEY"])])
-        return {"echo": os.environ["SHOP_TOKEN"]}
+        return {"echo": os.environ["SHOP_API_TOKEN"]}
 
     assert run(macro).failed == 2
     assert b"FAKE" not in Path("out.checkpoint.db").read_bytes()
@@ -310,7 +310,7 @@ def test_a_neighbouring_module_is_part_of_the_function_and_a_sets_order_is_not(c
 
 
 def test_in_a_notebook_a_dict_that_is_read_counts_and_one_that_is_filled_does_not():
-    cell = {"PARAMS": {"year": 2020, "api_key": "first-secret"}, "CACHE": {}}
+    cell = {"PARAMS": {"year": 2020, "api_key": "first-of-the-secret"}, "CACHE": {}}
     exec("def f(n):\n    CACHE[n] = 1\n    return {'year': PARAMS['year']}", cell)
     run(cell["f"])
     cell["PARAMS"]["api_key"] = "second-secret"

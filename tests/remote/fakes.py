@@ -107,7 +107,7 @@ class Alteryx(Fake):
     def _token(self, seen):
         if parse_qs(seen.body.decode()).get("client_secret") != [self.SECRET]:
             return 401
-        self.tokens[token := f"token-number-{len(self.tokens)}"] = 0
+        self.tokens[token := f"token-with-number-{len(self.tokens)}"] = 0
         return {"access_token": token, "expires_in": 3600}
 
     def _authorized(self, handler):

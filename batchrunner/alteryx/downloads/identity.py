@@ -11,7 +11,7 @@ from urllib.parse import unquote, unquote_plus
 import polars as pl
 
 from batchrunner.alteryx.downloads.messages import Ask
-from batchrunner.model.secrets import HIDDEN, SHORTEST, Secrets, is_credential
+from batchrunner.model.secrets import HIDDEN, SHORTEST, Secrets, looks_secret
 
 BODY = "request body"
 USER = re.compile(r"^(\s*\w+://)([^/?#]*)@")
@@ -26,7 +26,7 @@ _PASSWORD = re.compile(rb'(?:passw(?:or)?d|pwd|secret)\w*(?:=|"\s*:|>)', re.IGNO
 _SURELY_SECRET = re.compile(r"api|access|app|auth|client|private|secret|subscription")
 _FEW = 8  # each value that is hidden in every spelling slows every reply
 
-named_like_credential = lru_cache(4096)(is_credential)
+named_like_credential = lru_cache(4096)(looks_secret)
 
 
 def may_be_data(name: str) -> bool:

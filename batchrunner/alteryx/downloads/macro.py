@@ -229,7 +229,7 @@ class DownloadMacro(Macro):
         if self._source.encoding is None:
             return Answer(data, headers)
         if self._source.expects_json:  # where a bare number must stay valid
-            data = self.secrets.hide_in_json(data.encode()).decode()
+            data = self.secrets.redact(data.encode()).decode()
         for token in tokens:
             data = data.replace(token, HIDDEN)
         return Answer(self._hidden(key, data, everywhere=not self._source.expects_json), headers)

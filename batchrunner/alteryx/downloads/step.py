@@ -9,7 +9,7 @@ import polars as pl
 
 from batchrunner.alteryx.downloads.messages import Ask, Source, Want
 from batchrunner.alteryx.fields import HIDDEN, ITERATION, as_text, distinct_names
-from batchrunner.model.secrets import is_credential
+from batchrunner.model.secrets import looks_secret
 
 if TYPE_CHECKING:
     from batchrunner.alteryx.downloads.session import Downloads
@@ -50,7 +50,7 @@ def download(
 
     context = [] if control is None else control.collect()[frame[ITERATION]].get_columns()
     taken = (HIDDEN, *(each.name for each in context))
-    context += [_text(each) for each in frame if is_credential(each.name) and not each.name.startswith(taken)]
+    context += [_text(each) for each in frame if looks_secret(each.name) and not each.name.startswith(taken)]
     answers = downloads.answers(Want(source, asks, pl.DataFrame(context))) if downloads else []
 
     names = distinct_names(["DownloadData", "DownloadHeaders"], frame.columns)

@@ -12,7 +12,7 @@ from batchrunner.cli.starter.curl import Request
 from batchrunner.cli.starter.placeholders import Spot, assign_columns
 from batchrunner.cli.starter.shell import VARIABLE, variable
 from batchrunner.model.errors import InputError
-from batchrunner.model.secrets import is_credential
+from batchrunner.model.secrets import looks_secret
 
 if TYPE_CHECKING:
     import polars as pl
@@ -130,7 +130,7 @@ class Draft:
 
     def _json(self, node: Any, name: str) -> Later:
         if isinstance(node, dict):
-            within = name if is_credential(name) else ""
+            within = name if looks_secret(name) else ""
             fields = {self._text(each): self._json(item, within or each) for each, item in node.items()}
             return lambda: {each: item() for each, item in fields.items()}
         if isinstance(node, list):
@@ -152,7 +152,7 @@ class Draft:
         form: str = "",
     ) -> Later:
         """A placeholder if the value proves a key; else a variable if it is a credential; else `literal`."""
-        seems_secret = is_credential(label) or _ALSO_SECRET.fullmatch(label) or _LOOKS_SECRET.fullmatch(value)
+        seems_secret = looks_secret(label) or _ALSO_SECRET.fullmatch(label) or _LOOKS_SECRET.fullmatch(value)
         self._spots.append(
             spot := Spot(value, label, place, bool(place != "path" and value and seems_secret))
         )
@@ -189,7 +189,7 @@ class Draft:
             words = re.sub(r"^x[-_]|(?<=[a-z])(?=[A-Z])|[^A-Za-z0-9]", " ", label.removeprefix("X-")).upper()
             stem = "_".join(dict.fromkeys([self._prefix, *words.replace("AUTHORIZATION", "TOKEN").split()]))
             # A run knows a credential by its name.
-            stem, _, last = (stem if is_credential(stem) or not secret else f"{stem}_TOKEN").rpartition("_")
+            stem, _, last = (stem if looks_secret(stem) or not secret else f"{stem}_TOKEN").rpartition("_")
             name, number = f"{stem}_{last}".lstrip("_"), 1
             while name in self.variables:
                 name = f"{stem}_{(number := number + 1)}_{last}"

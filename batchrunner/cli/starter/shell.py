@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from batchrunner.model.errors import InputError
-from batchrunner.model.secrets import is_credential
+from batchrunner.model.secrets import looks_secret
 
 VARIABLE = re.compile("\ue000(\\w+)\ue001")
 """How a word holds an environment variable: between two private characters, which no quoting touches."""
@@ -107,7 +107,7 @@ def _without_carets(text: str) -> str:
         return match["next"] or ("" if match[0][0] == "^" else match[0])
 
     text = re.sub(r"(?<=\s)\^[ \t]+\n?", "", text)  # a line's end, with stray spaces or joined to the next
-    text = re.sub(r"%([A-Z_]+)%", lambda m: variable(m[1]) if is_credential(m[1]) else m[0], text)
+    text = re.sub(r"%([A-Z_]+)%", lambda m: variable(m[1]) if looks_secret(m[1]) else m[0], text)
     return re.sub(r'"[^"]*"|\^\n(?=[^\n])|\^\n?(?P<next>.)', unescaped, text, flags=re.S)
 
 

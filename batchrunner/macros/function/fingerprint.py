@@ -25,7 +25,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from batchrunner.macros.protocol import Identity
-from batchrunner.model.secrets import HIDDEN, Secrets, is_credential
+from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
 
 _PLAIN = (bool, int, float, type(None), Decimal, Enum, datetime.date, datetime.timedelta)
 _CONSTANT = (*_PLAIN, str, bytes, PurePath, tuple)
@@ -42,7 +42,7 @@ class Fingerprint:
         self.identity = Identity()
         self._secrets = secrets
         self._seen: set[object] = set()
-        self.environment = {n: value for n, value in os.environ.items() if is_credential(n) and n != "PWD"}
+        self.environment = {n: value for n, value in os.environ.items() if looks_secret(n) and n != "PWD"}
         """The credentials among the environment variables."""
         self._module_body = functools.cache(_module_body)
         with _PARSER:
@@ -120,7 +120,7 @@ class Fingerprint:
         if inner := _as_function(value):
             if _is_the_users_own(inner, user):
                 self._add_callable(f"function {name}", inner)
-        elif isinstance(value, _CONSTANT) or is_credential(name):
+        elif isinstance(value, _CONSTANT) or looks_secret(name):
             self.add_value(name, value)
         else:
             self._add_attributes(name, value, user)
@@ -161,7 +161,7 @@ class Fingerprint:
         return ast.unparse(tree)
 
     def _hide_parameter(self, match: re.Match[str]) -> str:
-        if not is_credential(match[1]) or match[2][0] in "{%":
+        if not looks_secret(match[1]) or match[2][0] in "{%":
             return match[0]
         self._secrets.add(match[2])
         return f"{match[1]}={HIDDEN}"
@@ -189,7 +189,7 @@ def _is_secret(name: str, value: object) -> bool:
     """In code, `key="population"` and `JOIN_KEY = "region_id"` name a field."""
     is_word = isinstance(value, str) and len(value) < 24 and re.fullmatch(r"[A-Za-z_ ]*", value)
     names_a_field = is_word and name.lower().endswith("key") and not _SURELY_A_CREDENTIAL.search(name)
-    return is_credential(name) and not names_a_field
+    return looks_secret(name) and not names_a_field
 
 
 def _only_reads(name: str, function: FunctionType) -> bool:

@@ -37,7 +37,7 @@ class FunctionMacro(Macro):
         if not (callable(named) or isinstance(named, str | os.PathLike)):
             raise InputError(f"macro must be a function or its name, not {type(named).__name__}.")
         function = named if callable(named) else load_function(os.fspath(named))
-        secrets = Secrets()
+        secrets = Secrets(settings.secrets)
         fingerprint = Fingerprint(function, secrets)
         super().__init__(fingerprint.identity, secrets, ReplyRules(settings, secrets))
         self._in_environment = Secrets()

@@ -10,7 +10,7 @@ from msgspec import Raw
 from batchrunner.macros.templates import Column, Constant, Scope, Template
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key
-from batchrunner.model.secrets import HIDDEN, is_credential
+from batchrunner.model.secrets import HIDDEN, looks_secret
 
 Build = Callable[[Sequence[Key]], Any]
 
@@ -49,7 +49,7 @@ class JsonTemplate:
             template = self._scope.compile(node, "--json", name=name, forms=["number", "json"])
             self._placeholders += template.varies
             return _string(template, batched), template.shown
-        if is_credential(name) and type(node) is int:
+        if looks_secret(name) and type(node) is int:
             self._scope.secrets.add(str(node))
             return lambda _: node, HIDDEN
         return lambda _: node, node
@@ -61,7 +61,7 @@ class JsonTemplate:
             label = self._scope.compile(name, "--json")
             self._placeholders += label.varies
             # In {"key": "country", "value": "DE"}, the key is a field's name.
-            role = outer if is_credential(outer) else "" if is_pair and name.lower() == "key" else name
+            role = outer if looks_secret(outer) else "" if is_pair and name.lower() == "key" else name
             build, shown[label.shown] = self._compile(value, role, batched, depth)
             fields.append((_text(label), build))
         shown = {name: value for name, value in shown.items() if value != HIDDEN}

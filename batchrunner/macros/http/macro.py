@@ -29,7 +29,7 @@ MOST_PAGES = 100_000
 class HttpMacro(Macro):
     def __init__(self, settings: Settings) -> None:
         assert settings.url is not None
-        secrets = Secrets()
+        secrets = Secrets(settings.secrets)
         scope = Scope(settings.param_texts, secrets, secrets_elsewhere=settings.cluster is not None)
         self._template = template = RequestTemplate(
             scope,

@@ -10,7 +10,7 @@ from batchrunner.macros.http.urls import UrlTemplate, form_template, without_cre
 from batchrunner.macros.templates import Scope
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key
-from batchrunner.model.secrets import HIDDEN, Secrets, is_credential
+from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
 from batchrunner.model.settings import as_typed
 
 REPEATABLE = ("GET", "HEAD", "OPTIONS", "PUT", "DELETE", "QUERY", "PROPFIND")
@@ -81,7 +81,7 @@ def describe(request: Request, secrets: Secrets) -> str:
     lines = [f"{request.method} {without_credentials(request.origin + request.target)}"]
     for line in request.headers.splitlines():
         name = line.partition(":")[0]
-        lines.append(f"{name}: {HIDDEN}" if is_credential(name) else line)
+        lines.append(f"{name}: {HIDDEN}" if looks_secret(name) else line)
     if request.body is not None:
         lines += "", request.body.decode()
     return secrets.hide("\n".join(lines))

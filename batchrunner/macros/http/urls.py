@@ -8,7 +8,7 @@ from batchrunner.macros.http.messages import legal, split_url
 from batchrunner.macros.templates import Column, Constant, Part, Scope
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key
-from batchrunner.model.secrets import is_credential
+from batchrunner.model.secrets import looks_secret
 
 Render = Callable[[Sequence[Key]], str]
 Encode = Callable[[str], str]
@@ -51,7 +51,7 @@ class UrlTemplate:
         match template.parts:
             case [Constant(value=address), *_]:  # a variable or param that holds a whole URL
                 for name, value in parse_qsl(address.partition("?")[2]):
-                    if is_credential(name):
+                    if looks_secret(name):
                         scope.secrets.add(value)
 
     def _without_user(self, url: str) -> str:
@@ -108,7 +108,7 @@ def without_credentials(url: str) -> str:
     """A URL that is fit for a message."""
     base, mark, query = _USER.sub(r"\1", url).partition("?")
     pairs = [pair.partition("=") for pair in query.split("&")]
-    return base + mark + "&".join(n + is_ + ("[hidden]" if is_credential(n) else v) for n, is_, v in pairs)
+    return base + mark + "&".join(n + is_ + ("[hidden]" if looks_secret(n) else v) for n, is_, v in pairs)
 
 
 def _query_mark(base: Sequence[Part]) -> str | Render:

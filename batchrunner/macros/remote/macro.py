@@ -41,7 +41,7 @@ class RemoteMacro(Macro):
     keeps_its_place = True
 
     def __init__(self, settings: Settings) -> None:
-        secrets = Secrets()
+        secrets = Secrets(settings.secrets)
         scope = Scope(settings.param_texts, secrets)
         adapter = next(kind for name, kind in _ADAPTERS.items() if getattr(settings, name) is not None)
         self._server = server = adapter(settings, scope)
@@ -108,7 +108,7 @@ class RemoteMacro(Macro):
         row = job.row()
         if job.outcome == "failed" and self._waits:
             message = f"Job {job.id} failed ({job.status}){': ' if job.reason else '.'}{job.reason}"
-            raise Failure(message, detail=self.secrets.hide_in_json(row).decode())
+            raise Failure(message, detail=self.secrets.redact(row).decode())
         return [self.rules.accept(row)]
 
     async def _start(self, call: Call) -> str:
