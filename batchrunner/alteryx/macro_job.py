@@ -98,7 +98,7 @@ class MacroJob:
                     folder=folder_of(settings),
                 ).collect()
                 if destination and not run.spares(destination.path):
-                    destination.write(table.lazy())
+                    keys.notes.extend(destination.write(table.lazy()))
                     rows = table.height
             downloads = finish(run, flow)
         output, table = destination and destination.path, pl.DataFrame() if table is None else table

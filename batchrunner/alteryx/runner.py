@@ -26,6 +26,7 @@ from batchrunner.job.progress import watcher_for
 from batchrunner.job.result import Result
 from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import InputError, Stopped
+from batchrunner.model.paths import check_paths
 from batchrunner.model.settings import ABOUT, Settings, StrPath, flag
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ def run_workflow(
     path: StrPath, *, tell: Callable[[str], None] | None = None, execute: Execute = execute, **given: Any
 ) -> WorkflowResult:
     """Run a .yxmd, .yxwz or .yxzp file, with the settings that `batchrunner.run` takes."""
+    check_paths(given)
     began, settings = time.time(), Settings.of(given)
     refuse_other_settings(settings, OF_WORKFLOWS, "a workflow, whose own tools say what is read and written")
     watcher = watcher_for(quiet=settings.quiet)

@@ -11,6 +11,7 @@ import click
 
 from batchrunner.cli.options import setting_options
 from batchrunner.model.errors import InputError
+from batchrunner.model.paths import check_paths
 from batchrunner.model.units import quoted
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ def init(job: Path, curl: str | None, keys: str | None, sheet: str | None, outpu
     """
     from batchrunner.cli.starter.toml import job_file
 
+    check_paths({"keys": keys, "output": output})
     _check(job, output)
     table, settings = _key_table(keys, sheet) if keys else (None, {})
     settings["keys"] = _from_job(job, keys) if keys else "keys.csv"

@@ -96,6 +96,7 @@ def export(job: str | None, table: str | None, step: str | None, **options: Any)
     The table has the shape of the latest run, unless the job file or a flag says otherwise.
     Without --output, it is printed as CSV.
     """
+    from batchrunner.model.paths import check_paths
     from batchrunner.tables.output import Destination
 
     def table_of(path: str) -> str | None:
@@ -107,6 +108,7 @@ def export(job: str | None, table: str | None, step: str | None, **options: Any)
     from batchrunner.report.export import export_to, scratch_csv
 
     flags = given_settings(options)
+    check_paths(flags)
     output, partition_by = flags.pop("output", "-"), flags.pop("partition_by", None)
     if output != "-":
         amount, notes = export_to(

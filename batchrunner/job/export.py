@@ -1,7 +1,6 @@
 """The output: a pure function of the checkpoint's key table, its replies, and a shape."""
 
 import errno
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -20,6 +19,7 @@ from batchrunner.model.settings import Settings
 from batchrunner.model.units import counted
 from batchrunner.tables.flatten import Chunk, Table, flatten
 from batchrunner.tables.output import Destination
+from batchrunner.tables.scratch import Scratch
 from batchrunner.tables.shape import shape
 from checkpoints import Checkpoint
 
@@ -60,6 +60,8 @@ class Written:
     rows: int | None
     """None if the old output was left standing."""
     notes: Sequence[str] = ()
+    removed: Sequence[str] = ()
+    """Notes on files that went. Unlike the others, they are not repeated by a run that writes nothing."""
 
 
 def destination_of(settings: Settings) -> Destination | None:
@@ -71,12 +73,12 @@ def destination_of(settings: Settings) -> Destination | None:
 @contextmanager
 def result_table(log: Checkpoint, form: Shape) -> Iterator[Table]:
     """What is done so far. The table can be read until the block ends."""
-    with tempfile.TemporaryDirectory(prefix="batchrunner-", ignore_cleanup_errors=True) as folder:
+    with Scratch() as folder:
         with log.snapshot():
             rows, ids = map(pl.read_parquet, log.key_table())
             rows = rows if log.recall("has_input") else pl.DataFrame(height=1)
             chunks = lambda: _chunks(log, rows, ids.to_series())  # noqa: E731
-            table = flatten(chunks, records=form.records, parents=form.parents, scratch=Path(folder))
+            table = flatten(chunks, records=form.records, parents=form.parents, scratch=folder)
         frame = shape(
             table.frame,
             select=form.select,
@@ -92,14 +94,14 @@ def result_table(log: Checkpoint, form: Shape) -> Iterator[Table]:
 def export(log: Checkpoint, form: Shape, destination: Destination) -> Written:
     try:
         with result_table(log, form) as table:
-            destination.write(table.frame)
+            removed = destination.write(table.frame)
     except OSError as error:
         if error.errno != errno.ENOSPC:
             raise
         raise Stopped(
             f"The disk is full, so {destination.path} was not written. Free some space, then run again."
         ) from error
-    return Written(table.rows, table.notes)
+    return Written(table.rows, table.notes, removed)
 
 
 def write_output(log: Checkpoint, form: Shape, destination: Destination, *, cut_short: bool) -> Written:
@@ -121,7 +123,7 @@ def write_output(log: Checkpoint, form: Shape, destination: Destination, *, cut_
     written = export(log, form, destination)
     outputs[name] = {"stamp": destination.stamp(), "recipe": recipe, "keys": stock.replies, **asdict(written)}
     log.remember(outputs=outputs)
-    return written
+    return replace(written, notes=[*written.notes, *written.removed])
 
 
 def _may_hold_more(destination: Destination, last: Mapping[str, Any], keys: int) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 from batchrunner.model.errors import BatchrunnerError, InputError, did_you_mean
 from batchrunner.model.layers import flags_for_steps, inherited, override, refuse_unused
+from batchrunner.model.paths import check_paths
 from batchrunner.model.settings import ABOUT, REMOTES, Settings, StrPath, check_names
 
 _NAME = re.compile(r"\w([\w -]{0,98}\w)?")
@@ -20,6 +21,7 @@ _OF_WAITING = ("job_id", "wait", "poll", "deadline", "concurrency")
 
 def load_steps(job: StrPath | None, given: Mapping[str, Any]) -> list[Settings]:
     """The settings of each step, in order, overridden by those given. A plain job is one step."""
+    check_paths(given)
     shared = _hoisted(read_job_file(Path(job)) if job else {})
     given = _hoisted({name: value for name, value in given.items() if value is not None})
     if "step" in shared:
@@ -140,6 +142,7 @@ def _toml_advice(text: str, error: Exception) -> str:
 
 def anchored(settings: Mapping[str, Any], folder: Path, steps: Collection[object] = ()) -> dict[str, Any]:
     """The settings with each relative path resolved from a folder. Keys that name a step are no path."""
+    check_paths(settings, folder)
     tables = settings.get("steps")
     has_steps = isinstance(tables, list) and all(isinstance(table, dict) for table in tables)
     if has_steps:

@@ -1,10 +1,8 @@
 """Write what is done so far."""
 
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from batchrunner.job.export import Shape, export
@@ -19,6 +17,7 @@ from batchrunner.model.settings import Settings
 from batchrunner.model.units import counted
 from batchrunner.report.locate import Job, Step, error_log_of
 from batchrunner.tables.output import Destination
+from batchrunner.tables.scratch import Scratch
 from batchrunner.tables.shape import check_shape
 from checkpoints import Checkpoint
 from checkpoints.reading import is_checkpoint
@@ -42,13 +41,13 @@ def export_to(
     amount = (
         f"{counted(written.rows or 0, 'row')}, with {counts.done:,} of {counted(sum(counts), 'key')} done"
     )
-    return amount, list(written.notes)
+    return amount, [*written.notes, *written.removed]
 
 
 @contextmanager
 def scratch_csv() -> Iterator[Destination]:
-    with tempfile.TemporaryDirectory(prefix="batchrunner-", ignore_cleanup_errors=True) as folder:
-        yield Destination(Path(folder, "result.csv"))
+    with Scratch() as folder:
+        yield Destination(folder / "result.csv")
 
 
 def _shape(log: Checkpoint, settings: Settings | None, flags: Mapping[str, Any]) -> Shape:

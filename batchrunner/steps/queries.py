@@ -25,10 +25,12 @@ def write_query(step: Settings, output: Destination) -> QueryResult:
     try:
         table = query(step.sql, tables=step.tables, params=step.param_texts, folder=folder, setting="sql")
         table = shape(table, select=step.select, types=step.types, sql=None, params={}, folder=folder)
-        output.write(table)
+        notes = output.write(table)
     except OSError as error:
         if error.errno != errno.ENOSPC:
             raise
         raise Stopped(f"The disk is full, so {output.path} was not written. Free some space.") from error
     rows, seconds = table.select(pl.len()).collect().item(), time.time() - began
-    return QueryResult(done=0, rows=rows, seconds=seconds, output=output.path, checkpoint=Path(), table=table)
+    return QueryResult(
+        done=0, rows=rows, seconds=seconds, output=output.path, checkpoint=Path(), table=table, notes=notes
+    )

@@ -27,7 +27,8 @@ class QueryResult(Result):
         return pl.DataFrame()
 
     def __str__(self) -> str:
-        return self.plan or f"{self.output} holds {counted(self.rows or 0, 'row')}; {span(self.seconds)}."
+        holds = f"{self.output} holds {counted(self.rows or 0, 'row')}; {span(self.seconds)}."
+        return self.plan or "\n".join([holds, *self.notes])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,12 +2,15 @@
 
 import contextlib
 import os
+import re
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from batchrunner.model.errors import InputError
 
+_PARTIAL = r"[0-9a-f]{8}\.partial(\.wal|-journal)?"  # with what a database keeps beside its file
 _CROWD = 500
 _crowded: dict[Path, list[str]] = {}
 
@@ -24,6 +27,27 @@ def _partial_files(folder: Path) -> list[str]:
     return found
 
 
+def sync(descriptor: int) -> None:
+    """Have a file survive a power cut. On macOS, fsync leaves it in the drive's cache."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with contextlib.suppress(OSError):  # network drives may lack it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
+def sync_folder(path: Path) -> None:
+    """Have the names in a folder survive a power cut."""
+    with contextlib.suppress(OSError):  # Windows and some network drives cannot sync a folder
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            sync(folder)
+        finally:
+            os.close(folder)
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path beside `path`; once it is written, sync it and rename it into place.
@@ -34,14 +58,14 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     prefix = f".{path.name}."
     for name in _partial_files(path.parent):
-        if name.startswith(prefix) and name[len(prefix) + 8 :].startswith(".partial"):
+        if name.startswith(prefix) and re.fullmatch(_PARTIAL, name[len(prefix) :]):
             with contextlib.suppress(OSError):
                 path.with_name(name).unlink()
     temporary = path.with_name(f"{prefix}{os.urandom(4).hex()}.partial")
     try:
         yield temporary
         with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
+            sync(file.fileno())
         with contextlib.suppress(OSError):  # a private file stays private
             shutil.copymode(path, temporary)
         try:
@@ -51,12 +75,7 @@ def replacing(path: Path) -> Iterator[Path]:
                 f"{path} cannot be replaced: it is open in another program, such as Excel, or is "
                 "read-only. Close it and run again."
             ) from error
-        with contextlib.suppress(OSError):  # Windows and some network drives cannot sync a folder
-            folder = os.open(path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+        sync_folder(path.parent)
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()

@@ -2,7 +2,6 @@
 
 import contextlib
 import sqlite3
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +11,8 @@ from batchrunner.model.errors import InputError
 from batchrunner.tables.atomic import replacing
 from batchrunner.tables.columns import with_text
 from batchrunner.tables.disk import full_disk_as_oserror, write_parquet
-from batchrunner.tables.sql import connect, quoted, write_portable
+from batchrunner.tables.scratch import Scratch
+from batchrunner.tables.sql import connect, quoted, read_parquet, write_portable
 
 _SQLITE_TYPES = {"INTEGER": pl.Int64, "REAL": pl.Float64, "BOOLEAN": pl.Boolean, "BLOB": pl.Binary}
 
@@ -70,18 +70,25 @@ def _explained(path: Path, table: str) -> Iterator[None]:
 
 
 def _write_duckdb(frame: pl.LazyFrame, path: Path, table: str) -> None:
-    with tempfile.TemporaryDirectory(prefix="batchrunner-") as scratch:
-        write_parquet(frame, rows := Path(scratch, "rows.parquet"), compression="lz4")
-        with connect(path) as connection:
+    # Left to itself, DuckDB makes a file that no earlier version opens. An existing file keeps its version.
+    version = {} if _has_data(path) else {"storage_compatibility_version": "v1.0.0"}
+    columns = ", ".join(
+        f"#{number}{'::TIME' if dtype == pl.Time else ''} AS {quoted(name)}"  # or it would be the new TIME_NS
+        for number, (name, dtype) in enumerate(frame.collect_schema().items(), 1)
+    )
+    with Scratch() as scratch:
+        write_parquet(frame, rows := scratch / "rows.parquet", compression="lz4")
+        with connect(path.resolve(), **version) as connection:
+            connection.execute("SET fsync_mode = 'FULL'")  # for macOS
             connection.execute(
-                f"CREATE OR REPLACE TABLE {quoted(table)} AS FROM read_parquet($1)", [str(rows)]
+                f"CREATE OR REPLACE TABLE {quoted(table)} AS SELECT {columns} FROM {read_parquet(rows)}"
             )
             connection.execute("CHECKPOINT")  # closing would do it too, but hide a failure
 
 
 def _read_duckdb(path: Path, table: str) -> pl.DataFrame:
-    with tempfile.TemporaryDirectory(prefix="batchrunner-") as scratch, connect(path) as connection:
-        write_portable(connection.sql(f"FROM {quoted(table)}"), rows := Path(scratch, "rows.parquet"))
+    with Scratch() as scratch, connect(path.resolve()) as connection:
+        write_portable(connection.sql(f"FROM {quoted(table)}"), rows := scratch / "rows.parquet")
         return pl.read_parquet(rows.read_bytes())
 
 
@@ -96,6 +103,7 @@ def _write_sqlite(frame: pl.LazyFrame, path: Path, table: str) -> None:
     columns = ", ".join(f"{quoted(name)} {_sqlite_type(dtype)}" for name, dtype in schema.items())
     insert = f"INSERT INTO {quoted(table)} VALUES ({', '.join('?' * len(schema))})"
     with contextlib.closing(sqlite3.connect(path, timeout=10)) as connection, connection:
+        connection.execute("PRAGMA fullfsync = ON")  # for macOS
         connection.execute("BEGIN IMMEDIATE")
         connection.execute(f"DROP TABLE IF EXISTS {quoted(table)}")
         connection.execute(f"CREATE TABLE {quoted(table)} ({columns})")

@@ -48,6 +48,19 @@ def sheet_cells(workbook: bytes, source: str, sheet: str | None) -> Iterator[tup
         ) from error
 
 
+def sheet_names(path: Path) -> list[str]:
+    """The names of all of a workbook's sheets. A file that is no workbook has none."""
+    from python_calamine import CalamineError, CalamineWorkbook, PasswordError
+
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            return book.sheet_names
+    except PasswordError:
+        raise InputError(f"{path} has a password, and was left alone. Choose another --output.") from None
+    except CalamineError:
+        return []
+
+
 def cell_text(cell: object) -> str:
     """A cell as a person would type it: 1001, not 1001.0."""
     if isinstance(cell, bool):
@@ -127,7 +140,7 @@ def number_format(column: pl.Series) -> str:
         if dtype == pl.Date:
             return "yyyy-mm-dd"
         if (column.dt.nanosecond() % 1_000_000 == 0).all():
-            return "yyyy-mm-dd hh:mm:ss"
+            return "yyyy-mm-dd hh:mm:ss" + ("" if (column.dt.nanosecond() == 0).all() else ".000")
     return "@"
 
 
@@ -182,7 +195,7 @@ def cell_xml(value: pl.Expr, column: pl.Series) -> pl.Expr:
         return "><v>" + days.cast(pl.String) + "</v>"
     escapes = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
     escapes |= {chr(n): f"_x{n:04X}_" for n in (*range(32), 0xFFFE, 0xFFFF) if chr(n) not in "\t\n\r"}
-    text = value.cast(pl.String)
+    text = value.dt.to_string("%T%.f") if column.dtype == pl.Time else value.cast(pl.String)
     # Text that looks like one of Excel's own escapes is itself escaped.
     escaped = text.str.replace_all("_(x[0-9A-Fa-f]{4})", "_x005F_${1}").str.replace_many(escapes)
     as_text = ' t="inlineStr"><is><t xml:space="preserve">' + escaped + "</t></is>"

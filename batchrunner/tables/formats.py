@@ -9,6 +9,9 @@ import polars as pl
 
 from batchrunner.tables.columns import with_text
 from batchrunner.tables.disk import write_parquet
+from batchrunner.tables.scratch import Scratch
+
+SHEET = "result"  # the one sheet of a workbook that we write
 
 
 class Format(NamedTuple):
@@ -53,18 +56,14 @@ def _write_json(frame: pl.LazyFrame, path: Path) -> None:
 
 def _scan_json(path: Path) -> pl.LazyFrame:
     """Read either JSON format as we wrote it, a row to a line. Polars' own inference loses values."""
-    import tempfile
-
     from batchrunner.tables.flatten import Chunk, flatten
 
     lines = (line.rstrip(b",\r") for line in path.read_bytes().split(b"\n"))
     rows = [line for line in lines if line not in (b"", b"[", b"]")]
     chunk = Chunk(pl.DataFrame(height=len(rows)), rows)
-    with tempfile.TemporaryDirectory() as scratch:
+    with Scratch() as scratch:
         return (
-            flatten(lambda: iter([chunk]), records=None, parents=(), scratch=Path(scratch))
-            .frame.collect()
-            .lazy()
+            flatten(lambda: iter([chunk]), records=None, parents=(), scratch=scratch).frame.collect().lazy()
         )
 
 
@@ -72,7 +71,7 @@ def _write_excel(frame: pl.LazyFrame, path: Path) -> None:
     from batchrunner.tables.excel import write_sheets
 
     flat = with_text(frame, unless=lambda dtype: is_simple(dtype) and dtype not in (pl.Categorical, pl.Enum))
-    write_sheets(path, {"result": flat.head(1_048_576).collect()})  # one row too many is enough to refuse
+    write_sheets(path, {SHEET: flat.head(1_048_576).collect()})  # one row too many is enough to refuse
 
 
 def _scan_excel(path: Path) -> pl.LazyFrame:
@@ -84,7 +83,18 @@ def _scan_excel(path: Path) -> pl.LazyFrame:
 def _write_yxdb(frame: pl.LazyFrame, path: Path) -> None:
     from batchrunner.tables.yxdb import write_yxdb
 
-    write_yxdb(with_text(frame, unless=lambda dtype: is_simple(dtype) or dtype == pl.Binary).collect(), path)
+    flat = with_text(frame, unless=lambda dtype: is_simple(dtype) or dtype == pl.Binary).collect()
+    times = [column for column in flat if column.dtype in (pl.Datetime, pl.Time)]
+    write_yxdb(flat.with_columns(map(_in_whole_seconds_or_text, times)), path)
+
+
+def _in_whole_seconds_or_text(times: pl.Series) -> pl.Series:
+    """Alteryx's times have no zone and no fraction."""
+    if times.dtype == pl.Datetime:
+        times = times.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    if (times.dt.nanosecond() == 0).all():
+        return times
+    return times.dt.to_string("%T%.f" if times.dtype == pl.Time else "%F %T%.f")
 
 
 def _scan_yxdb(path: Path) -> pl.LazyFrame:
@@ -94,7 +104,7 @@ def _scan_yxdb(path: Path) -> pl.LazyFrame:
 
 
 FORMATS = {
-    ".parquet": Format(write_parquet, partial(pl.scan_parquet, glob=False)),
+    ".parquet": Format(write_parquet, partial(pl.scan_parquet, glob=False, hive_partitioning=False)),
     ".csv": Format(partial(_write_delimited, separator=","), partial(_scan_delimited, separator=",")),
     ".tsv": Format(partial(_write_delimited, separator="\t"), partial(_scan_delimited, separator="\t")),
     ".jsonl": Format(_write_lines, _scan_json),

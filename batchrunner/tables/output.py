@@ -12,8 +12,9 @@ import polars as pl
 
 from batchrunner.model.errors import InputError, did_you_mean
 from batchrunner.tables.atomic import replacing
+from batchrunner.tables.columns import listing
 from batchrunner.tables.disk import full_disk_as_oserror
-from batchrunner.tables.formats import FORMATS
+from batchrunner.tables.formats import FORMATS, SHEET
 from batchrunner.tables.partitions import our_files, write_partitions
 
 DATABASES = (".duckdb", ".ddb", ".sqlite", ".sqlite3", ".db")
@@ -63,15 +64,22 @@ class Destination:
                 from batchrunner.tables.databases import check_database
 
                 check_database(self.path)
+            if self._suffix == ".xlsx":
+                for path in filter(Path.is_file, our_files(self.path) if self.partition_by else [self.path]):
+                    _refuse_other_sheets(path)
 
-    def write(self, frame: pl.LazyFrame) -> None:
-        """Replace the output with these rows. If that fails, the old output stands."""
+    def write(self, frame: pl.LazyFrame) -> list[str]:
+        """Replace the output with these rows, with notes on what went. On failure, the old output stands."""
         self.check()
         with self._explained():
             if self.partition_by:
-                write_partitions(
+                removed = write_partitions(
                     frame, self.path.resolve(), self.partition_by, self._suffix, FORMATS[self._suffix]
                 )
+                if removed:
+                    return [
+                        f"Removed from {self.path}, since no row has their value now: {listing(removed)}."
+                    ]
             elif self.is_database:
                 from batchrunner.tables.databases import write_table
 
@@ -79,6 +87,7 @@ class Destination:
             else:
                 with replacing(self.path) as temporary:
                     FORMATS[self._suffix].write(frame, temporary)
+        return []
 
     def stamp(self) -> str | None:
         """A token that changes whenever the output is touched, or None if there is no output."""
@@ -122,3 +131,13 @@ class Destination:
                 f"The result cannot be written as {self._suffix}: {error}. Choose another format, or "
                 "change the column with --type or --sql."
             ) from error
+
+
+def _refuse_other_sheets(path: Path) -> None:
+    from batchrunner.tables.excel import sheet_names
+
+    if others := [name for name in sheet_names(path) if name != SHEET]:
+        raise InputError(
+            f"{path} has sheets that writing the output would destroy: {listing(others)}. "
+            "Choose another --output, or move the file away."
+        )

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import shutil
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
@@ -13,9 +12,10 @@ from pathlib import Path
 import polars as pl
 
 from batchrunner.model.errors import InputError, did_you_mean
-from batchrunner.tables.atomic import replacing
+from batchrunner.tables.atomic import replacing, sync_folder
 from batchrunner.tables.columns import find_column, listing, text_of
 from batchrunner.tables.formats import Format
+from batchrunner.tables.scratch import Scratch
 
 MANIFEST = ".batchrunner-files"  # lists the files that are ours to replace and remove
 _ROWS_AT_ONCE = 1_000_000
@@ -55,29 +55,29 @@ def our_files(folder: Path) -> list[Path]:
     return [folder / Path(name).name for name in names]
 
 
-def write_partitions(frame: pl.LazyFrame, folder: Path, column: str, suffix: str, format: Format) -> None:
-    """Write every file aside, and only then move them into place and remove the stale ones."""
-    staging = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(staging, ignore_errors=True)  # what a killed run left
-    staging.mkdir(parents=True)
-    try:
+def write_partitions(
+    frame: pl.LazyFrame, folder: Path, column: str, suffix: str, format: Format
+) -> list[str]:
+    """Write every file aside, and only then move them into place. Returns those that it removes."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with Scratch(folder.parent) as scratch:
+        (staging := scratch / "new").mkdir()
         names = []
         for stem, rows in _groups(frame, column):
             names.append(stem + suffix)
             format.write(rows.lazy(), staging / names[-1])
         for name in names:
             with (staging / name).open("rb+") as file:
-                os.fsync(file.fileno())
+                os.fsync(file.fileno())  # writing the list then flushes the drive, once for all
         if folder.exists():
-            _merge(staging, folder, names)
-        else:
-            _list(staging, names)
-            staging.rename(folder)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+            return _merge(staging, folder, names)
+        _list(staging, names)
+        staging.rename(folder)
+        sync_folder(folder.parent)
+        return []
 
 
-def _merge(staging: Path, folder: Path, names: list[str]) -> None:
+def _merge(staging: Path, folder: Path, names: list[str]) -> list[str]:
     old = {path.name for path in our_files(folder)}
     others = {_as_compared(path.name) for path in folder.iterdir() if path.name not in old}
     if foreign := [name for name in names if _as_compared(name) in others]:
@@ -85,6 +85,7 @@ def _merge(staging: Path, folder: Path, names: list[str]) -> None:
             f"{folder} has files that are not from this job: {listing(foreign, 5)}. Move them away."
         )
     stale = sorted(old.difference(names))
+    removed = [name for name in stale if (folder / name).exists()]
     _list(folder, names + stale)  # so that after a kill, the next run still knows them all
     try:
         for name in stale:  # first, since a new name may differ from one of these only in case
@@ -94,6 +95,7 @@ def _merge(staging: Path, folder: Path, names: list[str]) -> None:
     except PermissionError as error:
         raise InputError(f"{folder / name} is open in another program. Close it and run again.") from error
     _list(folder, names)
+    return removed
 
 
 def _list(folder: Path, names: list[str]) -> None:

@@ -95,10 +95,20 @@ def as_floats(values: list[Any]) -> list[Any] | None:
 
 
 def survives(spelling: str) -> bool:
-    """Whether the nearest double gives this number back, in its shortest form or to as many digits."""
+    """Whether this is a way in which programs print a double, so that the double loses nothing of it."""
     try:
         exact, double = Decimal(spelling), float(spelling)
     except InvalidOperation:  # an exponent of 19 digits or more
         return False
-    digits = len(exact.as_tuple().digits)
-    return exact == Decimal(repr(double)) or (digits <= 20 and exact == Decimal(f"{double:.{digits - 1}e}"))
+    shortest = Decimal(repr(double))
+    if exact == shortest:
+        return True
+    _, digits, last_place = exact.as_tuple()
+    if len(digits) > 20 or not double or not shortest.is_finite():
+        return False
+    if abs(exact - Decimal(double)) * 2 <= Decimal(10) ** int(last_place):  # rounded, with a tie either way
+        return True
+    # Grisu, which C++ libraries use, prints any 16 or 17 digits that lead back to the double. In a large
+    # number, such as an amount or a time, the last digit is likelier to be meant.
+    is_measure = abs(double) < 1e6 or "e" in spelling.lower()
+    return is_measure and len(digits) <= 17 and len(shortest.as_tuple().digits) >= 15

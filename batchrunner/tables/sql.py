@@ -1,8 +1,9 @@
 """Run the user's SQL in DuckDB, with params as bound values."""
 
+import contextlib
 import glob
+import os
 import re
-import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ import polars as pl
 from batchrunner.model.errors import InputError, did_you_mean
 from batchrunner.tables.columns import folded, listing, unique_names
 from batchrunner.tables.disk import full_disk_as_oserror, write_parquet
+from batchrunner.tables.scratch import Scratch
 
 if TYPE_CHECKING:
     import duckdb
@@ -24,7 +26,8 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL | re.IGNORECASE,
 )
 _BEFORE_A_FILE = re.compile(
-    r"\b((?P<clause>from|join|attach)|(read_\w+|\w+_scan)\s*\(\s*(?P<list>\[[^]]*)?)\s*$", re.IGNORECASE
+    r"\b((?P<clause>from|join|attach)|(?P<reader>read_\w+|\w+_scan)\s*\(\s*(?P<list>\[[^]]*)?)\s*$",
+    re.IGNORECASE,
 )
 _GIVE_A_TABLE = ("SELECT", "MULTI", "CALL")  # MULTI is PIVOT
 # Through Parquet, the sum of integers would come back as a float, and the others as bytes.
@@ -45,6 +48,27 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def read_parquet(path: Path) -> str:
+    """SQL that reads this one file, whatever its folders are called."""
+    return f"read_parquet({_literal(glob.escape(str(path)))}, hive_partitioning = false)"
+
+
+def _plain_path(folder: Path, link: Path) -> Path:
+    """The folder, by way of a link if DuckDB would read a meaning into its path.
+
+    It makes a column of year=2024, and splits its search path at commas.
+    """
+    if re.search("[=,]", str(folder)):
+        with contextlib.suppress(OSError):  # Windows lets only some users make links
+            link.symlink_to(folder, target_is_directory=True)
+            return link
+    return folder
+
+
 def query(
     sql: str,
     *,
@@ -59,15 +83,15 @@ def query(
     """
     import duckdb
 
-    scratch = tempfile.TemporaryDirectory(prefix="batchrunner-", ignore_cleanup_errors=True)
-    answer = Path(scratch.name, "answer.parquet")
-    sql, values = _bind(sql, params, folder, setting)
+    scratch, folder = Scratch(), folder.resolve()
+    answer, home = scratch.path / "answer.parquet", _plain_path(folder, scratch.path / "folder")
+    sql, values = _bind(sql, params, home, setting)
     try:
         with full_disk_as_oserror(), connect(temp_directory=str(answer.with_name("spill"))) as connection:
-            connection.execute("SET file_search_path = $1", [str(folder.resolve())])
+            connection.execute("SET file_search_path = $1", [str(home)])
             for number, (name, frame) in enumerate(tables.items()):
                 write_parquet(frame, path := answer.with_name(f"{number}.parquet"), compression="lz4")
-                connection.read_parquet(str(path), hive_partitioning=False).create_view(name)
+                connection.execute(f"CREATE VIEW {quoted(name)} AS FROM {read_parquet(path)}")
             statements = _statements(connection, sql, setting)
             for statement in statements:
                 used = {name: value for name, value in values.items() if f"${name}" in statement.query}
@@ -79,13 +103,15 @@ def query(
                     connection.execute(statement.query, used or None)
     except duckdb.Error as error:
         why = _about_empty(tables) if isinstance(error, duckdb.BinderException) else ""
-        raise InputError(f"{setting} failed. {error}{why}") from error
+        raise InputError(f"{setting} failed. {str(error).replace(str(home), str(folder))}{why}") from error
 
     def hold(batch: pl.DataFrame, _: object = scratch) -> pl.DataFrame:
         """Keep the folder, which is removed once the last frame that reads from it has gone."""
         return batch
 
-    rows = pl.scan_parquet(answer, glob=False)
+    rows = pl.scan_parquet(answer, glob=False, hive_partitioning=False)
+    if home != folder:  # the link's name, as in DuckDB's column filename, differs from run to run
+        rows = rows.with_columns(pl.col(pl.String).str.replace_all(str(home), str(folder), literal=True))
     for column in map(pl.nth, sums):  # DuckDB adds integers up in 128 bits, which few sums need
         if rows.select((column.abs() < 2**63).all()).collect().item():
             rows = rows.with_columns(column.cast(pl.Int64))
@@ -121,7 +147,7 @@ def check_query(
     """Refuse what is wrong whatever the tables hold: bad syntax, a param with no value, an unknown table."""
     import duckdb
 
-    sql = _bind(sql, params, folder, setting)[0]
+    sql = _bind(sql, params, folder.resolve(), setting)[0]
     try:
         with connect(enable_external_access=False) as connection:
             if len(_statements(connection, sql, setting)) == 1:  # or an earlier one may make tables
@@ -156,6 +182,14 @@ def write_portable(result: "duckdb.DuckDBPyRelation", path: Path) -> None:
     result.project(", ".join(columns)).to_parquet(str(path))
 
 
+def _files_named(text: str, folder: Path) -> str | None:
+    """A pattern for the file of this very name in the folder, or else for those that it matches, if any."""
+    if text and os.path.exists(folder / text):  # noqa: PTH110 (Path's raises for a long text)
+        return glob.escape(str(folder / text))
+    pattern = str(Path(glob.escape(str(folder)), text))
+    return pattern if text and any(glob.iglob(pattern, recursive=True)) else None  # noqa: PTH207
+
+
 def _bind(sql: str, params: Mapping[str, str], folder: Path, setting: str) -> tuple[str, dict[str, str]]:
     """The SQL with a bound parameter for each `{name}`, and their values."""
     known = {folded(name): value for name, value in params.items()}
@@ -187,10 +221,14 @@ def _bind(sql: str, params: Mapping[str, str], folder: Path, setting: str) -> tu
         before = _BEFORE_A_FILE.search(gap)
         lists_files = bool(before["list"]) if before else lists_files and "]" not in gap
         # DuckDB looks in the working folder first, whatever its search path.
-        if (before or lists_files) and any(glob.iglob(text, root_dir=folder, recursive=True)):  # noqa: PTH207
-            text = str(folder.resolve() / text)
+        if (before or lists_files) and (pattern := _files_named(text, folder)):
+            is_database = before and (before["clause"] or before["reader"]).lower() in (
+                "attach",
+                "sqlite_scan",
+            )
+            text = str(folder / text) if is_database else pattern
             if (before and before["clause"]) or not has_params:  # after FROM, DuckDB takes no parameter
-                return "'" + text.replace("'", "''") + "'"
+                return _literal(text)
         if not has_params:
             return token[0]
         return f"CAST({bound(text)} AS {token['type']})" if token["type"] else bound(text)
