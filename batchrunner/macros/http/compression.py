@@ -1,0 +1,40 @@
+"""Unpack a compressed body. aiohttp would do it, but it takes half a gzip stream for a whole one."""
+
+import re
+import zlib
+from collections.abc import Iterator
+
+from multidict import CIMultiDictProxy
+
+_STEP = 65_536
+"""Bytes unpacked at a time. They grow at most a thousandfold."""
+_NO_COMPRESSION = re.compile(r"identity|chunked|none|binary|[78]bit|utf-?\d+|(us-)?ascii|(iso|windows)-.*")
+"""Some servers name a character set where the compression belongs."""
+
+
+def compressions(headers: CIMultiDictProxy[str]) -> list[str]:
+    """Those that the server applied, in the order in which to undo them."""
+    names = ",".join(headers.getall("Content-Encoding", []) + headers.getall("Transfer-Encoding", []))
+    found = names.lower().replace(",", " ").split()
+    return [name for name in reversed(found) if name == "gzip" or not _NO_COMPRESSION.fullmatch(name)]
+
+
+def unpacked(body: bytes, compression: str) -> Iterator[bytes]:
+    """The body, piece by piece. Raises zlib.error unless it is whole."""
+    if compression in ("gzip", "x-gzip"):
+        form = 16 + zlib.MAX_WBITS
+    elif compression == "deflate":  # servers send it with and without zlib's header
+        form = zlib.MAX_WBITS if body and body[0] & 0xF == zlib.DEFLATED else -zlib.MAX_WBITS
+    else:
+        raise zlib.error("only gzip and deflate were asked for")
+    stream = zlib.decompressobj(form)
+    for start in range(0, len(body), _STEP):
+        rest, pieces = body[start : start + _STEP], []
+        while rest := rest.lstrip(b"\0\r\n") if stream.eof else rest:
+            if stream.eof:  # gzip may have several members
+                stream = zlib.decompressobj(form)
+            pieces.append(stream.decompress(rest))
+            rest = stream.unused_data
+        yield b"".join(pieces)
+    if not stream.eof:
+        raise zlib.error("it was cut off")
