@@ -205,7 +205,7 @@ class Batch:
             flow.block = tool.block
             if parts := self.feeds.file_names.get(tool.node.id):
                 names = flow.call(file_names, iterations, completed, parts)
-                tool.plan(flow, flow.call(rows_of_iterations, table, completed, numbered=True), names)
+                tool.plan(flow, flow.call(rows_of_iterations, table, completed, numbered=True), names, parts)
                 self.run.output_names.add(Path(f"*{PureWindowsPath(tool.saved).suffix}"))
             else:
                 field = table.field(tool.settings.text("MultiFileField")) if tool.naming else ""

@@ -174,6 +174,9 @@ class Graph:
     def plan(self, flow: Flow, given: Mapping[str, Table] | None = None) -> dict[str, Table]:
         """Plan every tool. `given` feeds the Macro Inputs by name; the Macro Outputs are returned."""
         self.given, self.results = given or {}, {}
+        self.run.guard.protect(self.document.path)
+        for tool in () if self.caller else self.sequence:
+            tool.protect()
         tables: Tables = {}
         outer = flow.block, flow.label
         containers = [tool for tool in self.sequence if isinstance(tool, ControlContainer)]

@@ -5,18 +5,22 @@ import datetime as dt
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
+from pathlib import PureWindowsPath
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from batchrunner.alteryx.document import Document, is_on, parse_xml, value_of
+from batchrunner.alteryx.fed_files import safe_part
 from batchrunner.alteryx.flow import Variable
 from batchrunner.alteryx.formula import Formula
 from batchrunner.model.errors import InputError, did_you_mean
 
 RUNTIME = "Properties/RuntimeProperties"
+# What actions note on an Output Data tool: its file before them, and what they have put into the name.
+SAVED_FILE, FED_VALUES = "SavedFile", "FedValues"
 NOT_QUESTIONS = {"Tab", "Label", "LabelGroup", "Link", "MacroInput", "MacroOutput"}
 ACTION_TYPES = {"UpdateValue", "UpdateValueFormula", "Dynamic", "UpdateRawXml", "Error"}
 
@@ -190,19 +194,46 @@ def apply_action(
     target, attribute = destination_of(action, document)
     old = target.get(attribute, "") if attribute else target.text or ""
     answer = next(iter(inputs.values()), constants.get(f"Question.{action.findtext('Variable')}", ""))
-    if kind == "UpdateValue" or expression.strip() == "{{INPUT}}":
+    if is_plain := kind == "UpdateValue" or expression.strip() == "{{INPUT}}":
         new = format(answer, "f") if isinstance(answer, Decimal) else str(answer)
     else:
         known = {**constants, **inputs, "Destination": old, "INPUT": answer}
         new = Formula(expression.replace("{{INPUT}}", "[INPUT]"), known).text_value()
-    if is_on(action.find("Replace")):
-        new = old.replace(sought, new) if (sought := action.findtext("ReplaceText")) else old
+    sought = action.findtext("ReplaceText", "") if is_on(action.find("Replace")) else None
+    node = document.nodes[int(action.findtext("Destination", "").partition("/")[0])]
+    if node.plugin == "DbFileOutput" and not attribute and kind != "UpdateRawXml" and target.tag == "File":
+        node.element.attrib.setdefault(SAVED_FILE, old)
+        node.element.set(FED_VALUES, " + ".join(filter(None, [node.element.get(FED_VALUES), new])))
+        if not is_plain:
+            new = with_safe_parts(new, map(str, [answer, *inputs.values()]), old)
+        elif sought and not stands_for_a_path(sought, new, old):
+            new = safe_part(new)
+    elif node.plugin == "DbFileOutput" and kind == "UpdateRawXml":
+        node.element.attrib.setdefault(SAVED_FILE, node.configuration.findtext("File", ""))
+    if sought is not None:
+        new = old.replace(sought, new) if sought else old
     if kind == "UpdateRawXml":
         replace_xml(target, new, outer=is_on(action.find("OuterXml")))
     elif attribute:
         target.set(attribute, new)
     else:
         target.text = new
+
+
+def stands_for_a_path(sought: str, value: str, saved: str) -> bool:
+    """Whether an action replaces a path or a folder, and not just a part of a file's name."""
+    is_folder = bool(PureWindowsPath(value).anchor) and saved.startswith((f"{sought}\\", f"{sought}/"))
+    return is_folder or sought == saved or bool(re.search(r"[\\/|]", sought))
+
+
+def with_safe_parts(path: str, values: Iterable[str], saved: str) -> str:
+    """The path that a formula has built. A value that is itself a path to such a file stays one."""
+    ending = PureWindowsPath(saved.partition("|")[0]).suffix.lower()
+    for value in values:
+        given = PureWindowsPath(value.partition("|")[0])
+        if value.strip("./\\") and not (given.anchor or given.suffix.lower() == ending):
+            path = path.replace(value, safe_part(value))
+    return path
 
 
 def destination_of(action: Element, document: Document) -> tuple[Element, str]:

@@ -182,6 +182,7 @@ def rows_written_last(table: pl.LazyFrame, completed: pl.LazyFrame, field: str =
 
 
 def file_names(iterations: pl.LazyFrame, completed: pl.LazyFrame, parts: Sequence[str | int]) -> pl.LazyFrame:
-    """Each file's name, and the last iteration to write it."""
-    named = iterations.join(completed, on=ITERATION, how="semi").select(ITERATION, name=filled_in(parts))
-    return named.sort(ITERATION).unique(pl.col("name").str.to_lowercase(), keep="last", maintain_order=True)
+    """The control values in each file's name, after the last iteration to write it."""
+    values = {f"part_{n}": filled_in([part]) for n, part in enumerate(parts) if isinstance(part, int)}
+    named = iterations.join(completed, on=ITERATION, how="semi").select(ITERATION, **values, same=pl.lit(0))
+    return named.sort(ITERATION).unique([*values, "same"], keep="last", maintain_order=True).drop("same")

@@ -79,6 +79,8 @@ class MacroJob:
         control, fields = self._control(keys)
         graph, given = self._graph(fields), {"Keys": Table(control.lazy(), "keys")}
         equip(graph, settings, files.checkpoint, watcher, execute)
+        if destination:
+            graph.run.guard.protect(destination.path)
         if settings.dry_run:
             rehearse(graph, given)
             return WorkflowResult(

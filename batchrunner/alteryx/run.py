@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from batchrunner.alteryx.fed_files import FileGuard
 from batchrunner.alteryx.paths import matching_files
 
 if TYPE_CHECKING:
@@ -28,6 +29,10 @@ class Run:
     unseen: bool = False  # a Download has been planned, so a rehearsal lacks rows from here on
     starved: set[object] = field(default_factory=set)  # the tools after a Download that got no reply at all
     spared: dict[Path, str] = field(default_factory=dict)  # outputs that were left alone, and why
+
+    @cached_property
+    def guard(self) -> FileGuard:
+        return FileGuard(folders=[Path(folder).absolute() for folder in self.folder_mappings.values()])
 
     @cached_property
     def downloads(self) -> "Downloads":

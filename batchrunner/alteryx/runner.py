@@ -21,7 +21,7 @@ from batchrunner.alteryx.run import Run
 from batchrunner.alteryx.tools.checks import CheckFailed
 from batchrunner.alteryx.tools.download import Download
 from batchrunner.engine.loop import Execute, execute
-from batchrunner.job.files import CHECKPOINT_ENDING
+from batchrunner.job.files import CHECKPOINT_ENDING, JobFiles, inputs_of
 from batchrunner.job.progress import watcher_for
 from batchrunner.job.result import Result
 from batchrunner.job.watch import Watcher
@@ -137,6 +137,9 @@ def equip(graph: Graph, settings: Settings, checkpoint: Path, watcher: Watcher, 
         return downloads
 
     graph.run.open_downloads = open_downloads
+    if not graph.run.converting:
+        for path in [*inputs_of(settings), checkpoint, JobFiles.around(checkpoint).error_log]:
+            graph.run.guard.protect(path)
 
 
 def rehearse(graph: Graph, given: Mapping[str, Table] | None = None) -> Flow:

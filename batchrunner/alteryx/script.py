@@ -216,6 +216,13 @@ def print_script(steps: Sequence[Step], source: Path, graph: Graph) -> str:
         constants.append(
             f"DOWNLOADS = {printer.name_of(type(downloads))}({checkpoint}, tools={downloads.tools})"
         )
+    guarding = []
+    if "FILES" in used:
+        guard = printer.call(type(graph.run.guard), [list(graph.run.guard.needed)], {})
+        guarding = [
+            "# No file that is named by data replaces one of these.",
+            *laid_out(prefixed("FILES = ", guard), ""),
+        ]
     ending = ENDING.format(error=printer.name_of(BatchrunnerError))
     listed = "".join(f'#     "{each}",\n' for each in dependencies(library.packages))
     header = f'# /// script\n# requires-python = ">=3.11"\n# dependencies = [\n{listed}# ]\n# ///\n'
@@ -231,6 +238,7 @@ def print_script(steps: Sequence[Step], source: Path, graph: Graph) -> str:
         rule,
         *library.definitions,
         settings if late else "",
+        "\n".join(guarding),
         ending,
     ]
     return "\n\n\n".join(filter(None, parts))

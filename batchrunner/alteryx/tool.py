@@ -117,6 +117,9 @@ class Tool:
     def read(self, settings: "Settings") -> None:
         pass
 
+    def protect(self) -> None:
+        """Name to the run's guard the files that it will need."""
+
     def plan(self, flow: Flow, *tables: Any, **kwargs: Any) -> Table | Outputs | None:
         raise NotImplementedError
 

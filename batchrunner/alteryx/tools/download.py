@@ -10,6 +10,7 @@ import polars as pl
 
 from batchrunner.alteryx.downloads.messages import Source
 from batchrunner.alteryx.downloads.step import download
+from batchrunner.alteryx.fed_files import FileGuard
 from batchrunner.alteryx.fields import distinct_names
 from batchrunner.alteryx.flow import Flow, Table, Variable
 from batchrunner.alteryx.paths import locate, unmapped
@@ -23,21 +24,28 @@ PASSING_ON = ("Select", "Formula", "Record ID", "Block Until Done", "Macro Outpu
 
 
 def save_downloads(
-    table: pl.LazyFrame, field: str = "", folder: Path | None = None, by_name: bool = False
+    table: pl.LazyFrame,
+    field: str = "",
+    folder: Path | None = None,
+    guard: FileGuard | None = None,
+    by_name: bool = False,
 ) -> pl.LazyFrame:
     """Write each reply to the file that a field names, or else to a temporary one."""
     frame, paths = table.collect(), []
     data, headers = frame.columns[-2:]
     folder = folder or Path(mkdtemp(prefix="download-") if frame.height else "")
-    for number, content in enumerate(frame[data]):
+    for number in range(frame.height):
         saved = str(frame[field][number] or "") if field else f"{number + 1}.tmp"
         path = folder / PureWindowsPath(saved).name if by_name else locate(saved, folder, {})
         if path is None or not PureWindowsPath(saved).name:
             raise unmapped(saved, f"{saved!r} is no file on this system. Gather the files with --output-dir")
+        if guard:
+            guard.claim(path, saved, folder)
+        paths.append(path)
+    for path, content in zip(paths, frame[data], strict=True):
         with replacing(path) as temporary:
             temporary.write_bytes(content)
-        paths.append(str(path))
-    names = pl.Series(distinct_names(["DownloadFileName"], frame.columns)[0], paths, pl.String)
+    names = pl.Series(distinct_names(["DownloadFileName"], frame.columns)[0], map(str, paths), pl.String)
     return frame.drop(data, headers).with_columns(names, frame[headers]).lazy()
 
 
@@ -147,7 +155,8 @@ class Download(Tool):
         if self.mode == "SpecificFile":
             field = table.field(settings.text("OutputFileNameField"))
             folder = run.output_dir or self.graph.document.path.parent
-            return flow.call(save_downloads, table, field, folder, by_name=run.output_dir is not None)
+            guard = Variable("FILES", run.guard)
+            return flow.call(save_downloads, table, field, folder, guard, by_name=run.output_dir is not None)
         return flow.call(save_downloads, table) if self.mode == "TempFile" else table
 
     def named_values(self, path: str) -> Iterator[tuple[str, str]]:

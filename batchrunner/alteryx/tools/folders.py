@@ -9,8 +9,9 @@ from typing import Any
 
 import polars as pl
 
+from batchrunner.alteryx.fed_files import FileGuard
 from batchrunner.alteryx.fields import as_text
-from batchrunner.alteryx.flow import Flow, Table
+from batchrunner.alteryx.flow import Flow, Table, Variable
 from batchrunner.alteryx.paths import find, locate, matching_files, name_matches, unmapped
 from batchrunner.alteryx.tool import Settings, Tool
 from batchrunner.alteryx.tools.input import InputData, excel_part, read_files
@@ -65,6 +66,7 @@ def read_listed(
     folder: Path,
     read: Callable[..., pl.LazyFrame],
     options: Mapping[str, Any],
+    guard: FileGuard,
     mappings: Mapping[str, str] | None = None,
     written: Mapping[str, Path] | None = None,
     **gathering: Any,
@@ -85,6 +87,7 @@ def read_listed(
             path = str(saved.parent / (stem.removesuffix(saved.suffix) + saved.suffix))
         nominal = locate(path, folder, mappings or {}) or Path(PureWindowsPath(path).as_posix())
         file = (written or {}).get(str(nominal).lower()) or find(path, folder, mappings or {})
+        guard.protect(file, chosen.get("sheet") or "")
         rows = read_files([file], read, chosen, **gathering).collect().lazy()
         if tables and rows.collect_schema().names() != tables[0].collect_schema().names():
             raise InputError(f"{name} has other fields than the first in the list. Read it separately.")
@@ -126,6 +129,9 @@ class DynamicInput(InputData):
         template = settings.all("InputConfiguration/Configuration")
         super().read(settings.within(template[0]) if template else settings)
 
+    def protect(self) -> None:
+        """Its own file is only a template."""
+
     def plan(self, flow: Flow, *tables: Table) -> Table:
         (table,), run = tables, self.graph.run
         flow.flush()
@@ -142,6 +148,7 @@ class DynamicInput(InputData):
                 *place,
                 self.reader,
                 self.arguments,
+                Variable("FILES", run.guard),
                 dict(run.folder_mappings),
                 written,
             ),

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -218,6 +219,14 @@ class InputData(Tool):
             return flow.hold(table)  # read it before it can be replaced
         return table
 
+    def protect(self) -> None:
+        """Keep its file from outputs that data names, unless it waits to read what they write."""
+        run = self.graph.run
+        if not (self.node.id in self.graph.waits_for or has_wildcard(Path(self.saved))):
+            with suppress(InputError):  # reported when its turn comes
+                path = find(self.saved, self.graph.document.path.parent, run.folder_mappings)
+                run.guard.protect(path, self.arguments.get("sheet") or "")
+
     def find(self, flow: Flow) -> list[Path]:
         """Where to read: what this run has written to the path, before what was there."""
         folder, mappings = self.graph.document.path.parent, self.graph.run.folder_mappings
@@ -226,15 +235,16 @@ class InputData(Tool):
         if written and not has_wildcard(nominal):
             return written
         try:
-            return list(
-                dict.fromkeys([*written, find(self.saved, folder, mappings, self.gathering["subfolders"])])
-            )
+            found = find(self.saved, folder, mappings, self.gathering["subfolders"])
         except InputError:
             if written:
                 return written
             if any(name_matches(nominal, name) for name in self.graph.run.output_names):
                 self.refuse_to_guess(flow)
             raise
+        if not written:
+            self.graph.run.guard.protect(found, self.arguments.get("sheet") or "")
+        return list(dict.fromkeys([*written, found]))
 
     def refuse_to_guess(self, flow: Flow) -> None:
         if flow.rehearsal and self.graph.run.unseen:

@@ -9,8 +9,10 @@ from typing import Any, Literal
 
 import polars as pl
 
+from batchrunner.alteryx.fed_files import FileGuard, safe_part
 from batchrunner.alteryx.fields import ITERATION, as_text
-from batchrunner.alteryx.flow import Flow, Table
+from batchrunner.alteryx.flow import Flow, Table, Variable
+from batchrunner.alteryx.interface import FED_VALUES, SAVED_FILE
 from batchrunner.alteryx.paths import locate, unmapped
 from batchrunner.alteryx.tool import Settings, Tool, unescape
 from batchrunner.alteryx.tools.input import encoding_of, format_of
@@ -157,6 +159,10 @@ def write_excel(table: pl.LazyFrame, path: Path, sheet: str = "Sheet1", mode: st
     return [path]
 
 
+def claim_file(guard: FileGuard, path: Path, value: str, folder: Path, sheet: str, only_sheet: bool) -> None:
+    guard.claim(path, value, folder, sheet, only_sheet)
+
+
 def write_each(
     table: pl.LazyFrame,
     path: Path,
@@ -164,25 +170,28 @@ def write_each(
     options: Mapping[str, Any],
     field: str,
     naming: str,
+    guard: FileGuard,
     keep_field: bool = True,
-    anywhere: bool = False,
+    within: Path | None = None,
 ) -> list[Path]:
-    """A file for each value of a field; for a workbook, a sheet, unless the field holds the whole path."""
+    """A file for each value of a field; for a workbook, a sheet, unless the field holds the whole path.
+
+    Such a path may lead anywhere `within` the workflow's folder. Without that, only its name is used.
+    """
     frame = table.collect()
     values = frame.select(name=as_text(pl.col(field), frame.schema[field]).fill_null("")).with_row_index()
     frame = frame if keep_field else frame.drop(field)
     csv_files: dict[Path, Sequence[int]] = {}
     written: list[Path] = []
-    seen: dict[tuple[str, str], str] = {}
     for value, rows in values.group_by("name", maintain_order=True).agg("index").iter_rows():
         target, chosen, name = path, dict(options), str(value)
-        safe = re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", name)
+        safe = safe_part(name)
         if naming == "path":
             name, _, sheet = name.replace("|||", "|").partition("|")
             chosen |= {"sheet": sheet.strip("`$")} if sheet else {}
             given = PureWindowsPath(name)
-            target = path.parent / (given.as_posix() if anywhere else given.name)
-            if not given.name or (anywhere and given.drive and not Path(name).drive):
+            target = path.parent / (given.as_posix() if within else given.name)
+            if not given.name or (within and given.drive and not Path(name).drive):
                 raise InputError(f"{name!r} is no path on this system. Gather the files with --output-dir.")
         elif "sheet" in options:
             chosen["sheet"] = {"prefix": safe + options["sheet"], "suffix": options["sheet"] + safe}.get(
@@ -193,11 +202,11 @@ def write_each(
                 naming, safe.removesuffix(path.suffix)
             )
             target = path.parent / (stem + path.suffix)
-        if (other := seen.setdefault((str(target).lower(), chosen.get("sheet", "").lower()), value)) != value:
-            raise InputError(
-                f"the values {other!r} and {value!r} would both be written to {target}. File names ignore "
-                "case, and have _ for a slash and its like. Name the files by a field that tells them apart."
-            )
+        at_home = within and target.is_relative_to(within) and ".." not in target.parts
+        only_sheet = target == path and "sheet" in chosen and chosen["mode"] != "new file"
+        guard.claim(
+            target, value, within if within and at_home else path.parent, chosen.get("sheet", ""), only_sheet
+        )
         if chosen.get("mode") == "new file" and target in written:
             chosen["mode"] = "overwrite"
         if write is write_csv and frame.width:
@@ -213,17 +222,24 @@ def write_iterations(
     write: Callable[..., list[Path]],
     options: Mapping[str, Any],
     names: pl.LazyFrame,
+    parts: Sequence[str | int],
+    guard: FileGuard,
 ) -> list[Path]:
-    """A file beside `path` for each of a batch macro's iterations, even for one that has no rows."""
-    frame, files = table.collect(), names.collect()
-    if files["name"].str.contains(r"[\\/:]").any():
-        raise InputError("a control value would put a file into another folder. Convert the workflow again.")
+    """A file beside `path` for each of a batch macro's iterations, even for one that has no rows.
+
+    A number among the `parts` of its name stands for that control value.
+    """
+    frame, folder, files = table.collect(), path.parent, dict[Path, Sequence[int]]()
     rows = dict(frame.select(ITERATION).with_row_index().group_by(ITERATION).agg("index").iter_rows())
-    parts = {path.parent / name: rows.get(number, []) for number, name in files.iter_rows()}
+    for number, *values in names.collect().iter_rows():
+        safe = map(safe_part, values)
+        target = folder / "".join([part if isinstance(part, str) else next(safe) for part in parts])
+        guard.claim(target, " + ".join(values), folder)
+        files[target] = rows.get(number, [])
     frame = frame.drop(ITERATION)
     if write is write_csv:
-        return write_csv_files(frame, parts, **options)
-    return [write(frame[rows].lazy(), target, **options)[0] for target, rows in parts.items()]
+        return write_csv_files(frame, files, **options)
+    return [write(frame[rows].lazy(), target, **options)[0] for target, rows in files.items()]
 
 
 def write_parts(
@@ -293,7 +309,9 @@ class OutputData(Tool):
                 settings.refuse("a limit of records together with a file for each value")
         self.keeps_iterations_apart = self.format != "excel" and not self.rows
 
-    def plan(self, flow: Flow, table: Table, names: Table | None = None) -> None:
+    def plan(
+        self, flow: Flow, table: Table, names: Table | None = None, parts: Sequence[str | int] = ()
+    ) -> None:
         if self.settings.flag("Disable") or self.graph.document.outputs_disabled:
             return
         run, write = self.graph.run, WRITERS[self.format]
@@ -306,21 +324,63 @@ class OutputData(Tool):
         whole = any(macro.batch is not None for macro in self.callers())  # an iteration is never cut short
         if not whole and run.spares(path.with_stem(f"*{path.stem}*") if self.naming else path, self):
             return
+        guard = Variable("FILES", run.guard)
+        if SAVED_FILE in self.node.element.attrib and not names:
+            self.claim(flow, path, guard)
         if names:
-            flow.defer(write_iterations, table, path, write, self.arguments, names, writes=nominal)
+            flow.defer(
+                write_iterations, table, path, write, self.arguments, names, parts, guard, writes=nominal
+            )
         elif self.naming:
             field = table.field(self.settings.text("MultiFileField"))
             options: dict[str, Any] = {
                 "keep_field": self.settings.flag("KeepField", True),
-                "anywhere": run.output_dir is None,
+                "within": None if run.output_dir else run.home,
             }
             flow.defer(
-                write_each, table, path, write, self.arguments, field, self.naming, writes=nominal, **options
+                write_each,
+                table,
+                path,
+                write,
+                self.arguments,
+                field,
+                self.naming,
+                guard,
+                writes=nominal,
+                **options,
             )
         elif self.rows:
             flow.defer(write_parts, table, path, write, self.arguments, self.rows, writes=nominal)
         else:
             flow.defer(write, table, path, writes=nominal, **self.arguments)
+
+    def claim(self, flow: Flow, path: Path, guard: Variable) -> None:
+        """An action has set the file. A whole path is the user's own word, unless control rows give it."""
+        run, noted = self.graph.run, self.node.element.attrib
+        saved, value = self.graph.fill(noted[SAVED_FILE]).partition("|")[0], noted.get(FED_VALUES, self.saved)
+        is_data = any(macro.batch is not None for macro in self.callers())
+        if value.partition("|")[0] == self.saved and not is_data:
+            return
+        own = locate(saved, self.graph.document.path.parent, run.folder_mappings)
+        if run.output_dir or not is_data:
+            folder = path.parent
+        elif path.is_relative_to(run.home) and ".." not in PureWindowsPath(self.saved).parts:
+            folder = run.home
+        else:
+            folder = own.parent if own else run.home
+        # With a file for each value of a field, the path itself is never written.
+        if not self.naming or not path.is_relative_to(folder):
+            sheet = self.arguments.get("sheet", "")
+            only_sheet = bool(sheet) and saved == self.saved and self.arguments["mode"] != "new file"
+            flow.defer(claim_file, guard, path, value, folder, sheet, only_sheet, phase="before")
+
+    def protect(self) -> None:
+        """Keep its file from those that data names, which may be written first."""
+        run = self.graph.run
+        if not (self.naming or self.format == "excel" or SAVED_FILE in self.node.element.attrib):
+            path = locate(self.saved, self.graph.document.path.parent, run.folder_mappings)
+            if path := run.output_dir / PureWindowsPath(self.saved).name if run.output_dir else path:
+                run.guard.protect(path)
 
 
 class Browse(Tool):
