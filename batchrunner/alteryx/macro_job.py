@@ -175,9 +175,7 @@ class MacroJob:
         ):  # as from a step with no rows
             absent = [pl.Series(name, [], pl.String) for name in open_ones if name not in settings.keys]
             return read_keys(settings.keys.hstack(absent), wanted=open_ones)
-        how = {name: getattr(settings, name) for name in ("encoding", "delimiter", "header_row")}
-        sheet = None if settings.sheet is None else str(settings.sheet)
-        return read_keys(settings.keys, wanted=open_ones, sheet=sheet, **how)
+        return read_keys(settings.keys, wanted=open_ones, **settings.key_file_options)
 
     def _control(self, keys: KeyTable) -> tuple[pl.DataFrame, dict[str, str]]:
         """The macro's input, and the field in it for each control parameter."""

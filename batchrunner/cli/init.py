@@ -118,7 +118,8 @@ def _key_table(keys: str, sheet: str | None) -> tuple["pl.DataFrame", dict[str, 
     """The key table as text, and the settings that read it so."""
     import polars as pl
 
-    from batchrunner.tables.keys import as_text, read_keys
+    from batchrunner.tables.columns import as_keys
+    from batchrunner.tables.keys import read_keys
 
     if keys == "-":
         raise InputError("init needs --keys to be a file, which the job can read again.")
@@ -127,7 +128,7 @@ def _key_table(keys: str, sheet: str | None) -> tuple["pl.DataFrame", dict[str, 
     if frame.width == 1 and frame.height and _form(frame.columns[0]) == _form(str(frame.item(0, 0))) != "a":
         settings["header_row"] = 0  # a bare list, whose first line is a key like the second
         frame = read_keys(keys, wanted=["id"], **settings).frame
-    return pl.DataFrame([as_text(column) for column in frame]), settings
+    return pl.DataFrame([as_keys(column) for column in frame]), settings
 
 
 def _form(text: str) -> str:

@@ -13,7 +13,7 @@ from batchrunner.macros.protocol import Macro
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Key
 from batchrunner.model.settings import Settings
-from batchrunner.tables.columns import as_text, folded
+from batchrunner.tables.columns import as_keys, as_text, folded
 from batchrunner.tables.keys import KeyTable, query_keys, read_keys
 from checkpoints import Checkpoint, Entry
 
@@ -40,9 +40,11 @@ class KeyList:
         self.names = {folded(name): columns[name] for name in macro.columns}
         """The key table's column for each name in a stored key."""
         given = [self.rows.get_column(columns[name]).alias(folded(name)) for name in macro.columns]
-        self._texts = [as_text(column) for column in given]
+        sent = [as_keys(column) for column in given]
+        # A new row may respell a column, and that must not make new keys of those that are unsafe to repeat.
+        self._texts = [as_text(column) for column in given] if macro.unsafe else sent
         from_python = not isinstance(settings.keys, str | PathLike) and settings.keys_sql is None
-        self._values = given if macro.takes_objects and from_python else self._texts
+        self._values = given if macro.takes_objects and from_python else sent
         self.is_empty = pl.repeat(bool(given), self.rows.height, eager=True)
         for text in self._texts:
             self.is_empty &= text.str.strip_chars() == ""
@@ -143,10 +145,7 @@ def _read(settings: Settings, macro: Macro) -> KeyTable:
             settings.keys,
             wanted=macro.columns,
             optional=macro.optional_columns,
-            sheet=None if settings.sheet is None else str(settings.sheet),
-            encoding=settings.encoding,
-            delimiter=settings.delimiter,
-            header_row=settings.header_row,
+            **settings.key_file_options,
         )
     if macro.columns:
         name = macro.columns[0]

@@ -7,7 +7,7 @@ from typing import Any
 
 from batchrunner.model.errors import InputError
 from batchrunner.model.secrets import looks_secret
-from batchrunner.model.settings import ABOUT, MACROS, REMOTES, flag
+from batchrunner.model.settings import ABOUT, MACROS, OF_KEY_FILES, REMOTES, flag
 
 Layer = Mapping[str, Any]
 
@@ -24,7 +24,6 @@ _OF_ANY_STEP = {
 _AUTH = ("basic_auth", "oauth_url", "oauth_client_id", "oauth_client_secret", "oauth_scope")
 _OF_AN_ACCOUNT = ("client_id", "credential_id")
 _OF_CONNECTIONS = ("headers", "max_reply", "ca_file", *_AUTH)
-_OF_KEY_FILES = ("sheet", "encoding", "delimiter", "header_row")
 
 
 def override(base: Layer, given: Layer) -> dict[str, Any]:
@@ -53,7 +52,7 @@ def refuse_unused(layer: Layer, job: Layer) -> None:
         (("poll", "deadline"), "a remote job", kind in REMOTES),
         (("method",), "a job with --url", kind == "url"),
         (_OF_CONNECTIONS, "requests that batchrunner makes itself", kind not in ("macro", None)),
-        (_OF_KEY_FILES, "a key file", "keys_sql" not in job),
+        (OF_KEY_FILES, "a key file", "keys_sql" not in job),
         (_OF_REPLIES, "a job that calls something", kind is not None),
     ]
     for names, purpose, applies in rules:

@@ -85,6 +85,7 @@ TABLES = Kind("", "a list of tables, each headed [[steps]]", (list, tuple), "tab
 REMOTES = ("alteryx_server", "digdag", "remote")
 MACROS = ("url", "macro", *REMOTES)
 """The settings that say what to call. A job has one of them."""
+OF_KEY_FILES = ("sheet", "encoding", "delimiter", "header_row", "quotes", "keys_as_is")
 WORKFLOW_SUFFIXES = (".yxmd", ".yxwz", ".yxzp", ".yxmc")
 
 
@@ -128,6 +129,9 @@ class Settings:
         "The key file's encoding, if not UTF-8, UTF-16 or Windows-1252.")
     delimiter: str | None = setting("Keys", word("CHAR"), "The key file's delimiter, where it is ambiguous.")
     header_row: int | None = setting("Keys", whole_number(0), "The line that names the columns; 0 for none.")
+    quotes: str | None = setting("Keys", one_of("standard", "backslash", "none"),
+        "The key file's quoting, where it is ambiguous: standard, backslash or none.")
+    keys_as_is: bool = setting("Keys", FLAG, "Rows that look odd, such as a last row Total, are keys too.")
     limit: int | None = setting("Keys", whole_number(0), "Call at most N pending keys: the cheap trial.")
 
     url: str | None = setting("Macro", word("TEMPLATE"),
@@ -270,6 +274,10 @@ class Settings:
     @property
     def calls_alteryx_macro(self) -> bool:
         return isinstance(self.macro, str | os.PathLike) and os.fspath(self.macro).lower().endswith(".yxmc")
+
+    @property
+    def key_file_options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in OF_KEY_FILES}
 
     @property
     def waits(self) -> bool:

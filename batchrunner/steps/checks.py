@@ -90,8 +90,7 @@ def _checked_macro(step: Step, watcher: Watcher) -> Macro | None:
     params = set(map(folded, settings.params))
     wanted = [name for name in required_parameters(named) if folded(name) not in params]
     if knows_keys and wanted and settings.keys is not None:
-        how = {name: getattr(settings, name) for name in ("sheet", "encoding", "delimiter", "header_row")}
-        read_keys(settings.keys, wanted=wanted, **how)
+        read_keys(settings.keys, wanted=wanted, **settings.key_file_options)
     return None
 
 

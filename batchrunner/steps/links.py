@@ -75,7 +75,7 @@ def linked(all_settings: Sequence[Settings]) -> list[Step]:
 
 
 def _fed(settings: Settings, feeder: Step) -> Settings:
-    settings = replace(settings, sheet=None, encoding=None, delimiter=None, header_row=None)
+    settings = replace(settings, sheet=None, encoding=None, delimiter=None, header_row=None, quotes=None)
     if feeder.writes_one_parquet_file:
         return replace(settings, keys=feeder.output.path)
     return replace(settings, keys=None, keys_sql=f"select * from {quoted(feeder.name)}")

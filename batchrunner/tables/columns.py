@@ -1,6 +1,7 @@
 """Column names, and values as text."""
 
 from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
 
 import polars as pl
 
@@ -41,8 +42,18 @@ def listing(names: Iterable[str], most: int = 30) -> str:
     return ", ".join(shown[:most]) + more or "none"
 
 
+def as_keys(series: pl.Series) -> pl.Series:
+    """A key column as the text that gets sent, spelt in one way for the whole column."""
+    text = as_text(series)
+    if series.dtype == pl.Datetime and text.str.contains("T", literal=True).any():
+        return text.str.replace(r"^[^T]+$", "${0}T00:00:00")
+    if series.dtype.is_float() and len(rows := text.str.contains("e", literal=True).arg_true()):
+        return text.scatter(rows, [format(Decimal(each), "f") for each in text.gather(rows)])
+    return text
+
+
 def as_text(series: pl.Series) -> pl.Series:
-    """A key column as the text that gets sent: 1001.0 is "1001", dates are ISO, and null is empty."""
+    """Each value as text of its own: 1001.0 is "1001", dates are ISO, and null is empty."""
     text = text_of(pl.first(), series.dtype).fill_null("")
     return series.to_frame("value").select(text).to_series().alias(series.name)
 

@@ -11,17 +11,19 @@ import polars as pl
 
 from batchrunner.model.errors import InputError
 from batchrunner.tables.header import SEARCHED_ROWS, Reading, Rows
+from batchrunner.tables.quotes import fault_of, quoted, standardised, swallows_rows
 
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"  # a control character that nobody types, so each line is one cell
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "none": NO_DELIMITER}
 _MAX_COLUMNS = 16_384
 _BLOCK = 1 << 21
+_MOST_STRAYS = 1_000  # a file with more rows of several lines means them
 _LONE_RETURN = re.compile(rf'((?<![^\r\n {DELIMITERS}])"[^"]*(?:""[^"]*)*")|\r+\n?')  # or a quoted cell
 
 
 def read_delimited(
-    text: str, reading: Reading, *, delimiter: str | None, is_list: bool
+    text: str, reading: Reading, *, delimiter: str | None, quotes: str | None, is_list: bool
 ) -> tuple[pl.DataFrame, pl.Series]:
     """The rows under the header, blank ones included, and the line on which each starts."""
     text = text.removesuffix("\x1a")  # the end mark that Windows' copy adds
@@ -30,13 +32,16 @@ def read_delimited(
     if declared := re.match(r'"?sep=(.)"?\r?$', text, re.MULTILINE):  # a line that Excel reads and hides
         delimiter, text = delimiter or declared[1], text[declared.end() :]
     count = SEARCHED_ROWS + (reading.header_row or 0)
-    head = [line[0] for line in islice(re.finditer(r".*\n|.+", text), count)]
-    delimiter = _given(delimiter) if delimiter else _sniff(head, reading, is_list)
+    delimiter = _given(delimiter) if delimiter else _sniff(_head(text, count), reading, is_list)
+    text = standardised(text, delimiter, quotes)
+    head = _head(text, count)
     rows, ends = _first_rows(head, delimiter)
     line, header = reading.header(rows, is_list=is_list)
     skipped = ends.get(line, 0)
-    blocks = _blocks(text, sum(map(len, head[:skipped])), delimiter, reading)
+    blocks = _blocks(text, sum(map(len, head[:skipped])), delimiter, reading, quotes)
     cells, lines = _cells(blocks, delimiter, len(header), skipped + 1)
+    if not quotes and '"' in text:
+        _refuse_stray_quotes(text, cells, lines, delimiter, len(header), reading, is_list)
 
     filled = [column.null_count() < len(column) for column in cells]
     if line and any(filled[len(header) :]):
@@ -44,9 +49,46 @@ def read_delimited(
         raise InputError(
             f"Line {lines.filter(beyond)[0]} of {reading.source} has more cells than its header. "
             f"Put quotes around any value that holds a {delimiter!r}, or name the right --delimiter."
+            + (' If \\" stands for a quote, say --quotes backslash.' if '\\"' in text else "")
         )
     names = reading.column_names(header, filled)
     return pl.DataFrame({name: cells.to_series(index) for index, name in names.items()}), lines
+
+
+def _head(text: str, count: int) -> list[str]:
+    return [line[0] for line in islice(re.finditer(r".*\n|.+", text), count)]
+
+
+def _refuse_stray_quotes(
+    text: str,
+    cells: pl.DataFrame,
+    lines: pl.Series,
+    delimiter: str,
+    width: int,
+    reading: Reading,
+    is_list: bool,
+) -> None:
+    """A title that starts with a quote and a size in inches further down would make one row of many."""
+    if cells.is_empty():
+        return
+    in_last = sum(cell.count("\n") for cell in cells.row(-1) if cell)
+    breaks = (lines.shift(-1) - lines - 1).fill_null(in_last)
+    long = (breaks > 0).arg_true()
+    if long.is_empty() or len(long) > _MOST_STRAYS:
+        return
+    physical = text.split("\n", lines[long[-1]] + breaks[long[-1]])
+    for index in long:
+        first, last, row = lines[index], lines[index] + breaks[index], list(cells.row(index))
+        spanned = physical[first - 1 : last]
+        if delimiter == NO_DELIMITER:
+            is_stray = is_list or (len(long) == 1 and bool(re.search(r'(?<!\d)\d\d?"\s*$', spanned[-1])))
+        else:
+            is_stray = swallows_rows(row, spanned, delimiter, width)
+        if is_stray:
+            raise InputError(
+                f"A quote on line {first} of {reading.source} and another on line {last} make one row of "
+                "those lines. If each is a row, say --quotes none. If not, say --quotes standard."
+            )
 
 
 def _given(delimiter: str) -> str:
@@ -68,6 +110,21 @@ def _sniff(head: list[str], reading: Reading, is_list: bool) -> str:
         return max(widths, key=widths.__getitem__)
     if not present or (is_list and reading.header_row == 0 and len(reading.wanted) == 1):
         return NO_DELIMITER
+    delimiter = _likeliest(head, present)
+    if (
+        reading.header_row == 0
+        and delimiter != NO_DELIMITER
+        and (len(reading.wanted) == 1 or len(present) > 1)
+    ):
+        name = "tab" if delimiter == "\t" else f'"{delimiter}"'
+        reading.guess(
+            f"The lines of {reading.source} were split at {delimiter!r}.",
+            f"Say --delimiter {name} if that is right, or --delimiter none if each line is one key.",
+        )
+    return delimiter
+
+
+def _likeliest(head: list[str], present: list[str]) -> str:
     lines = [line[:1_000] for line in head if line.strip()]
     for sample in (lines[:20], lines[len(lines) // 2 :][:20]):  # a title can spoil the first
         with contextlib.suppress(csv.Error):
@@ -123,27 +180,29 @@ def _parse(block: str, delimiter: str, width: int) -> pl.DataFrame:
         ) from error
 
 
-def _blocks(text: str, at: int, delimiter: str, reading: Reading) -> Iterator[str]:
+def _blocks(text: str, at: int, delimiter: str, reading: Reading, quotes: str | None) -> Iterator[str]:
     """Whole rows from `at` on, a few megabytes at a time. A block with quotes in it is strict CSV."""
     while True:
         end = text.find("\n", at + _BLOCK) + 1 or len(text)
         block = text[at:end]
         if '"' in block:
-            block, end = _tidy(text, at, end, delimiter, reading)
+            block, end = _tidy(text, at, end, delimiter, reading, quotes)
         yield block
         if (at := end) >= len(text):
             return
 
 
-def _tidy(text: str, at: int, end: int, delimiter: str, reading: Reading) -> tuple[str, int]:
+def _tidy(
+    text: str, at: int, end: int, delimiter: str, reading: Reading, quotes: str | None
+) -> tuple[str, int]:
     """Strict CSV from what a person typed, up to the first end of a row from `end` on, and where that is.
 
     Only unquoted cells may be trimmed, and no CSV reader tells which those were.
     """
     stop = re.escape(delimiter)
-    quoted, space = r'"[^"]*(?:""[^"]*)*"', rf"[^\S\n{stop}]*"
-    strict = re.compile(rf'(?:(?:{quoted}|(?!\s)[^"\n{stop}]+(?<!\s)|)(?:{stop}|\r?\n)){{1,1000}}')
-    loose = re.compile(rf"(?:{space}({quoted}){space}|([^\n{stop}]*))({stop}|\n|\Z)")
+    in_quotes, space = r'"[^"]*(?:""[^"]*)*"', rf"[^\S\n{stop}]*"
+    strict = re.compile(rf'(?:(?:{in_quotes}|(?!\s)[^"\n{stop}]+(?<!\s)|)(?:{stop}|\r?\n)){{1,1000}}')
+    loose = re.compile(rf"(?:{space}({in_quotes}){space}|([^\n{stop}]*))({stop}|\n|\Z)")
     tidy = io.StringIO()
     while at < end or (at < len(text) and text[at - 1] != "\n"):
         if match := strict.match(text, at, end):
@@ -152,12 +211,10 @@ def _tidy(text: str, at: int, end: int, delimiter: str, reading: Reading) -> tup
             match = loose.match(text, at)
             assert match, "anything up to a delimiter is a cell"
             bare = (match[2] or "").strip()
-            if bare.startswith('"') and bare.count('"') % 2:
+            if bare.startswith('"') and (fault := fault_of(bare, is_settled=bool(quotes))):
                 line = text.count("\n", 0, at) + 1
-                raise InputError(
-                    f"Line {line} of {reading.source} opens a quote and never closes it. Mend it."
-                )
-            tidy.write(match[1] or ('"' + bare.replace('"', '""') + '"' if '"' in bare else bare))
+                raise InputError(f"Line {line} of {reading.source} {fault}")
+            tidy.write(match[1] or (quoted(bare) if '"' in bare else bare))
             tidy.write(match[3])
         at = match.end()
     return tidy.getvalue(), at

@@ -26,8 +26,13 @@ def read_sheet(path: Path, sheet: str | None = None, *, header: bool = True) -> 
     return pl.DataFrame(columns)
 
 
-def sheet_cells(workbook: bytes, source: str, sheet: str | None) -> Iterator[tuple[str, list[list[Any]]]]:
-    """The name and the rows, from A1 on, of the given sheet or else of each visible one."""
+def sheet_cells(
+    workbook: bytes, source: str, sheet: str | None, *, errors: bool = False
+) -> Iterator[tuple[str, list[list[Any]]]]:
+    """The name and the rows, from A1 on, of the given sheet or else of each visible one.
+
+    A cell such as #N/A is empty, or with `errors` a CellError.
+    """
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -41,7 +46,8 @@ def sheet_cells(workbook: bytes, source: str, sheet: str | None) -> Iterator[tup
                 f"{source} has no sheet {sheet!r}. Its sheets are: {', '.join(book.sheet_names)}."
             )
         for name in names:
-            yield name, book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            page = book.get_sheet_by_name(name, load_merged_cells=False)
+            yield name, page.to_python(skip_empty_area=False, preserve_errors=errors)
     except CalamineError as error:
         raise InputError(
             f"{source} cannot be read as a workbook ({error}). Save it from Excel as .xlsx, with no password."

@@ -22,7 +22,22 @@ class Reading:
     wanted: Sequence[str]
     optional: Sequence[str] = ()
     header_row: int | None = None
+    as_is: bool = False
     notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    has_header: bool = False
+    guessed_encoding: bool = False
+    not_blank: list[int] = field(default_factory=list)  # lines whose key is there, but has no value
+
+    def guess(self, what: str, remedy: str) -> None:
+        """Tell of a guess, which an unsafe job must have settled."""
+        self.notes.append(f"{what} {remedy}")
+        self.doubts.append(self.notes[-1])
+
+    def suspect(self, what: str) -> None:
+        """Tell of a row that may be no key."""
+        if not self.as_is:
+            self.guess(what, "If the keys are right as they are, say --keys-as-is.")
 
     def named_header(self, rows: Rows) -> int | None:
         """The line that names every wanted column, if any does."""
@@ -46,12 +61,17 @@ class Reading:
             raise InputError(f"{self.source} has nothing in its first {SEARCHED_ROWS} lines. Check --keys.")
         line = self.named_header(rows) if self.header_row is None else self.header_row
         if line is None and self._is_plain_list(rows, is_list):
-            first = next(iter(rows.values()))
-            self.notes.append(f"{self.source} has no header, so {max(first)!r} is its first key.")
+            first, *others = (max(row) for row in rows.values())
+            what = f"{self.source} has no header, so {first!r} is its first key."
+            if _could_be_header(first, others):
+                self.guess(what, "Say --header-row 0 if that is right, or else name the column in that line.")
+            else:
+                self.notes.append(what)
             line = 0
         if line == 0:
             unused = min(next(i for i, cell in enumerate(row) if cell) for row in rows.values())
             return 0, [""] * unused + list(self.wanted or self.optional)
+        is_named = line is not None
         if line is None:
             width = _usual_width(rows)
             least = 2 if any(sum(map(bool, row)) > 1 for row in rows.values()) else 1
@@ -63,10 +83,28 @@ class Reading:
             raise InputError(
                 f"Line {line} of {self.source} is empty, so --header-row {line} is not its header."
             )
-        if line != next(iter(rows)) and self.header_row is None:
-            self.notes.append(f"The header of {self.source} is on line {line}; what is above it was skipped.")
         self.match(rows[line], could_be_data=True)
+        if line != next(iter(rows)) and self.header_row is None:
+            self._skip_title(rows, line, is_named, is_list)
+        self.has_header = True
         return line, rows[line]
+
+    def _skip_title(self, rows: Rows, line: int, is_named: bool, is_list: bool) -> None:
+        """Skip what is above the header, unless it looks like keys, as in a list of states with ID in it."""
+        below = {_look(row) for at, row in rows.items() if at > line} or {_look(rows[line])}
+        wide = (at for at, row in rows.items() if at < line and _width(row) >= _width(rows[line]))
+        alike = [at for at in wide if _look(rows[at]) in below]
+        is_exact = bool(self.wanted) and set(self.wanted) <= set(rows[line])
+        if len(alike) > 1 or (line - 1 in alike and (is_list or not is_exact)):
+            raise InputError(
+                f"Line {line} of {self.source} looks like its header, but line {alike[0]} looks like keys. "
+                f"Say --header-row {line} to skip what is above, or --header-row 0 if there is no header."
+            )
+        what = f"The header of {self.source} is on line {line}; what is above it was skipped."
+        if is_named:
+            self.notes.append(what)
+        else:
+            self.guess(what, f"Say --header-row {line} if that is right.")
 
     def _is_plain_list(self, rows: Rows, is_list: bool) -> bool:
         """Whether the first row is plainly a key, and not the header of some other column."""
@@ -114,6 +152,20 @@ class Reading:
         names = {i: padded[i] or f"column_{i + 1}" for i in range(len(filled)) if padded[i] or filled[i]}
         order = sorted(names, key=lambda i: names[i] not in (*self.wanted, *self.optional))
         return dict(sorted(zip(order, unique_names([names[i] for i in order]), strict=True)))
+
+
+def _could_be_header(first: str, others: list[str]) -> bool:
+    if not _has_letter(first) or re.search(r"\w@\w|://", first):
+        return False
+    if numbered := re.fullmatch(r"(\D{3,})\d\d?", first):  # address1, unless address2 follows
+        return not any(other.startswith(numbered[1]) for other in others)
+    return not _has_digit(first) or bool(others and _look([first]) not in {_look([each]) for each in others})
+
+
+def _look(row: list[str]) -> tuple[str, ...]:
+    """Each cell's punctuation, with 0 for a word that has a digit and a for any other."""
+    words = (re.sub(r"[^\W_]+", lambda word: "0" if _has_digit(word[0]) else "a", cell) for cell in row)
+    return tuple(words)[: _width(row)]
 
 
 def _width(row: list[str]) -> int:

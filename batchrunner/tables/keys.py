@@ -4,19 +4,20 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from batchrunner.model.errors import InputError, did_you_mean
-from batchrunner.tables.columns import as_text
+from batchrunner.tables.columns import as_text, folded
 from batchrunner.tables.delimited import read_delimited
 from batchrunner.tables.header import Reading
 from batchrunner.tables.replies import survives
-from batchrunner.tables.text import decode_text
+from batchrunner.tables.text import WESTERN, decode_text
+from batchrunner.tables.traces import point_out_traces
 
 __all__ = ["KeyTable", "as_text", "query_keys", "read_keys"]
 
@@ -47,10 +48,12 @@ def read_keys(
     *,
     wanted: Sequence[str],
     optional: Sequence[str] = (),
-    sheet: str | None = None,
+    sheet: str | int | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
     header_row: int | None = None,
+    quotes: str | None = None,
+    keys_as_is: bool = False,
 ) -> KeyTable:
     """Read keys from a path, from "-" (standard input), from a table or from an iterable.
 
@@ -62,16 +65,22 @@ def read_keys(
         frame = frame_from(source, [*wanted, *optional])
         return _key_table(frame, None, Reading("The key table", wanted, optional))
     path = Path(source)
-    reading = Reading("Standard input" if str(path) == "-" else str(path), wanted, optional, header_row)
+    reading = Reading(
+        "Standard input" if str(path) == "-" else str(path), wanted, optional, header_row, keys_as_is
+    )
     try:
-        frame, lines = _read_file(path, reading, sheet, encoding, delimiter)
+        frame, lines = _read_file(
+            path, reading, None if sheet is None else str(sheet), encoding, delimiter, quotes
+        )
     except FileNotFoundError:
         near = did_you_mean(path.name, [each.name for each in path.parent.glob("*")])
         raise InputError(f"--keys {path} does not exist.{near}") from None
     except OSError as error:
         raise InputError(f"--keys {path} cannot be read: {error.strerror or error}.") from error
-    keys = _without_repeated_headers(_key_table(frame, lines, reading))
-    keys.notes.extend(_spreadsheet_traces(keys))
+    if reading.has_header and lines is not None:
+        frame, lines = _without_repeated_headers(frame, lines, reading)
+    keys = _key_table(frame, lines, reading)
+    point_out_traces(keys.frame, keys.lines, list(keys.columns.values()) or keys.frame.columns[:1], reading)
     return keys
 
 
@@ -99,46 +108,48 @@ def _key_table(frame: pl.DataFrame, lines: pl.Series | None, reading: Reading) -
     for column in frame:
         if blank.any():
             blank &= column.fill_null("") == "" if column.dtype == pl.String else column.is_null()
+    if reading.not_blank:
+        blank &= ~lines.is_in(reading.not_blank)
     if blank.any():
         frame, lines = frame.filter(~blank), lines.filter(~blank)
-    return KeyTable(frame, columns, lines.alias("line"), reading.notes)
+    return KeyTable(frame, columns, lines.alias("line"), reading.notes, reading.doubts)
 
 
-def _without_repeated_headers(keys: KeyTable) -> KeyTable:
+def _without_repeated_headers(frame: pl.DataFrame, lines: pl.Series, reading: Reading) -> Numbered:
     """Files that were joined end to end keep their headers. In a lone column, that could be a key."""
-    if set(keys.frame.dtypes) != {pl.String}:
-        return keys
-    same = [
-        pl.nth(place).str.strip_prefix("\ufeff").eq_missing(name)
-        for place, name in enumerate(keys.frame.columns)
-    ]
-    repeats = keys.frame.select(pl.all_horizontal(same)).to_series()
-    if not repeats.any():
-        return keys
-    note = f"Line {keys.lines.filter(repeats)[0]} repeats the header"
-    if keys.frame.width == 1:
-        return replace(keys, notes=[*keys.notes, f"{note}. If it is no key, delete it."])
-    notes = [*keys.notes, f"{note}; every such line was skipped."]
-    return replace(keys, frame=keys.frame.filter(~repeats), lines=keys.lines.filter(~repeats), notes=notes)
-
-
-def _spreadsheet_traces(keys: KeyTable) -> Iterator[str]:
-    """Keys that are sent as they stand, but look like a spreadsheet's doing."""
-    for name in keys.columns.values():
-        column = keys.frame[name]
-        if column.dtype != pl.String or column.is_empty():
-            continue
-        if re.fullmatch(r"(grand )?totals?:?", column[-1] or "", re.IGNORECASE):
-            yield f"Line {keys.lines[-1]} looks like a total, not a key. If it is one, delete it."
-        if (rounded := column.str.contains(r"^[0-9][.,][0-9]+E\+[0-9]{2}$")).any():
-            yield (
-                f"Line {keys.lines.filter(rounded)[0]} has the key {column.filter(rounded)[0]}, which "
-                "looks like an id that Excel has rounded. If so, export it again from a column of text."
+    keys = list(reading.match(frame.columns).values()) or frame.columns[:1]
+    if not keys or frame[keys[0]].dtype != pl.String:
+        return frame, lines
+    names = list(map(folded, frame.columns))
+    spellings = {each for name in frame.columns for each in (name, name.lower(), name.upper(), name.title())}
+    repeats, doubtful = [], []
+    for row in frame[keys[0]].str.strip_prefix("\ufeff").is_in(list(spellings)).arg_true():
+        cells = [folded(str(cell or "").removeprefix("\ufeff")) for cell in frame.row(row)]
+        if len(names) > 1 and cells == names:
+            repeats.append(row)
+        elif len(names) > 1 and sorted(cells) == sorted(names):
+            raise InputError(
+                f"Line {lines[row]} of {reading.source} is the header in another order, so the rows below it "
+                "would be misread. Give all of the file's rows one order."
             )
+        elif all(str(frame[row, name]).removeprefix("\ufeff") == name for name in keys):
+            doubtful.append(row)
+    if doubtful:
+        reading.suspect(f"Line {lines[doubtful[0]]} repeats the header. If it is no key, delete it.")
+    if not repeats:
+        return frame, lines
+    reading.notes.append(f"Line {lines[repeats[0]]} repeats the header; every such line was skipped.")
+    kept = ~lines.is_in(lines.gather(repeats).implode())
+    return frame.filter(kept), lines.filter(kept)
 
 
 def _read_file(
-    path: Path, reading: Reading, sheet: str | None, encoding: str | None, delimiter: str | None
+    path: Path,
+    reading: Reading,
+    sheet: str | None,
+    encoding: str | None,
+    delimiter: str | None,
+    quotes: str | None,
 ) -> Numbered:
     suffix = path.suffix.lower()
     if suffix in _NEED_SQL:
@@ -166,17 +177,21 @@ def _read_file(
     del data
     if not text or text.isspace():  # as a failed export leaves; it must not empty a good output
         raise InputError(f"{reading.source} is empty. Check what was meant to write the keys to it.")
-    if not encoding and not found.startswith("utf"):
-        reading.notes.append(
-            f"{reading.source} is not Unicode and was read as Windows-1252; --encoding names another."
+    if not encoding and found == WESTERN:
+        reading.guessed_encoding = True
+        reading.guess(
+            f"{reading.source} is not Unicode and was read as Windows-1252.",
+            "Say --encoding cp1252 if that is right, or name another.",
         )
     if _MARKUP.match(text):  # a sign-in page in place of a download, or a web page named .xls
         raise InputError(f"{reading.source} holds HTML or XML, not a table. Save the keys as .xlsx or CSV.")
+    if text.startswith("```"):  # copied from a chat or a README, with its fence
+        text = re.sub(r"(?m)^```\w*(?=\r?$)", "", text)
     looks_like_json = not suffix and not delimiter and text[:200].lstrip().startswith(("{", "["))
     if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json:
         return _read_json(text, reading)
     is_list = suffix not in (".csv", ".tsv", *WORKBOOKS)
-    return read_delimited(text, reading, delimiter=delimiter, is_list=is_list)
+    return read_delimited(text, reading, delimiter=delimiter, quotes=quotes, is_list=is_list)
 
 
 def _read_json(text: str, reading: Reading) -> Numbered:

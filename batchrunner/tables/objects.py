@@ -14,7 +14,7 @@ import msgspec
 import polars as pl
 
 from batchrunner.model.errors import InputError
-from batchrunner.tables.columns import as_text, find_column, listing, unique_names
+from batchrunner.tables.columns import as_keys, find_column, listing, unique_names
 
 _PLAIN = {str, int, bool, float, bytes, dt.date, dt.time, dt.timedelta}
 _VERIFIED = (dt.datetime, Decimal, list, dict)  # Polars may change these, as when zones or fields differ
@@ -115,6 +115,9 @@ def _column(values: list[Any]) -> pl.Series:
     if float in types or any(each.__module__ == "numpy" for each in types):
         values = [_plain(value) for value in values]
         types = set(map(type, values)) - {NoneType}
+    if types == {dt.date, dt.datetime}:
+        values = [dt.datetime.combine(each, dt.time()) if type(each) is dt.date else each for each in values]
+        types = {dt.datetime}
     with contextlib.suppress(TypeError, ValueError, OverflowError, RuntimeError, pl.exceptions.PolarsError):
         if types == {int}:
             return pl.Series(values, dtype=pl.Int64)
@@ -143,7 +146,7 @@ def _plain(value: Any) -> Any:
 
 def _text(value: object) -> str:
     if isinstance(value, float | dt.datetime):
-        return str(as_text(pl.Series([value]))[0])
+        return str(as_keys(pl.Series([value]))[0])
     plain = msgspec.to_builtins(value, enc_hook=str, str_keys=True)
     text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace").decode()  # no file can hold half a surrogate pair

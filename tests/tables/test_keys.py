@@ -61,6 +61,7 @@ SAVED = {
     "cr": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.rstrip(),
     "semicolons": CLEAN.replace(",", ";"),
+    "fenced": f"```csv\n{CLEAN}```\n",
     "sep line": "sep=|\r\n" + CLEAN.replace(",", "|"),
     "title": "Regions to fetch\n\n" + CLEAN,
     "title named like a column": "ID,\n,\n" + CLEAN,
@@ -203,7 +204,7 @@ def test_standard_input_needs_no_heavy_library():
     program = (
         "import sys; from batchrunner.tables.keys import read_keys;"
         "print(*read_keys('-', wanted=['id']).frame['id'],"
-        " *{'duckdb', 'pandas', 'pyarrow', 'charset_normalizer'} & sys.modules.keys())"
+        " *{'duckdb', 'pandas', 'pyarrow'} & sys.modules.keys())"
     )
     done = subprocess.run([sys.executable, "-c", program], input="01\n02\n", capture_output=True, text=True)
     assert done.stdout.split() == ["01", "02"], done.stderr

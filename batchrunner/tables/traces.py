@@ -1,0 +1,63 @@
+"""Keys that look like a spreadsheet's or an encoding's doing."""
+
+import polars as pl
+
+from batchrunner.model.errors import InputError
+from batchrunner.tables.header import Reading
+
+_TOTAL = (
+    r"(?i)^\s*(?:(?:(?:grand|sub|overall)[ -]?)?totals?(?: general| général| rows| records| count)?|sum|summe"
+    r"|gesamt(?:summe|ergebnis)?|totaal|totale|合計|合计|итого)\s*[:=]?\s*(?:\(?\d[\d,.]*(?: \w+)?\)?)?\s*$"
+    r"|^\(?\d[\d,]* (?:rows?|records?|row\(s\))(?: affected| selected)?[.)]?$"  # as SQL clients end
+)
+_SUBTOTAL = r"^(?i:(?:grand|sub)[ -]?totals?:?)$"
+_ROUNDED = r"^[0-9](?:[.,][0-9]+)?E\+[1-9][0-9]$"
+_GARBLED = r"[ÂÃ][\u0080-\u00bf]|â€|\ufffd"
+# What Windows-1252 makes of other alphabets: a run of accents, or a symbol within a word.
+_NOT_WESTERN = r"[^\x00-\x7f\xa0«»…–—]{4}|[¤¦¨¬¯¸ƒˆ‡]|Ÿ[a-z]|[£¥³¹¼¾¶±][a-zà-ÿ]{2}|[a-z][£¥¹¿¾¶±][a-z]|£ó"
+
+
+def point_out_traces(frame: pl.DataFrame, lines: pl.Series, keys: list[str], reading: Reading) -> None:
+    """Add a doubt for each kind of suspicious key. The keys stay as they are."""
+    if total := _total_line(frame, lines, keys):
+        reading.suspect(f"Line {total} looks like a total, not a key. If it is one, delete it.")
+    for column in (frame[name] for name in keys if frame[name].dtype == pl.String):
+        odd = column.str.contains(f"{_ROUNDED}|{_GARBLED}|{_SUBTOTAL}")  # one pass over the many keys
+        for pattern, what in (
+            (_SUBTOTAL, "a total. If it is one, delete it"),
+            (_ROUNDED, "an id that Excel has rounded. If so, export it again from a column of text"),
+            (_GARBLED, "text that was once read in the wrong encoding. If so, export it again"),
+        ):
+            if (found := _first(column.filter(odd), lines.filter(odd), pattern)) and found[0] != total:
+                reading.suspect(f"Line {found[0]} has the key {found[1]}, which looks like {what}.")
+        if reading.guessed_encoding and (found := _first(column, lines, _NOT_WESTERN)):
+            raise InputError(
+                f"{reading.source} is not Unicode, and as Windows-1252 its line {found[0]} has the key "
+                f"{found[1]}. If that is right, say --encoding cp1252. If not, name the file's --encoding, "
+                "such as cp1250, cp1251 or shift_jis."
+            )
+
+
+def _first(column: pl.Series, lines: pl.Series, pattern: str) -> tuple[int, str] | None:
+    rows = column.str.contains(pattern).arg_true()
+    return (lines[rows[0]], column[rows[0]][:80]) if len(rows) else None
+
+
+def _total_line(frame: pl.DataFrame, lines: pl.Series, keys: list[str]) -> int | None:
+    """The last row with a key, if a total's label is its key or its first cell."""
+    if not keys or frame.is_empty():
+        return None
+    last = frame.select(pl.any_horizontal(frame[name].is_not_null() for name in keys).arg_true().max()).item()
+    if last is None:
+        return None
+    filled = [column for column in frame if column[last] is not None]
+    for column in filled:
+        may_label = column.dtype == pl.String and (column.name in keys or column is filled[0])
+        # A word that other rows have too is a category.
+        if (
+            may_label
+            and column.slice(last, 1).str.contains(_TOTAL)[0]
+            and (column == column[last]).sum() == 1
+        ):
+            return int(lines[last])
+    return None
