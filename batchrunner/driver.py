@@ -14,12 +14,17 @@ from batchrunner.job.export import Shape, Written, destination_of, write_output
 from batchrunner.job.files import JobFiles, checkpoint_errors, folder_of, inputs_of, refuse_overlap
 from batchrunner.job.keylist import KeyList
 from batchrunner.job.plan import plan
+from batchrunner.job.resaved import refuse_respelt_keys
 from batchrunner.job.result import Result
+from batchrunner.job.review import fail_stray_web_pages
+from batchrunner.job.rows import InputRows
 from batchrunner.job.watch import Watcher
 from batchrunner.macros import build_macro
 from batchrunner.macros.protocol import Macro
 from batchrunner.model.errors import InputError, Stopped
+from batchrunner.model.secrets import HIDDEN, Secrets
 from batchrunner.model.settings import Settings
+from batchrunner.model.units import counted
 from batchrunner.tables.shape import check_shape
 from checkpoints import Checkpoint, locked
 
@@ -42,17 +47,25 @@ def run_job(settings: Settings, watcher: Watcher, execute: Execute, macro: Macro
             return plan(settings, macro, keys, files)
         with locked(files.checkpoint):
             notes = list(keys.notes)
+            if macro.unsafe:
+                refuse_respelt_keys(keys, files.checkpoint)
             if settings.fresh and files.checkpoint.exists():
                 notes += changes.start_over(macro, keys, files.checkpoint)
             with Checkpoint.open(files.checkpoint, create=True) as log:
                 changes.refuse_change(macro, keys, log, keep=settings.keep)
-                changes.adopt(macro, keys, log)
+                try:
+                    changes.adopt(macro, keys, log)
+                except Stopped:
+                    write_error_log(log, files.error_log)
+                    raise
                 keys.enlist(log)
-                log.remember(shape=Shape.of(settings).storable(), **files.facts(settings))
+                log.remember(shape=Shape.of(settings).storable(macro.secrets, log), **files.facts(settings))
 
                 calling = Calling(settings, macro, keys, log, watcher)
                 try:
-                    _call(calling, log, execute)
+                    _call(calling, log, execute, macro.secrets)
+                    if settings.text and not settings.errors_are_data:
+                        calling.failed += fail_stray_web_pages(log)
                     written = _write(settings, log, calling)
                 finally:
                     notes += write_error_log(log, files.error_log)
@@ -80,13 +93,14 @@ def _checked_files(settings: Settings) -> JobFiles:
     return files
 
 
-def _call(calling: Calling, log: Checkpoint, execute: Execute) -> None:
+def _call(calling: Calling, log: Checkpoint, execute: Execute, secrets: Secrets) -> None:
     if not calling.asked:
         return
     log.begin_run(calling.asked)
     try:
         execute(calling.run())
     except (InputError, Stopped, KeyboardInterrupt) as error:
+        error.args = (secrets.hide(str(error)),) if error.args else ()
         with contextlib.suppress(Exception):  # the disk may be the reason
             log.end_run("stopped" if isinstance(error, Exception) else "interrupted", str(error) or None)
         raise
@@ -116,6 +130,10 @@ def _result(
 ) -> Result:
     counts, reused = log.counts(), log.stock(before=began)
     troubled = counts.failed + counts.in_doubt
+    if redacted := log.count_redacted():
+        notes.append(
+            f"{counted(redacted, 'reply', 'replies')} echoed a credential, which now reads {HIDDEN}."
+        )
     return Result(
         **counts._asdict(),
         ok=not (calling.failed if calling.cut_short else troubled),
@@ -123,6 +141,7 @@ def _result(
         fetched_between=(reused.oldest, reused.newest) if reused.oldest and reused.newest else None,
         calls=calling.calls,
         rows=written.rows,
+        input_rows=InputRows.of(log),
         seconds=time.time() - began,
         output=Path(settings.output) if settings.output else None,
         checkpoint=files.checkpoint,

@@ -1,6 +1,6 @@
 """The completion log: each key's state and raw reply, its errors, and each run's figures, in SQLite."""
 
-from checkpoints.entries import CUT_OFF, Entry, State
+from checkpoints.entries import CUT_OFF, Entry, State, Stored, Verdict
 from checkpoints.files import CheckpointError, DiskError, is_running, locked, set_aside
 from checkpoints.log import Checkpoint, Counts
 from checkpoints.writer import GroupWriter
@@ -14,6 +14,8 @@ __all__ = [
     "Entry",
     "GroupWriter",
     "State",
+    "Stored",
+    "Verdict",
     "is_running",
     "locked",
     "set_aside",

@@ -20,6 +20,9 @@ class Entry(NamedTuple):
     attempts: int = 0
     sent: bool = False
     status: int | None = None
+    empty: bool = False
+    redacted: bool = False
+    web_page: Any = None
     body: bytes | None = None
     """Kept even if the key failed, unless that would replace a good reply."""
     pages: int = 1
@@ -28,15 +31,41 @@ class Entry(NamedTuple):
     note: Any = None
 
 
+class Stored(NamedTuple):
+    """A reply in the checkpoint."""
+
+    key_id: int
+    is_good: bool
+    sent: bool
+    status: int | None
+    redacted: bool
+    web_page: Any
+    pages: int
+    body: bytes
+
+
+class Verdict(NamedTuple):
+    """What new checks say of a stored reply."""
+
+    key_id: int
+    error: str | None
+    body: bytes | None = None
+    """The reply, if it is to be rewritten."""
+    empty: bool = False
+    redacted: bool = False
+    web_page: Any = None
+    discard: bool = False
+
+
 def write(connection: sqlite3.Connection, entries: Sequence[Entry], run_id: int | None, now: float) -> None:
     """Apply entries inside the caller's transaction. A key's start, or its done mark, is its last word."""
     replies: list[object] = []
-    done: defaultdict[tuple[int, bool, int | None], list[int]] = defaultdict(list)
+    done: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
     starting: list[int] = []
     for entry in entries:
         if entry.state == "done":
             replies += entry.key_id, entry.pages, entry.body
-            done[entry[2:5]].append(entry.key_id)
+            done[entry[2:8]].append(entry.key_id)
         elif entry.state == "in_doubt" and entry.error is None:
             starting.append(entry.key_id)
         else:
@@ -56,8 +85,8 @@ def write(connection: sqlite3.Connection, entries: Sequence[Entry], run_id: int 
         )
     for alike, key_ids in done.items():
         connection.execute(
-            """update keys set state = 'done', attempts = ?, sent = ?, status = ?, done_at = ?,
-                               error = null, note = null
+            """update keys set state = 'done', attempts = ?, sent = ?, status = ?, empty = ?, redacted = ?,
+                               web_page = ?, done_at = ?, error = null, note = null
                where id in (select value from json_each(?))""",
             (*alike, now, str(key_ids)),
         )

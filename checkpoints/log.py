@@ -3,18 +3,21 @@
 import json
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from checkpoints import entries
-from checkpoints.entries import Entry
-from checkpoints.files import CheckpointError, connect, explained, verify
+from checkpoints.entries import Entry, Stored, Verdict
+from checkpoints.files import CheckpointError, DiskError, connect, explained, verify
 from checkpoints.schema import VERSION, migrate
 
 Row = dict[str, Any]
 
+_LONGEST_READER = 600.0
+"""The seconds for which an export, or any other reader, may hold up unsafe calls."""
 _IDS = "(select value from json_each(:ids))"
 _DUE = """listed and case when state = 'done' then done_at < :stale_before and not (sent and :unsafe)
                           else not (sent and :unsafe) or note is not null end"""
@@ -63,8 +66,11 @@ class Checkpoint:
                 elif version == 0:
                     raise CheckpointError(f"{path} is empty. Has the job been run yet?")
                 connection.execute("pragma synchronous = full")
+                connection.execute("pragma fullfsync = on")  # on macOS, fsync stops at the drive's cache
                 if version < VERSION:
                     migrate(log.db)
+                if create:
+                    log._mend_a_torn_copy()
                 yield log
             finally:
                 connection.close()
@@ -78,6 +84,14 @@ class Checkpoint:
     def _one(self, sql: str, values: Any = ()) -> Any:
         return self.db.conn.execute(sql, values).fetchone()
 
+    def _mend_a_torn_copy(self) -> None:
+        """A file that was copied without its side file, after a kill, may hold a done mark with no reply."""
+        if self._one("select 1 from runs where id = (select max(id) from runs) and ended_at is null"):
+            self.db.execute(
+                """update keys set state = iif(sent, 'in_doubt', 'pending'), done_at = null
+                   where done_at is not null and id not in (select key_id from replies)"""
+            )
+
     # What the job is
 
     def recall(self, name: str) -> Any:
@@ -87,13 +101,16 @@ class Checkpoint:
     def remember(self, **facts: Any) -> None:
         with self.db.atomic():
             for name, value in facts.items():
-                if self.recall(name) != value:
+                if self.recall(name) != json.loads(json.dumps(value)):
                     self.db.execute("insert or replace into job values (?, ?)", [name, json.dumps(value)])
 
     # Its keys
 
     def key_table_digest(self) -> str | None:
-        row = self._one("select digest from key_table")
+        """None if the keys are still to be listed, or their rows to be counted."""
+        row = self._one(
+            "select digest from key_table where (select input_rows from keys where listed limit 1)"
+        )
         return row[0] if row else None
 
     def key_table(self) -> tuple[bytes, bytes]:
@@ -114,8 +131,8 @@ class Checkpoint:
         """Add the keys that are new, as pending, and give the id of each key."""
         values = {"keys": json.dumps(keys), "last": self._one("select coalesce(max(id), 0) from keys")[0]}
         self.db.execute(
-            """insert into keys (key) select value from json_each(:keys) where true
-               on conflict (key) do update set listed = 1""",
+            """insert into keys (key, input_rows) select value, 1 from json_each(:keys) where true
+               on conflict (key) do update set listed = 1, input_rows = iif(listed, input_rows + 1, 1)""",
             values,
         )
         if self._one("select count(*) from keys where id > :last", values)[0] == len(keys):
@@ -178,6 +195,14 @@ class Checkpoint:
     def count_sent(self) -> int:
         return int(self._one("select count(*) from keys where sent")[0])
 
+    def sent_keys(self) -> Iterator[str]:
+        return (key for (key,) in self.db.execute("select key from keys where sent"))
+
+    def count_redacted(self) -> int:
+        return int(
+            self._one("select count(*) from keys where listed and redacted and done_at is not null")[0]
+        )
+
     def count_held(self) -> int:
         """The failed keys that only `reset` releases."""
         sql = "select count(*) from keys where listed and state = 'failed' and sent and note is null"
@@ -205,7 +230,7 @@ class Checkpoint:
 
     def inherit_sent(self, old: Path) -> None:
         """Copy from another checkpoint the keys whose unsafe calls may have taken effect."""
-        self.db.attach("old", old)
+        self.db.execute("attach ? as old", [str(old)])
         with self.db.atomic():
             self.db.execute("insert into keys select * from old.keys where sent")
             self.db.execute(
@@ -227,22 +252,36 @@ class Checkpoint:
                                                    :throttled, :seconds_in_calls, :pace)""",
                     {**sample, "run_id": self._run_id, "at": now},
                 )
+        if any(entry.sent and entry.state in ("in_doubt", "pending") for entry in group):
+            self._fold_in_the_side_file()
 
-    def replies(self, key_ids: Sequence[int]) -> Iterable[tuple[int, int, bytes]]:
-        """For each id that has a good reply, in order: its place in the list, its pages and its body."""
+    def _fold_in_the_side_file(self) -> None:
+        """An unsafe call's start must be in the main file, since a cache or a sync may copy that alone."""
+        deadline = time.monotonic() + _LONGEST_READER
+        with explained(self.path):
+            while self._one("pragma wal_checkpoint(full)")[0]:  # each try waits five seconds for readers
+                if time.monotonic() > deadline:
+                    raise DiskError(f"Another program keeps reading {self.path}. Close it, then run again.")
+
+    def replies(self, key_ids: Sequence[int], *, or_none: bool = False) -> Iterable[tuple[int, int, bytes]]:
+        """For each id that has a good reply, in order: its place in the list, its pages and its body.
+
+        With `or_none`, a key that is failed or in doubt and has no such reply stands as JSON's null.
+        """
         return self.db.conn.execute(
-            """select wanted.key, pages, cast(body as blob)
+            """select wanted.key, coalesce(pages, 1), cast(coalesce(body, 'null') as blob)
                from json_each(?) as wanted
-               cross join keys on keys.id = wanted.value and done_at is not null
-               cross join replies on key_id = keys.id""",
-            [json.dumps(key_ids)],
+               cross join keys on keys.id = wanted.value and (done_at is not null or ? and state != 'pending')
+               left join replies on key_id = keys.id and done_at is not null""",
+            [json.dumps(key_ids), or_none],
         )
 
-    def stored_replies(self) -> Iterable[tuple[int, bool, int, bytes]]:
-        """Every reply, good or not: its key's id, whether it counts as good, its pages and its body."""
-        return self.db.conn.execute(
-            "select id, done_at is not null, pages, cast(body as blob) from replies join keys on id = key_id"
-        )
+    def stored_replies(self) -> Iterator[Stored]:
+        """Every reply, good or not. The status of a refresh that failed is not its reply's."""
+        sql = """select id, done_at is not null, sent, iif(state = 'done' or done_at is null, status, null),
+                        redacted, web_page, pages, cast(body as blob)
+                 from replies join keys on id = key_id"""
+        return map(Stored._make, self.db.conn.execute(sql))
 
     def drop_spare_replies(self) -> None:
         """Forget the replies that were kept for keys that are not done, unless they cannot be had again."""
@@ -250,21 +289,57 @@ class Checkpoint:
             "delete from replies where key_id in (select id from keys where done_at is null and not sent)"
         )
 
-    def rejudge(self, good: Sequence[int], bad: Mapping[int, str], **facts: Any) -> None:
-        """Change the verdict on stored replies, and remember with it the checks that gave the verdict."""
-        with self.db.atomic():
-            self.db.execute(
+    def rejudge(self, verdicts: Iterable[Verdict]) -> None:
+        """Change what is said of stored replies, inside the caller's transaction."""
+        execute, good = self.db.conn.execute, defaultdict(list)
+        for key_id, error, body, *marks, discard in verdicts:
+            if body is not None:
+                execute("update replies set body = cast(? as text) where key_id = ?", [body, key_id])
+            if discard:
+                execute("delete from replies where key_id = ?", [key_id])
+            if error is None:
+                good[tuple(marks)].append(key_id)
+            else:
+                execute(
+                    "update keys set state = 'failed', error = ?, done_at = null where id = ?",
+                    [error, key_id],
+                )
+        for (empty, redacted, web_page), ids in good.items():
+            values = {"ids": json.dumps(ids), "empty": empty, "redacted": redacted, "web_page": web_page}
+            execute(
                 f"""update keys set state = 'done', error = null, done_at = coalesce(
                         (select last from (select key_id, max(at) as last from errors group by key_id)
                          where key_id = keys.id), :now)
+                    where id in {_IDS} and done_at is null""",
+                values | {"now": time.time()},
+            )
+            execute(
+                f"""update keys set empty = :empty, redacted = :redacted, web_page = :web_page
                     where id in {_IDS}""",
-                {"ids": json.dumps(list(good)), "now": time.time()},
+                values,
             )
-            self.db.conn.executemany(
-                "update keys set state = 'failed', error = ?, done_at = null where id = ?",
-                ((error, key_id) for key_id, error in bad.items()),
-            )
-            self.remember(**facts)
+
+    def fail_redirected_web_pages(self, error: str) -> int:
+        """Fail the keys whose replies are such, if most other replies are no web pages. Say how many."""
+        others = """select total(iif(web_page is null, 1, -1)) from keys
+                    where done_at and web_page is not 'redirected' """
+        return self.db.conn.execute(
+            f"""update keys set state = 'failed', error = ?, done_at = null
+                where web_page = 'redirected' and done_at and ({others}) > 0""",
+            [error],
+        ).rowcount
+
+    def mask_errors(self, hide: Callable[[str], str]) -> None:
+        self.db.conn.create_function("hide", 1, lambda text: text and hide(text))
+        with self.db.atomic():
+            self.db.execute("update keys set error = hide(error) where error is not null")
+            self.db.execute("update errors set error = hide(error), detail = hide(detail)")
+            self.db.execute("update runs set message = hide(message)")
+
+    def vacuum(self) -> None:
+        """Leave no trace of what has been replaced."""
+        self.db.execute("vacuum")
+        self.db.execute("pragma wal_checkpoint(truncate)")
 
     def stock(self, *, before: float = math.inf) -> Stock:
         return Stock(

@@ -58,6 +58,19 @@ def tally(log: Checkpoint, *, running: bool) -> Tally:
     return Tally(Counts(total - done - failed - in_doubt, done, failed, in_doubt), *rest)
 
 
+def input_rows(log: Checkpoint, *, running: bool) -> dict[str, int]:
+    """The input's rows by the state of their keys, with done ones told apart by whether they have records."""
+    return dict(
+        _execute(
+            log,
+            f"""select case when {_IN_FLIGHT} then 'pending' when state != 'done' then state
+                            when empty then 'empty' else 'with_records' end, sum(input_rows)
+                from keys where listed and input_rows group by 1""",
+            running=running,
+        )
+    )
+
+
 def troubles(log: Checkpoint, *, running: bool) -> Iterator[tuple[str, str, int | None, bytes]]:
     """The key, state, status and error (in UTF-8, perhaps empty) of each key that is failed or in doubt."""
     return _execute(

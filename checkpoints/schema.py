@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from sqlite_utils import Database
 
 APPLICATION_ID = 0x42524E52  # "BRNR", in the file's header
-VERSION = 1
+VERSION = 2
 
 
 def migrate(db: "Database") -> None:
@@ -14,7 +14,7 @@ def migrate(db: "Database") -> None:
     from sqlite_utils import Migrations
 
     migrations = Migrations("checkpoint")
-    for step in (version_1,):
+    for step in (version_1, version_2):
         migrations()(step)
     migrations.apply(db)
 
@@ -78,5 +78,20 @@ def version_1(db: "Database") -> None:
         )""",
         f"pragma application_id = {APPLICATION_ID}",
         "pragma user_version = 1",
+    ):
+        db.execute(statement)
+
+
+def version_2(db: "Database") -> None:
+    for statement in (
+        # The input rows that it stands on; null until a run has counted them.
+        "alter table keys add column input_rows integer",
+        # 1 if its good reply has no records; null until a run has looked.
+        "alter table keys add column empty integer",
+        # 1 if a credential was removed from its reply.
+        "alter table keys add column redacted integer not null default 0",
+        # If its reply is a web page, how that was reached: direct or redirected.
+        "alter table keys add column web_page text",
+        "pragma user_version = 2",
     ):
         db.execute(statement)

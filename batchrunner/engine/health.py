@@ -163,7 +163,7 @@ class Health:
         self._probes += 1
         hopeless = _denied(failure) or (isinstance(failure, Misaddressed) and not self.has_answered)
         witness_due = _denied(failure) or self._probes == 3 or self._probes % 12 == 0
-        if witness_due and not isinstance(failure, Unreachable) and await self.witness():
+        if witness_due and not isinstance(failure, Unreachable) and await self._others_pass():
             for suspect in self._suspects:
                 suspect.bad = True
             self._recover()
@@ -183,6 +183,12 @@ class Health:
             if self._probes % _PROBES_A_TURN == 0:  # the prober may itself be a bad key
                 self.prober = None
                 await self._sleep(0.6)
+
+    async def _others_pass(self) -> bool:
+        if (answer := await self.witness()) is not None:
+            return answer
+        # With no other key to ask for: those that have held up an earlier run too are bad keys.
+        return self.has_answered and all(suspect.was_troubled for suspect in self._suspects)
 
     def _sound_alarm(self, started: float) -> None:
         if isinstance(self._last, InDoubt):

@@ -15,7 +15,17 @@ from batchrunner.engine.pace import Pacer, concurrency_at
 from batchrunner.engine.slots import Slots
 from batchrunner.macros.protocol import Arguments, Macro, T
 from batchrunner.model.errors import Stopped
-from batchrunner.model.outcomes import Denied, Failure, InDoubt, Key, Misshapen, Outcome, Throttled, Transient
+from batchrunner.model.outcomes import (
+    Denied,
+    Failure,
+    InDoubt,
+    Key,
+    Misshapen,
+    Outcome,
+    Throttled,
+    Transient,
+    Unsettled,
+)
 
 GRACE = 5.0
 """The seconds that calls in flight get to finish, once a run is interrupted or stopped."""
@@ -39,7 +49,9 @@ class Work:
     batches: Iterator[Batch]
     past: Mapping[int, Past] = field(default_factory=dict)
     witness: Sequence[Key] = ()
-    """Keys that should pass if the API works, until this run finds some."""
+    """Keys that are done, and that should pass again if the API works."""
+    from_the_end: Iterator[tuple[int, Batch]] = field(default_factory=lambda: iter(()))
+    """The same batches with their numbers, the last first."""
     has_answered: bool = False
 
 
@@ -112,8 +124,17 @@ class PoolCall(Standing):
             yield half
 
 
+class _UntriedCall(PoolCall):
+    """A pending key that is called out of turn: one try for each request, past the gate."""
+
+    async def send(self, request: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> T:
+        self.attempts += 1
+        self._pool.gate.pacer.sent += 1
+        return await request(*arguments)
+
+
 class _WitnessCall(PoolCall):
-    """One try, past the gate, whose outcome is thrown away."""
+    """One try for a key that is done, past the gate, whose outcome is thrown away."""
 
     async def send(self, request: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> T:
         self._pool.gate.pacer.sent += 1
@@ -133,6 +154,10 @@ class Pool:
         self._concurrency = pace.concurrency
         self._workers: set[asyncio.Task[None]] = set()
         self._exhausted = False
+        self._batches = self._in_turn()
+        self._turn = 0
+        self._out_of_turn: set[int] = set()
+        self._put_back: list[Batch] = []
         self._ended = asyncio.Event()
         self._error: BaseException | None = None
 
@@ -177,12 +202,17 @@ class Pool:
         if self._error is not None or not self._workers:
             self._ended.set()
 
+    def _in_turn(self) -> Iterator[Batch]:
+        for self._turn, batch in enumerate(self._work.batches, 1):  # noqa: B020
+            if self._turn - 1 not in self._out_of_turn:
+                yield batch
+
     async def _work_through(self) -> None:
-        journal, gate, batches, past = self.journal, self.gate, self._work.batches, self._work.past
+        journal, gate, batches, past = self.journal, self.gate, self._batches, self._work.past
         while not (self.slots.returning or gate.closed):
             if journal.full:
                 await journal.room()
-            if (batch := next(batches, None)) is None:
+            if not (batch := next(batches, None) or (self._put_back and self._put_back.pop())):
                 self._exhausted = True
                 return
             call = PoolCall(self, *batch)
@@ -200,7 +230,7 @@ class Pool:
         try:
             outcomes = await self._macro(call)
         except Failure as failure:
-            if len(call.ids) > 1 and not call.sent and not isinstance(failure, Misshapen):
+            if len(call.ids) > 1 and not call.sent and not isinstance(failure, Misshapen | Unsettled):
                 for half in call.halves():
                     await self._settle(half)
                 return
@@ -219,16 +249,39 @@ class Pool:
         self.journal.settle(call, outcomes)
 
     async def _call_witness(self) -> bool | None:
-        """Whether the API answers for another key; None if there is no safe way to ask."""
-        if self._macro.unsafe or self._macro.keeps_its_place or not self._work.witness:
+        """Whether the API answers for another key; None if there is no safe way to ask.
+
+        Only a call that is sure to change nothing is made again. Any other takes a key that is still to do.
+        """
+        if self._macro.unsafe or self._macro.keeps_its_place:
+            return None
+        call: PoolCall
+        if self._macro.only_reads and self._work.witness:
+            call = _WitnessCall(self, (), self._work.witness)
+        elif batch := self._take_untried():
+            call = _UntriedCall(self, *batch)
+        else:
             return None
         try:
-            await self._macro(_WitnessCall(self, (), self._work.witness))
-        except (Transient, Denied, Throttled):
-            return False
-        except Failure as failure:
+            outcomes = await self._macro(call)
+        except (Failure, *_ODD_DATA) as failure:
+            self._put_back += [(call.ids, call.keys)] if call.ids else []
+            if isinstance(failure, Transient | Denied | Throttled) or not isinstance(failure, Failure):
+                return False
             return not failure.came_as_success  # a 404 is an answer; a login page is none
+        if call.ids:
+            self.journal.settle(call, outcomes)
         return True
+
+    def _take_untried(self) -> Batch | None:
+        """The batch that is farthest from those that are failing."""
+        for number, batch in self._work.from_the_end:
+            if number < self._turn:
+                break
+            if batch[0][0] not in self._work.past:
+                self._out_of_turn.add(number)
+                return batch
+        return None
 
     async def _wind_down(self) -> None:
         self.gate.closed = True

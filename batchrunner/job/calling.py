@@ -43,13 +43,14 @@ class Calling:
         self.asked, self.done, self.failed, self.calls = len(rows), 0, 0, 0
         self._reused = log.counts().done if self.asked and not settings.refresh else 0
 
-        known_good = log.last_done()
-        if known_good and self.asked:
-            witness = keys.rows_of(pl.Series([known_good], dtype=pl.UInt32))
-        else:  # the untried key that is farthest from the first
-            witness = rows.slice(max(0, len(rows) - len(past) - 1), 1)
-        batches = keys.batches(rows, settings.batch_size or 1)
-        self._work = Work(batches, past, keys.keys_at(witness), has_answered=known_good is not None)
+        size, known_good = settings.batch_size or 1, log.last_done()
+        self._work = Work(keys.batches(rows, size), past, has_answered=known_good is not None)
+        starts = range(0, len(rows), size)
+        self._work.from_the_end = (
+            (start // size, next(keys.batches(rows.slice(start, size), size))) for start in reversed(starts)
+        )
+        if known_good and self.asked and macro.only_reads:
+            self._work.witness = keys.keys_at(keys.rows_of(pl.Series([known_good], dtype=pl.UInt32)))
 
     async def run(self) -> None:
         writer = GroupWriter(self._log, backlog=self._pace.concurrency)
@@ -65,7 +66,7 @@ class Calling:
         watching = asyncio.create_task(self._watch(pool, journal, writer))
         try:
             await pool.run()
-            journal.refuse_wrong_records()
+            journal.finish()
         finally:
             watching.cancel()
             self._report(pool, journal)

@@ -1,44 +1,42 @@
 """Never stale by accident: what happens to stored replies when the job is no longer the same."""
 
-import difflib
-import hashlib
+import json
 import os
 from pathlib import Path
 
+from batchrunner.job.identity import Parts, changed, difference, name_in, parts_of, stored_parts
 from batchrunner.job.keylist import KeyList
-from batchrunner.macros.documents import split_pages
-from batchrunner.macros.protocol import Macro
-from batchrunner.macros.replies import ReplyRules
+from batchrunner.job.review import review, scrub
+from batchrunner.macros.protocol import Identity, Macro
 from batchrunner.model.errors import InputError
-from batchrunner.model.outcomes import Failure, Misshapen
+from batchrunner.model.secrets import looks_secret
 from batchrunner.model.units import counted
 from checkpoints import Checkpoint, set_aside
 
-_HASHED = "hash:"
-
-
-def identity_of(macro: Macro, keys: KeyList | None, log: Checkpoint) -> dict[str, str]:
-    """The macro's identity as this checkpoint would keep it. Keys not yet known count as unchanged."""
-    salt = bytes.fromhex(log.recall("salt") or "")
-    hashed = {
-        name: _HASHED + hashlib.pbkdf2_hmac("sha256", value.encode(errors="replace"), salt, 1000).hex()[:16]
-        for name, value in macro.identity.hashed.items()
-    }
-    shown = {name: macro.secrets.hide(text) for name, text in macro.identity.shown.items()}
-    names = keys.names if keys else log.recall("key_columns") or {}
-    return shown | hashed | {"key columns": ", ".join(sorted(names))}
-
 
 def refuse_change(macro: Macro, keys: KeyList | None, log: Checkpoint, *, keep: bool) -> None:
-    old, new = log.recall("identity"), identity_of(macro, keys, log)
-    if old is None or old == new:
+    """Keys that are not known yet count as unchanged."""
+    old, new = _then_and_now(macro, keys, log)
+    if old is None or not (labels := changed(old, new)):
         return
     if keep and keys:
         refuse_unmatchable(macro, keys, log)
     elif log.holds_work():
+        advice = ["Add --keep to keep the finished keys, or --fresh to set them aside and start over."]
+        if names := [name for name in dict.fromkeys(map(name_in, labels)) if looks_secret(name)]:
+            advice.append(
+                f"If it is only a new credential, say so once: secrets = {json.dumps(names)} "
+                f"({' '.join(f'--secrets {name}' for name in names)})."
+            )
         raise InputError(
-            f"The job has changed since {log.path} was filled:\n{_difference(old, new)}\n"
-            "Add --keep to keep the finished keys, or --fresh to set them aside and start over."
+            "\n".join(
+                [
+                    f"The job has changed since {log.path} was filled:",
+                    difference(old, new),
+                    *advice,
+                    *macro.about_changes,
+                ]
+            )
         )
 
 
@@ -46,9 +44,9 @@ def refuse_unmatchable(macro: Macro, keys: KeyList, log: Checkpoint) -> None:
     """Refuse a change after which the unsafe calls that have gone out would be forgotten."""
     if not (sent := log.count_sent()):
         return
-    old, method = log.recall("key_columns"), (log.recall("identity") or {}).get("method")
+    old, method = log.recall("key_columns"), (stored_parts(log) or {}).get("method")
     gone = f"Unsafe calls have gone out for {counted(sent, 'key')}"
-    if not macro.unsafe and method != macro.identity.shown.get("method"):
+    if not macro.unsafe and (method and method.shown) != macro.identity.shown.get("method"):
         raise InputError(
             f"{gone}, and only {log.path} knows which. This is another kind of call: give it another "
             "--output or --checkpoint."
@@ -65,12 +63,10 @@ def adopt(macro: Macro, keys: KeyList, log: Checkpoint) -> None:
     """Make the checkpoint this job's."""
     if log.recall("salt") is None:
         log.remember(salt=os.urandom(16).hex())
-    identity = identity_of(macro, keys, log)
-    if log.recall("identity") != identity:
+    old, new = _then_and_now(macro, keys, log)
+    if old is None or changed(old, new):
         log.drop_spare_replies()
-    if log.recall("checks") != macro.rules.fingerprint:
-        _judge_again(macro.rules, log)
-    log.remember(identity=identity)
+    review(macro, log, old or {}, new)
 
 
 def start_over(macro: Macro, keys: KeyList, path: Path) -> list[str]:
@@ -80,6 +76,7 @@ def start_over(macro: Macro, keys: KeyList, path: Path) -> list[str]:
         Path(f"{new}{ending}").unlink(missing_ok=True)
     with Checkpoint.open(path, create=True) as old, Checkpoint.open(new, create=True) as log:
         refuse_unmatchable(macro, keys, old)
+        scrub(macro.secrets, old, stored_parts(old, _identity(macro, keys, old)))
         log.remember(outputs=old.recall("outputs"))
         if sent := macro.unsafe and old.count_sent():
             log.inherit_sent(path)
@@ -93,38 +90,11 @@ def start_over(macro: Macro, keys: KeyList, path: Path) -> list[str]:
     return notes
 
 
-def _judge_again(rules: ReplyRules, log: Checkpoint) -> None:
-    """Hold the stored replies to new checks, so that a corrected --records needs no call."""
-    good: list[int] = []
-    bad: dict[int, str] = {}
-    passed, misshapen = 0, None
-    for key_id, was_good, pages, body in log.stored_replies():
-        try:
-            for page in split_pages(body, pages):
-                rules.accept(page)
-        except Failure as failure:
-            misshapen = failure if isinstance(failure, Misshapen) and was_good else misshapen
-            bad[key_id] = failure.message
-        else:
-            passed += 1
-            good += () if was_good else (key_id,)
-    if misshapen and not passed:
-        raise InputError(f"No stored reply fits --records. {misshapen.message} Nothing was changed.")
-    log.rejudge(good, bad, checks=rules.fingerprint)
+def _identity(macro: Macro, keys: KeyList | None, log: Checkpoint) -> Identity:
+    names = keys.names if keys else log.recall("key_columns") or {}
+    return Identity(macro.identity.shown | {"key columns": ", ".join(sorted(names))}, macro.identity.hashed)
 
 
-def _difference(old: dict[str, str], new: dict[str, str]) -> str:
-    lines = []
-    for name in dict.fromkeys([*old, *new]):
-        before, after = old.get(name), new.get(name)
-        if before == after:
-            continue
-        if (before or "").startswith(_HASHED) or (after or "").startswith(_HASHED):
-            lines.append(f"  {name} {'is new' if not before else 'is gone' if not after else 'has changed'}")
-            continue
-        changes = difflib.unified_diff((before or "").splitlines(), (after or "").splitlines(), n=0)
-        lines += [
-            f"  {name}",
-            *(f"    {c[0]} {c[1:]}" for c in list(changes)[2:42] if not c.startswith("@@")),
-        ]
-    return "\n".join(lines)
+def _then_and_now(macro: Macro, keys: KeyList | None, log: Checkpoint) -> tuple[Parts | None, Parts]:
+    identity = _identity(macro, keys, log)
+    return stored_parts(log, identity), parts_of(identity, macro.secrets, log)

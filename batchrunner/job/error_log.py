@@ -1,5 +1,6 @@
 """The error log: the keys that are failed or in doubt now."""
 
+import csv
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,20 +29,23 @@ def unfinished(log: Checkpoint) -> Iterator[dict[str, Any]]:
 
 
 def error_table(log: Checkpoint) -> "pl.DataFrame":
+    """Each input row whose key is unfinished, with all its columns."""
     import polars as pl
 
-    columns = list(dict.fromkeys((log.recall("key_columns") or {}).values()))
-    context = log.recall("context_columns") or []
-    taken = {column.casefold() for column in [*columns, *context]}
+    key_columns = list(dict.fromkeys((log.recall("key_columns") or {}).values()))
+    rows, ids = map(pl.read_parquet, log.key_table())
+    rows = rows if log.recall("has_input") else pl.DataFrame(height=1)
+    taken = {column.casefold() for column in rows.columns}
     ours = [f"result.{name}" if name in taken else name for name in _FIELDS]
-    types = [pl.String] * len(columns) + [pl.String, pl.Int64, pl.String, pl.Int64]
-    rows = [[*row["key"].values(), *(row[name] for name in _FIELDS)] for row in unfinished(log)]
-    table = pl.DataFrame(rows, schema=dict(zip([*columns, *ours], types, strict=True)), orient="row")
-    if not context:
-        return table
-    # The keys were worked out from other values, such as a batch macro's, and users know those.
-    known = pl.read_parquet(log.key_table()[0]).unique(maintain_order=True)
-    return known.join(table, on=columns, maintain_order="left")
+    types = [pl.String] * len(key_columns) + [pl.String, pl.Int64, pl.String, pl.Int64]
+    found = {row["id"]: [*row["key"].values(), *(row[name] for name in _FIELDS)] for row in unfinished(log)}
+    places = ids.to_series().is_in(pl.Series(list(found), dtype=pl.UInt32).implode()).arg_true()
+    table = pl.DataFrame(
+        [found[key_id] for key_id in ids.to_series().gather(places)],
+        schema=dict(zip([*key_columns, *ours], types, strict=True)),
+        orient="row",
+    )
+    return rows[places].with_columns(table) if rows.width else table
 
 
 def write_error_log(log: Checkpoint, path: Path) -> list[str]:
@@ -51,10 +55,19 @@ def write_error_log(log: Checkpoint, path: Path) -> list[str]:
 
     counts = log.counts()
     try:
+        if path.exists() and not _is_an_error_log(path):
+            return [f"{path} is not batchrunner's, and was left as it is. See batchrunner errors instead."]
         if counts.failed or counts.in_doubt:
             Destination(path).write(error_table(log).lazy())
         else:
             path.unlink(missing_ok=True)
-    except (OSError, BatchrunnerError):
+    except (OSError, csv.Error, BatchrunnerError):
         return [f"{path} is out of date: it could not be replaced. See batchrunner errors instead."]
     return []
+
+
+def _is_an_error_log(path: Path) -> bool:
+    """Its header ends in our columns, which it does not once a user has added notes beside them."""
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        header = next(csv.reader(line.replace(";", ",") for line in file), [])
+    return [name.removeprefix("result.") for name in header[-len(_FIELDS) :]] == list(_FIELDS)

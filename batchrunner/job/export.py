@@ -1,6 +1,7 @@
 """The output: a pure function of the checkpoint's key table, its replies, and a shape."""
 
 import errno
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -11,14 +12,18 @@ from typing import Any
 import polars as pl
 
 from batchrunner import __version__
+from batchrunner.job.error_log import unfinished
 from batchrunner.job.files import folder_of
-from batchrunner.macros.documents import split_pages
+from batchrunner.job.identity import digest
+from batchrunner.macros.documents import reader_for, split_pages
 from batchrunner.model.errors import InputError, Stopped
-from batchrunner.model.secrets import looks_secret
+from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
 from batchrunner.model.settings import Settings
 from batchrunner.model.units import counted
+from batchrunner.tables.columns import unique_names
 from batchrunner.tables.flatten import Chunk, Table, flatten
 from batchrunner.tables.output import Destination
+from batchrunner.tables.replies import lookup
 from batchrunner.tables.scratch import Scratch
 from batchrunner.tables.shape import shape
 from checkpoints import Checkpoint
@@ -38,6 +43,7 @@ class Shape:
     sql: str | None = None
     params: Mapping[str, str] = field(default_factory=dict)
     folder: str = "."
+    rows: str = "answered"
 
     @classmethod
     def of(cls, settings: Settings) -> "Shape":
@@ -49,10 +55,23 @@ class Shape:
             settings.sql,
             settings.param_texts if settings.sql else {},
             str(folder_of(settings).resolve()) if settings.sql else ".",
+            settings.rows,
         )
 
-    def storable(self) -> dict[str, Any]:
-        return asdict(self) | {"params": {n: v for n, v in self.params.items() if not looks_secret(n)}}
+    def storable(self, secrets: Secrets, log: Checkpoint) -> dict[str, Any]:
+        """A param or a query that may hold a credential is kept as a hash, by which `export` knows it."""
+        own = Secrets(secrets.named)
+        own.scan(" ".join(re.findall(r"\w*\s?'[^']*'", self.sql or "")))  # not `a.key = b.key`
+        sql = withheld(self.sql, log) if self.sql and own.hide(self.sql) != self.sql else self.sql
+        params = {}
+        for name, value in self.params.items():
+            is_secret = own.note(name, value) or looks_secret(name) or own.hide(value) != value
+            params[name] = withheld(value, log) if is_secret else value
+        return asdict(self) | {"sql": sql, "params": params}
+
+
+def withheld(text: str, log: Checkpoint) -> str:
+    return text if text.startswith(HIDDEN) else f"{HIDDEN} {digest(log, text)}"
 
 
 @dataclass(frozen=True)
@@ -77,15 +96,23 @@ def result_table(log: Checkpoint, form: Shape) -> Iterator[Table]:
         with log.snapshot():
             rows, ids = map(pl.read_parquet, log.key_table())
             rows = rows if log.recall("has_input") else pl.DataFrame(height=1)
-            chunks = lambda: _chunks(log, rows, ids.to_series())  # noqa: E731
-            table = flatten(chunks, records=form.records, parents=form.parents, scratch=folder)
+            status = unique_names([*rows.columns, "_state", "_error"])[-2:] if form.rows == "all" else []
+            table = flatten(
+                lambda: _chunks(log, rows, ids.to_series(), form.records, status),
+                records=form.records,
+                parents=form.parents,
+                keep_empty=form.rows != "records",
+                scratch=folder,
+            )
         frame = shape(
-            table.frame,
+            table.frame.select(pl.exclude(status), *status) if status else table.frame,
             select=form.select,
             types=form.types,
             sql=form.sql,
             params=form.params,
             folder=Path(form.folder),
+            always=status,
+            has_records=table.has_records,
         )
         count = frame.select(pl.len()).collect().item() if form.sql else table.rows
         yield replace(table, frame=frame, rows=count)
@@ -109,10 +136,13 @@ def write_output(log: Checkpoint, form: Shape, destination: Destination, *, cut_
     outputs: dict[str, Any] = log.recall("outputs") or {}
     name = f"{destination.path.name} {destination.table or ''}".strip()
     last, stamp, stock = outputs.get(name, {}), destination.stamp(), log.stock()
-    recipe = repr([__version__, log.key_table_digest(), stock, form.storable(), destination.partition_by])
+    troubled = [row["error"] for row in unfinished(log)] if form.rows == "all" else None
+    inputs = [log.key_table_digest(), stock, log.recall("checks"), troubled]
+    recipe = digest(log, repr([__version__, inputs, form, destination.partition_by]))
     if last.get("stamp") == stamp and last.get("recipe") == recipe and not form.sql:  # SQL may read files
         return Written(last["rows"], last["notes"])
-    if cut_short and _may_hold_more(destination, last, stock.replies):
+    nothing_is_done = not stock.replies and any(log.counts())
+    if (cut_short or nothing_is_done) and _may_hold_more(destination, last, stock.replies):
         return Written(
             None,
             [
@@ -137,15 +167,40 @@ def _may_hold_more(destination: Destination, last: Mapping[str, Any], keys: int)
         return not destination.is_database  # which does not have the table yet
 
 
-def _chunks(log: Checkpoint, rows: pl.DataFrame, ids: pl.Series) -> Iterator[Chunk]:
-    yield Chunk(rows.clear(), [])
+def _chunks(
+    log: Checkpoint, rows: pl.DataFrame, ids: pl.Series, records: str | None, status: Sequence[str]
+) -> Iterator[Chunk]:
+    """The input's rows with their replies. `status` names the columns for a state and an error, if any."""
+    troubled = {row["id"]: (row["state"], row["error"]) for row in unfinished(log)} if status else {}
+    columns = dict.fromkeys(status, pl.String)
+    yield Chunk(rows.clear().hstack(pl.DataFrame(schema=columns)), [])
     count = 8
     for start in range(0, len(ids), _ROWS_A_QUERY):
-        part = rows.slice(start, _ROWS_A_QUERY)
-        found = iter(log.replies(ids.slice(start, _ROWS_A_QUERY).to_list()))
+        part, part_ids = rows.slice(start, _ROWS_A_QUERY), ids.slice(start, _ROWS_A_QUERY).to_list()
+        found = iter(log.replies(part_ids, or_none=bool(status)))
         while some := list(islice(found, count)):
             if any(pages != 1 for _, pages, _ in some):
-                some = [(place, 1, page) for place, pages, body in some for page in split_pages(body, pages)]
+                some = [
+                    (place, 1, page) for place, pages, body in some for page in _pages(body, pages, records)
+                ]
             places, _, bodies = zip(*some, strict=True)
-            yield Chunk(part[list(places)] if part.width else pl.DataFrame(height=len(places)), list(bodies))
+            inputs = part[list(places)] if part.width else pl.DataFrame(height=len(places))
+            if status:
+                states = [
+                    troubled.get(part_ids[place])
+                    or ("done" if _has_records(body, records) else "empty", None)
+                    for place, body in zip(places, bodies, strict=True)
+                ]
+                inputs = inputs.hstack(pl.DataFrame(states, schema=columns, orient="row"))
+            yield Chunk(inputs, list(bodies))
             count = max(1, min(8 * count, 4_000, count * _CHUNK_BYTES // sum(map(len, bodies))))
+
+
+def _pages(body: bytes, pages: int, records: str | None) -> list[bytes]:
+    """A key's pages that have records, or else its first: an empty last page is no row of its own."""
+    split = split_pages(body, pages)
+    return [page for page in split if pages == 1 or _has_records(page, records)] or split[:1]
+
+
+def _has_records(body: bytes, records: str | None) -> bool:
+    return lookup(reader_for(records)(body), records, None) not in (None, [])

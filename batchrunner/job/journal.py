@@ -1,17 +1,20 @@
 """From the pool's outcomes to the checkpoint's entries."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from batchrunner.engine.pool import PoolCall
 from batchrunner.job.watch import Watcher
+from batchrunner.macros.documents import excerpt
 from batchrunner.model.errors import Stopped
-from batchrunner.model.outcomes import Failure, InDoubt, Misshapen, Outcome, Reply
+from batchrunner.model.outcomes import Failure, InDoubt, Misshapen, Outcome, Reply, Unsettled
 from batchrunner.model.secrets import Secrets
 from checkpoints import Entry, GroupWriter, State
 
 _MISSHAPEN_IN_A_ROW = 10
 _NOTICES_OF_A_KIND = 3
+_FIRST_REPLIES = 30
+"""So many are looked at more closely, for what the user should hear of early."""
+_FEW_REPLIES = 5
 
 
 class LogJournal:
@@ -19,10 +22,12 @@ class LogJournal:
         self.done = self.failed = 0
         self.room = writer.room
         self._writer = writer
+        self._secrets = secrets
         self._hide = secrets.hide
         self._watcher = watcher
         self._any_done = any_done
         self._misshapen: list[Misshapen] = []
+        self._empty: list[Reply] = []
         self._told: dict[str, set[str]] = {}
 
     @property
@@ -30,18 +35,57 @@ class LogJournal:
         return self._writer.full
 
     def settle(self, call: PoolCall, outcomes: Sequence[Outcome]) -> None:
-        entries = []
+        entries, unsettled = [], None
         for key_id, outcome in zip(call.ids, outcomes, strict=True):
             if isinstance(outcome, Reply):
                 self.done += 1
-                body, status, pages = outcome
-                entries.append(Entry(key_id, "done", call.attempts, call.sent, status, body, pages))
+                body, status, pages, empty, redacted, web_page = outcome
+                entries.append(
+                    Entry(
+                        key_id,
+                        "done",
+                        call.attempts,
+                        call.sent,
+                        status,
+                        empty,
+                        redacted,
+                        web_page,
+                        body,
+                        pages,
+                    )
+                )
+                if self.done <= _FIRST_REPLIES:
+                    self._look_at(outcome)
             else:
                 self.failed += 1
                 entries.append(self._unfinished(key_id, call, outcome))
+                unsettled = outcome if isinstance(outcome, Unsettled) else unsettled
         self._writer.add(entries)
+        if unsettled:
+            raise Stopped(self._hide(unsettled.message))
         if len(self._misshapen) >= _MISSHAPEN_IN_A_ROW:
-            self.refuse_wrong_records()
+            self._refuse_wrong_records()
+
+    def finish(self) -> None:
+        if _FEW_REPLIES <= self.done < _FIRST_REPLIES:
+            self._show_an_empty_reply()
+        self._refuse_wrong_records()
+
+    def _look_at(self, reply: Reply) -> None:
+        if names := self._secrets.echoed(reply.body):
+            self.tell(
+                f"Replies echo the value of {names[0]}, and are stored as they came. If it is a credential, "
+                f'add secrets = ["{names[0]}"] (--secrets {names[0]}) to remove it from all of them.'
+            )
+        self._empty += [reply] if reply.empty else []
+        if self.done == _FIRST_REPLIES:
+            self._show_an_empty_reply()
+
+    def _show_an_empty_reply(self) -> None:
+        """An error that we do not know, or a wrong path, may look like no records."""
+        if len(self._empty) == self.done:
+            first = excerpt(self._hide(self._empty[0].body[:20_000].decode(errors="replace")), 300)
+            self.tell(f"The first {self.done} replies have no records. Is that right? One of them: {first}")
 
     def postpone(self, call: PoolCall, failure: Failure | None = None) -> None:
         self._writer.add(
@@ -61,7 +105,7 @@ class LogJournal:
             alike.add(notice)
             self._watcher.tell(self._hide(notice))
 
-    def refuse_wrong_records(self) -> None:
+    def _refuse_wrong_records(self) -> None:
         """Stop if the records path has matched no reply at all."""
         if self._misshapen and not (self.done or self._any_done):
             last = self._misshapen[-1]
@@ -72,10 +116,8 @@ class LogJournal:
             )
 
     def _unfinished(self, key_id: int, call: PoolCall, failure: Failure, state: State = "failed") -> Entry:
-        kept: dict[str, Any] = {}
         if isinstance(failure, Misshapen):
             self._misshapen = [*self._misshapen[-_MISSHAPEN_IN_A_ROW:], failure]
-            kept["body"] = failure.reply and failure.reply.body
         return Entry(
             key_id,
             "in_doubt" if isinstance(failure, InDoubt) else state,
@@ -85,7 +127,7 @@ class LogJournal:
             error=self._storable(failure.message),
             detail=failure.detail and self._storable(failure.detail),
             note=call.note if failure.resumable else None,
-            **kept,
+            body=failure.reply and failure.reply.body,
         )
 
     def _storable(self, text: str) -> str:

@@ -8,6 +8,7 @@ from batchrunner.job.calling import stale_before
 from batchrunner.job.changes import refuse_change
 from batchrunner.job.files import JobFiles
 from batchrunner.job.keylist import KeyList, on_lines
+from batchrunner.job.resaved import refuse_respelt_keys
 from batchrunner.job.result import Result
 from batchrunner.macros.protocol import Macro
 from batchrunner.model.outcomes import Failure
@@ -17,6 +18,8 @@ from checkpoints import Checkpoint
 
 
 def plan(settings: Settings, macro: Macro, keys: KeyList, files: JobFiles) -> Result:
+    if macro.unsafe:
+        refuse_respelt_keys(keys, files.checkpoint)
     settled: list[str] = []
     if files.checkpoint.exists() and (macro.unsafe or not settings.fresh):
         with Checkpoint.open(files.checkpoint) as log:
@@ -31,7 +34,7 @@ def plan(settings: Settings, macro: Macro, keys: KeyList, files: JobFiles) -> Re
     calls = math.ceil(len(asked) / size)
 
     total = int(distinct.sum())
-    more = ", and more for further pages" if settings.paginate else ""
+    more = ", and more for further pages" if settings.paginate not in (None, "none") else ""
     lasting = f", which takes {span(calls / per_second(settings.rate))} at this rate" if settings.rate else ""
     lines = [
         f"{len(due):,} of {counted(total, 'key')} pending. "

@@ -11,6 +11,7 @@ import polars as pl
 from batchrunner.job.error_log import error_table
 from batchrunner.job.export import Shape, result_table
 from batchrunner.job.files import checkpoint_errors
+from batchrunner.job.rows import InputRows
 from batchrunner.model.units import counted, quoted, span
 from checkpoints import Checkpoint
 
@@ -30,6 +31,7 @@ class Result:
     calls: int = 0
     rows: int | None = None
     """In the output; None if it was not written."""
+    input_rows: InputRows = field(default_factory=InputRows)
     seconds: float = 0
     output: Path | None = None
     checkpoint: Path
@@ -60,7 +62,7 @@ class Result:
 
     @cached_property
     def errors(self) -> pl.DataFrame:
-        """The keys that are failed or in doubt, with their state, status, error and attempts."""
+        """The input rows that are failed or in doubt, with their state, status, error and attempts."""
         with checkpoint_errors(), Checkpoint.open(self.checkpoint) as log:
             return error_table(log)
 
@@ -74,6 +76,8 @@ class Result:
             f"{self.done:,} of {counted(total, 'key')} done{states}; "
             f"{counted(self.calls, 'call')} in {span(self.seconds)}."
         ]
+        if any(self.input_rows):
+            lines.append(f"{self.input_rows}.")
         if self.fetched_between:
             oldest, newest = (span(max(0, time.time() - moment)) for moment in self.fetched_between)
             age = oldest if oldest == newest else f"{newest} to {oldest}"

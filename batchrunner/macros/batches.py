@@ -5,23 +5,25 @@ from typing import Any
 
 import msgspec
 
-from batchrunner.macros.documents import excerpt
+from batchrunner.macros.documents import excerpt, squashed
 from batchrunner.macros.protocol import Call
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.model.errors import InputError
-from batchrunner.model.outcomes import Failure, Key, Outcome, Reply, Retry, Transient
+from batchrunner.model.outcomes import Failure, Key, Outcome, Reply, Retry, Transient, Unsettled
 from batchrunner.tables.replies import MISSING, lookup, parse
 
 _encode = msgspec.json.encode
 Name = tuple[str, ...]
 Namer = Callable[[Any], Name]
+_INDEXES = ("index", "idx", "position", "queryindex", "inputindex")
 
 
 class BatchMatcher:
     def __init__(self, match: str, columns: Sequence[str], rules: ReplyRules) -> None:
         self._match = match
         self._rules = rules
-        self._fields = [] if match in ("@position", "@name") else _fields_by_column(match, columns)
+        self._by_place = match in ("@position", "@order") or match.startswith("@position=")
+        self._fields = [] if self._by_place or match == "@name" else _fields_by_column(match, columns)
         if match == "@name" and len(columns) > 1:
             raise InputError("--batch-match @name needs a key of one column.")
 
@@ -49,38 +51,77 @@ class BatchMatcher:
         self, keys: Sequence[Key], pages: Sequence[Reply], tell: Callable[[str], None]
     ) -> list[Outcome]:
         """Each key's own reply: the batch's, holding only that key's records."""
-        status = pages[0].status
+        first = pages[0]._replace(redacted=any(page.redacted for page in pages))
         documents = parse([page.body for page in pages])  # numbers keep their spelling
         found = [lookup(document, self._rules.records) for document in documents]
         found = [each for each in found if each is not None and each is not MISSING]
-        if self._match == "@position":
-            items = [item for each in found for item in _as_list(each)]
-            if len(items) != len(keys):
-                message = (
-                    f"The reply has {len(items)} records for {len(keys)} keys, so positions mean nothing."
-                )
-                return [Failure(message, status=status)] * len(keys)
-            return [self._outcome(_as_list(item), documents[0], status) for item in items]
-
         names = [tuple(map(_text, key)) for key in keys]
+        if self._by_place:
+            try:
+                items = self._in_place(
+                    [item for each in found for item in _as_list(each)], names, first.status
+                )
+            except Failure as failure:
+                return [failure] * len(keys)
+            return [self._outcome(_records_in(item), documents[0], first) for item in items]
+
         name_of = self._namer(names)
         groups = self._group(found, name_of)
-        if strays := groups.keys() - set(names):
-            stray = excerpt(", ".join(min(strays)), 60)
+        strays = sorted(groups.keys() - set(names))
+        if strays:
+            stray = excerpt(", ".join(strays[0]), 60)
             tell(f"A reply holds records that match no key of its batch, and they are left out: {stray!r}.")
-        return [
-            self._outcome(groups[name], documents[0], status)
-            if name in groups
-            else self._missing(name, name_of, documents, sorted(strays), status)
-            for name in names
-        ]
+        respelt = {_gist(stray): stray for stray in strays}
+        rejected = self._rejected(documents, name_of)
+
+        def outcome(name: Name) -> Outcome:
+            item, is_error = rejected.get(name, (None, False))
+            if item is not None and (is_error or name not in groups):
+                return self._rules.failure(Failure, "The reply sets it apart", _encode(item), first.status)
+            if name not in groups:
+                return self._missing(name, strays, first.status)
+            if respelt and (stray := respelt.get(_gist(name))):
+                message = (
+                    f"The batch's reply also has records for {', '.join(stray)!r}, which may be this key's."
+                )
+                return Failure(f"{message} Check --batch-match.", status=first.status)
+            return self._outcome(groups[name], documents[0], first)
+
+        return list(map(outcome, names))
+
+    def _in_place(self, items: list[Any], names: Sequence[Name], status: int | None) -> list[Any]:
+        """The items in the order of their keys."""
+        if len(items) != len(names):
+            message = f"The reply has {len(items)} records for {len(names)} keys, so positions mean nothing."
+            raise Failure(message, status=status)
+        if field := self._match.partition("=")[2]:
+            if (places := _places([lookup(item, field) for item in items])) is None:
+                raise Failure(f"{field!r} does not number the reply's records from 0 or 1.", status=status)
+            return [item for _, item in sorted(zip(places, items, strict=True))]
+        if self._match == "@position" and (better := _out_of_order(items, names)):
+            raise Unsettled(
+                f"The records of a batch seem to come in another order than their keys. Use batch_match = "
+                f'"{better}" (--batch-match {better}), or "@order" if their order is right as it is.',
+                status=status,
+            )
+        return items
+
+    def _rejected(self, documents: Sequence[Any], name_of: Namer) -> dict[Name, tuple[Any, bool]]:
+        """Many APIs list the keys that they reject beside the records: each item, and if it is an error."""
+        return {
+            name_of(item): (item, self._rules.looks_for_errors and "error" in name.lower())
+            for document in documents
+            for name, listed in (document.items() if type(document) is dict and self._fields else ())
+            if type(listed) is list and name != self._rules.records
+            for item in listed
+        }
 
     def _group(self, found: Sequence[Any], name_of: Namer) -> dict[Name, list[Any]]:
         groups: dict[Name, list[Any]] = {}
         for each in found:
             if self._match == "@name":
                 for name, item in each.items() if type(each) is dict else ():
-                    groups.setdefault((name,), []).extend(_as_list(item))
+                    groups.setdefault((name,), []).extend(_records_in(item))
             else:
                 for record in _as_list(each):
                     groups.setdefault(name_of(record), []).append(record)
@@ -104,22 +145,25 @@ class BatchMatcher:
             return lambda record: (spelt(lookup(record, only), its_known),)
         return lambda record: tuple([spelt(lookup(record, field), known) for field, known in columns])
 
-    def _outcome(self, records: list[Any], document: Any, status: int | None) -> Outcome:
+    def _outcome(self, records: list[Any], document: Any, batch: Reply) -> Outcome:
         try:
-            self._rules.test_records(document, records, status)
+            self._rules.test_records(document, records, batch.status)
         except Failure as failure:
             return failure
-        return Reply(_encode(_with_records(document, self._rules.records, records)), status)
+        body = _encode(_with_records(document, self._rules.records, records))
+        return Reply(body, batch.status, 1, not records, batch.redacted)
 
-    def _missing(
-        self, name: Name, name_of: Namer, documents: Sequence[Any], strays: list[Name], status: int | None
-    ) -> Failure:
-        """Many APIs list the keys that they reject beside those that they answer: quote the reason."""
-        for document in documents:
-            for listed in document.values() if type(document) is dict and self._fields else ():
-                for item in listed if type(listed) is list else ():
-                    if name_of(item) == name:
-                        return self._rules.failure(Failure, "The reply sets it apart", _encode(item), status)
+    def review(self, stored: Reply) -> Reply:
+        """Format 1 took each number of a key's vector for a record. It is one value."""
+        if self._fields or stored.empty:
+            return stored
+        (document,) = parse([stored.body])
+        records = lookup(document, self._rules.records)
+        if type(records) is not list or len(records) < 2 or _records_in(records) is records:
+            return stored
+        return stored._replace(body=_encode(_with_records(document, self._rules.records, [records])))
+
+    def _missing(self, name: Name, strays: list[Name], status: int | None) -> Failure:
         instead = f" It has {excerpt(', '.join(strays[0]), 60)!r}, which was not asked for." if strays else ""
         if strays and strays[0] == (_NO_VALUE,) * len(name):
             instead = f" Some records have no {self._match!r}: check --batch-match."
@@ -143,6 +187,43 @@ def _trimmed(number: str) -> str:
 
 def _as_list(value: Any) -> list[Any]:
     return value if type(value) is list else [] if value is None else [value]
+
+
+def _records_in(item: Any) -> list[Any]:
+    """What a batch answers for one key. A list of objects is its records; a vector is one value."""
+    is_vector = type(item) is list and item and not any(type(each) is dict for each in item)
+    return [item] if is_vector else _as_list(item)
+
+
+def _gist(name: Name) -> Name:
+    return tuple(text.strip().lstrip("0").casefold() for text in name)
+
+
+def _places(values: list[Any]) -> list[int] | None:
+    """The values as numbers, if they count the items from 0 or 1."""
+    texts = list(map(_text, values))
+    if not all(text.isdecimal() and len(text) < 10 for text in texts):
+        return None
+    places = list(map(int, texts))
+    return places if sorted(places) in (list(range(n, n + len(places))) for n in (0, 1)) else None
+
+
+def _out_of_order(items: list[Any], names: Sequence[Name]) -> str | None:
+    """A better `batch_match`, if the items carry their place or their key and these are shuffled."""
+    if not all(type(item) is dict for item in items):
+        return None
+    columns = [list(column) for column in zip(*names, strict=True)]
+    for field, value in items[0].items():
+        if squashed(field) in _INDEXES:
+            places = _places([item.get(field) for item in items])
+            if places and places != sorted(places):
+                return f"@position={field}"
+        for column in columns if type(value) in (str, int) else ():
+            if str(value) in column:
+                texts = [_text(item.get(field)) for item in items]
+                if texts != column and sorted(texts) == sorted(column):
+                    return str(field)
+    return None
 
 
 def _with_records(document: Any, path: str | None, records: list[Any]) -> Any:

@@ -1,27 +1,76 @@
-"""Looking into a JSON reply: paths, tests and excerpts."""
+"""Looking into a JSON reply: its outline, its paths and excerpts."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 
-from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure
 from batchrunner.model.secrets import Secrets
 from batchrunner.tables.replies import parse
 
-_DESCENDING = {"subexpression", "pipe", "projection", "filter_projection", "value_projection"}
-"""The JMESPath nodes whose later children look into what the first one gave."""
+_SMALL = 2048
+"""Bytes. Below this, building every object costs less than choosing which to build."""
+_WIDEST_OPENED, _DEEPEST_OPENED = 100, 6
+
+_decode = msgspec.json.Decoder().decode
+_skim = msgspec.json.Decoder(Raw).decode
+_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_items = msgspec.json.Decoder(list[Raw]).decode
+_FILLED_LIST = re.compile(rb"\s*\[\s*[^\s\]]")
+_OBJECT = re.compile(rb"\s*\{")
 
 
 def decode(body: bytes) -> Any:
-    """Raises ValueError unless the body is JSON, give or take the NaN that Python servers write."""
+    """Raises ValueError unless the body is JSON in UTF-8, give or take the NaN that Python servers write."""
     try:
-        return msgspec.json.decode(body)
+        return _decode(body)
     except msgspec.DecodeError:
-        return json.loads(body)
+        return json.loads(body.decode())
+
+
+def outline(body: bytes) -> Any:
+    """`decode`, but a long list stays `Raw`: checked, and not built. That takes a tenth of the time."""
+    try:
+        return _decode(body) if len(body) < _SMALL else _outline(body, 0)
+    except msgspec.DecodeError:
+        return decode(body)
+
+
+def _outline(text: Any, depth: int) -> Any:
+    if len(text) >= _SMALL and _FILLED_LIST.match(text):
+        return text if depth else _skim(text)
+    if len(text) >= _SMALL and depth < _DEEPEST_OPENED and _OBJECT.match(text):
+        fields = _fields(text)
+        if len(fields) <= _WIDEST_OPENED:
+            return {name: _outline(value, depth + 1) for name, value in fields.items()}
+    return _decode(text)
+
+
+def reader_for(path: str | None) -> Callable[[bytes], Any]:
+    """The quicker of `outline` and `decode` that reaches this path."""
+    return decode if any(step.isdecimal() for step in (path or "").split(".")) else outline
+
+
+def is_list(value: Any) -> bool:
+    """In an outline."""
+    return type(value) is list or type(value) is Raw
+
+
+def length(items: Any) -> int:
+    """Of a list in an outline."""
+    return len(_items(items) if type(items) is Raw else items)
+
+
+@lru_cache(4096)
+def squashed(name: str) -> str:
+    """One spelling for `next_page`, `nextPage` and `Next-Page`."""
+    return re.sub(r"[\W_]", "", name).lower()
 
 
 def split_pages(body: bytes, pages: int) -> list[bytes]:
@@ -39,70 +88,13 @@ def paths(document: Any, most: int = 12) -> str:
 
     def walk(value: Any, path: str, depth: int) -> Iterator[tuple[bool, str]]:
         if path:
-            yield type(value) is not list, path
+            yield not is_list(value), path
         if type(value) is dict and depth < 5:
             for name, item in islice(value.items(), 100):
                 yield from walk(item, f"{path}.{name}" if path else name, depth + 1)
 
     found = sorted(islice(walk(document, "", 0), 1000), key=lambda each: each[0])
     return ", ".join(excerpt(path, 80) for _, path in found[:most]) + (", ..." if len(found) > most else "")
-
-
-def condition(expression: str | None, setting: str) -> Callable[[Any], bool] | None:
-    """A JMESPath expression as a test."""
-    if expression is None:
-        return None
-    import jmespath
-    from jmespath.exceptions import JMESPathError, JMESPathTypeError
-
-    advice = "Text goes in single quotes and other values in backticks: status == 'OK' && more == `false`."
-    try:
-        compiled = jmespath.compile(expression)
-        _refuse_bare_values(compiled.parsed)
-        _apply(compiled, {}, JMESPathTypeError)  # an unknown function shows only when it is called
-    except (JMESPathError, ValueError) as error:
-        reason = str(error).splitlines()[0].rstrip(":.")
-        raise InputError(f"{setting} is not a usable JMESPath test: {reason}. {advice}") from error
-
-    def holds(document: Any) -> bool:
-        try:
-            return _apply(compiled, document, JMESPathTypeError)
-        except (ValueError, OverflowError) as error:  # in a branch that only this reply reaches
-            raise Failure(f"{setting} cannot be applied: {excerpt(str(error))}. Correct it.") from None
-
-    return holds
-
-
-def fields_tested(expression: str) -> set[str]:
-    """The top-level fields that a usable test reads."""
-    import jmespath
-
-    def walk(node: Any) -> Iterator[str]:
-        children = [c for c in node["children"] if isinstance(c, dict) and c["type"] != "current"]
-        if node["type"] == "field":
-            yield node["value"]
-        for child in children[:1] if node["type"] in _DESCENDING else children:
-            yield from walk(child)
-
-    return set(walk(jmespath.compile(expression).parsed))
-
-
-def _apply(compiled: Any, document: Any, mismatch: type[Exception]) -> bool:
-    try:
-        return bool(compiled.search(document))
-    except (mismatch, TypeError):  # a function or comparison met a field that this reply lacks
-        return False
-
-
-def _refuse_bare_values(node: Any) -> None:
-    """In JMESPath `x == false` and `x == "OK"` compare x with the *fields* false and OK."""
-    children = [child for child in node.get("children", ()) if isinstance(child, dict)]
-    if node["type"] == "comparator" and node["value"] in ("eq", "ne") and children[1]["type"] == "field":
-        name = children[1]["value"]
-        if name in ("true", "false", "null") or children[0]["type"] == "field":
-            raise ValueError(f"{name} would be read as a field (write @.{name} if it is one)")
-    for child in children:
-        _refuse_bare_values(child)
 
 
 def excerpt(text: str, length: int = 200) -> str:

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar, TypeVarTuple
 
 from batchrunner.macros.replies import ReplyRules
-from batchrunner.model.outcomes import Key, Outcome
+from batchrunner.model.outcomes import Key, Outcome, Reply
 from batchrunner.model.secrets import Secrets
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+Paging = tuple[str | None, str | None]
+"""The settings `paginate` and `stop_if`."""
 
 
 class Call(Protocol):
@@ -57,6 +59,10 @@ class Memory(Protocol):
     def recorded(self, field: str) -> set[str]: ...
 
 
+SOLE_HOST = "the host that gets the credentials"
+"""The label of a host that a column chooses, and that `trust_hosts` does not name."""
+
+
 @dataclass
 class Identity:
     """What makes stored replies stale when it changes, by label.
@@ -84,6 +90,9 @@ class Macro(ABC):
     """Repeating a call may repeat its effect."""
     only_reads = False
     """Its calls are sure to change nothing, so a key that is done may be called again to test the API."""
+    about_changes: Sequence[str] = ()
+    """Further advice, for when its identity has changed."""
+    paging: Paging = (None, None)
     needs_gentle_start = True
     portable = False
     """Another process can build it from the settings alone, and make its calls."""
@@ -104,6 +113,13 @@ class Macro(ABC):
 
     def check(self, keys: Iterable[tuple[int, Key]]) -> None:  # noqa: B027
         """Raise InputError unless every key, given with its line, is fit to send. A dry run asks too."""
+
+    def study(self, stored: Iterable[Reply]) -> None:  # noqa: B027
+        """Learn from the stored replies as a whole, before each is reviewed."""
+
+    def review(self, stored: Reply, paged_as: Paging) -> Reply:
+        """A stored reply as it would be stored today, or else a raised Failure. This makes no call."""
+        return self.rules.review(stored)
 
     async def prepare(self, call: Call, memory: Memory) -> None:  # noqa: B027
         """Ask the server what must be known before the first key. The call has no keys."""

@@ -1,129 +1,185 @@
 """Done means good: the checks that a reply must pass, whichever macro got it."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 
-from batchrunner.macros.documents import condition, decode, fields_tested, paths, quoting
-from batchrunner.model.outcomes import Failure, Misshapen, Reply, Transient
+from batchrunner.macros.documents import decode, excerpt, is_list, paths, quoting, reader_for, split_pages
+from batchrunner.macros.error_signs import reported_error
+from batchrunner.macros.page_signs import Sign, read_signs
+from batchrunner.model.outcomes import ErrorReply, Failure, Misshapen, Reply, Transient, Unsettled
 from batchrunner.model.secrets import Secrets
 from batchrunner.model.settings import Settings
 from batchrunner.tables.replies import MISSING, lookup
 
+EDITION = 2
+"""Goes up when these rules change, so that stored replies are judged again."""
 _HEADROOM = 300
 """Levels of nesting that the parser must have to spare, so that the export can read what passes here."""
-
-
-class _Test(NamedTuple):
-    flag: str
-    kind: type[Failure]
-    holds: Callable[[Any], bool]
-    fields: set[str]
-
-    def is_about(self, value: Any) -> bool:
-        return type(value) is dict and not self.fields.isdisjoint(value)
+IF_IT_IS_DATA = "if that is data, add --errors-are-data"
 
 
 class ReplyRules:
-    """In a batch, a test is put to whichever has its fields: the reply, each record, or both."""
+    """In a batch, a test is checked on the reply if that has its fields, and otherwise on each record."""
 
-    def __init__(self, settings: Settings, secrets: Secrets) -> None:
+    def __init__(self, settings: Settings, secrets: Secrets, *, reads_signs: bool = True) -> None:
+        """Without `reads_signs`, nothing but the job's own tests says that a reply is an error or a part."""
         self.records = settings.records or None
         self.records_optional = settings.records_optional
-        self.fingerprint = [self.records, self.records_optional, settings.fail_if, settings.retry_if]
-        self._tests = [
-            _Test(flag, kind, holds, fields_tested(expression))
-            for flag, kind, expression in (
-                ("--retry-if", Transient, settings.retry_if),
-                ("--fail-if", Failure, settings.fail_if),
-            )
-            if expression is not None and (holds := condition(expression, flag))
+        self.looks_for_errors = reads_signs and not settings.errors_are_data
+        self.expects_one_page = reads_signs and settings.paginate is None
+        self.fingerprint = [
+            *(EDITION, self.records, self.records_optional, settings.fail_if, settings.retry_if),
+            *(self.looks_for_errors, settings.paginate, settings.stop_if, sorted(settings.secrets)),
         ]
-        self._batched = settings.batch_size is not None
-        self._secrets = secrets
-        self._skim = None if self._tests else _skimmer(self.records)
+        self._tests = []
+        for flag, kind, test in (
+            ("--retry-if", Transient, settings.retry_if),
+            ("--fail-if", Failure, settings.fail_if),
+        ):
+            if test is not None:
+                from batchrunner.macros.conditions import Condition
 
-    def accept(self, body: bytes, status: int | None = None, *, shared: bool = False) -> Reply:
+                self._tests.append((Condition(test, flag), kind, f"The reply matched your {flag} test"))
+        self._batched = settings.batch_size is not None
+        self._is_a_part = self._batched or settings.paginate not in (None, "none")
+        self._can_page = settings.macro is None and settings.idempotency_key is None
+        self._secrets = secrets
+        self._read = decode if self._tests or self._batched else reader_for(self.records)
+
+    def accept(self, body: bytes, status: int | None = None, headers: Mapping[str, str] = {}) -> Reply:
         """The body as a reply that is fit to store, or else a raised Failure.
 
-        The records of a batch's `shared` reply are tested later, key by key.
+        The records of a batch are tested later, key by key. `headers` are those that tell of pages.
         """
+        return self._accept(body, status, headers, is_stored=False)
+
+    def review(self, stored: Reply) -> Reply:
+        """A stored reply as these rules would store it, or else a raised Failure."""
+        pages = split_pages(stored.body, stored.pages)
+        return joined([self._accept(page, stored.status, {}, is_stored=True) for page in pages])
+
+    def _accept(self, body: bytes, status: int | None, headers: Mapping[str, str], is_stored: bool) -> Reply:
         try:
             if not body.isascii():
                 body.decode()
             if len(body) > 1000 and body.count(b"[") + body.count(b"{") > _HEADROOM:
                 _has_headroom(body)
-            skimmed = self._skim is not None and b'"error' not in body and self._skim(body)
-            document = None if skimmed else decode(body)
+            document = self._read(body)
         except ValueError:
             raise self.failure(
                 Failure, "The reply is not JSON (--text takes any body)", body, status
             ) from None
         except RecursionError:
             raise Failure("The reply is nested many hundreds of levels deep.", status=status) from None
-        reply = Reply(self._secrets.redact(body), status)
-        if not skimmed:
-            for test in self._tests:
-                of_records = self._batched and test.fields and not test.is_about(document)
-                if not of_records and test.holds(document):
-                    raise self.failure(test.kind, f"{test.flag} holds", body, status)
-            records = self._find_records(document, reply)
-            if self._batched and not shared and type(records) is list:
-                self.test_records(document, records, status)
+        records = lookup(document, self.records)
+        empty = records is None or records is MISSING or records == []
+        redacted = self._secrets.redact(body)
+        reply = Reply(redacted, status, 1, empty, redacted is not body)
+
+        for test, kind, matched in self._tests:
+            of_records = self._batched and test.fields and not test.is_about(document)
+            if not of_records and test(document):
+                raise self.failure(kind, matched, body, status)
+        if self.looks_for_errors:
+            self._refuse_an_error(document, reply)
+        if records is MISSING and not self.records_optional:
+            found = paths(document)
+            has = f"It has: {found}." if found else "It has no fields, so it needs no --records."
+            raise self._keeping(Misshapen(f"The reply has no {self.records!r}. {has}", status=status), reply)
+        if self._batched and is_stored and type(records) is list:
+            self.test_records(document, records, status)
+        if self.expects_one_page:
+            counts = not (self._batched and is_stored)
+            if sign := read_signs(document, self.records, counts=counts, headers=headers).more:
+                failure = self.unfetched(sign, status)
+                raise failure if headers else self._keeping(failure, reply)  # headers are not stored
         return reply
 
+    def _refuse_an_error(self, document: Any, reply: Reply) -> None:
+        field = reported_error(document, has_records=not reply.empty if self.records else None)
+        # A batch may list the keys that it rejects beside those that it answers.
+        if field is None or (self._batched and not reply.empty and is_list(document[field])):
+            return
+        failure = self._reported(document, field, reply.status)
+        text = reply.body.decode()
+        # It is no good reply, so not even a suspected credential may be stored with it.
+        raise self._keeping(failure, reply) if self._secrets.hide(text) == text else failure
+
+    def _reported(self, document: dict[str, Any], field: str, status: int | None) -> Failure:
+        words_first = {field: document[field]} | document
+        quote = json.dumps(words_first, ensure_ascii=False, default=_start_of).encode(errors="replace")
+        return self.failure(ErrorReply, f"The reply reports an error ({IF_IT_IS_DATA})", quote, status)
+
+    def _keeping(self, failure: Failure, reply: Reply) -> Failure:
+        failure.reply = None if self._is_a_part else reply
+        return failure
+
     def test_records(self, document: Any, records: list[Any], status: int | None) -> None:
-        """Raise a Failure if a test holds for one of a key's records, out of a batch's reply."""
-        for test in self._tests:
+        """Raise a Failure unless one key's records, out of a batch's reply, are good."""
+        for test, kind, matched in self._tests:
             for record in records if test.fields else ():
                 if test.is_about(record) or not test.is_about(document):
                     body = msgspec.json.encode(record)
-                    if test.holds(decode(body)):
-                        raise self.failure(test.kind, f"{test.flag} holds", body, status)
+                    if test(decode(body)):
+                        raise self.failure(kind, matched, body, status)
+        if self.looks_for_errors and len(records) == 1 and reported_error(records[0], has_records=None):
+            record = decode(msgspec.json.encode(records[0]))  # in which fractions are floats
+            if field := reported_error(record, has_records=None):
+                raise self._reported(record, field, status)
+
+    def unfetched(self, sign: Sign, status: int | None) -> Unsettled:
+        """The failure of a reply that announces a page which the job does not fetch."""
+        announced = f"The reply is one page of several: {self.words(sign)}."
+        if not self._can_page:
+            advice = 'Fetch every page for each key, or accept the first alone with paginate = "none".'
+            return Unsettled(f"{announced} {advice}", status=status)
+        wanted = {"paginate": sign.paginate} | ({"stop_if": sign.stop_if} if sign.stop_if else {})
+        lines = "\n".join(
+            f"    {name} = {json.dumps(value, ensure_ascii=False)}" for name, value in wanted.items()
+        )
+        flags = " ".join(f"--{name.replace('_', '-')} {shlex.quote(value)}" for name, value in wanted.items())
+        check = (
+            ""
+            if sign.paginate.startswith(("link", "next:"))
+            else "Check the parameter's name in the API's docs. "
+        )
+        return Unsettled(
+            f"{announced} To fetch them all, put this in the job file:\n{lines}\nor add {flags}\n"
+            f'{check}To accept the first page alone, use paginate = "none" (--paginate none).',
+            status=status,
+        )
+
+    def words(self, sign: Sign) -> str:
+        return excerpt(self._secrets.hide(sign.words))
 
     def failure(self, kind: type[Failure], what: str, body: bytes, status: int | None) -> Failure:
         return quoting(kind, what, body, self._secrets, status)
 
-    def _find_records(self, document: Any, reply: Reply) -> Any:
-        records = lookup(document, self.records)
-        absent = records is None or (records is MISSING and self.records_optional)
-        if absent and type(document) is dict and (document.get("errors") or document.get("error")):
-            raise self.failure(
-                Failure, "The reply has an error in place of records", reply.body, reply.status
-            )
-        if absent or records is not MISSING:
-            return records
-        found = paths(document)
-        has = f"It has: {found}." if found else "It has no fields, so it needs no --records."
-        failure = Misshapen(f"The reply has no {self.records!r}. {has}", status=reply.status)
-        failure.reply = reply
-        raise failure
+
+def joined(pages: Sequence[Reply]) -> Reply:
+    """A key's pages as one reply."""
+    if len(pages) == 1:
+        return pages[0]
+    return Reply(
+        b"[%b]" % b",".join(page.body for page in pages),
+        pages[0].status,
+        len(pages),
+        all(page.empty for page in pages),
+        any(page.redacted for page in pages),
+    )
 
 
-def _skimmer(path: str | None) -> Callable[[bytes], bool]:
-    """A test that a body is JSON and has the path, which builds no objects. False means: look closer."""
-    shape: Any = msgspec.Raw
-    try:
-        for step in reversed(path.split(".")) if path else ():
-            shape = msgspec.defstruct("Level", [("value", shape)], rename={"value": step}, gc=False)
-    except ValueError:  # a name that msgspec cannot match
-        return lambda _: False
-    read = msgspec.json.Decoder(shape).decode
-
-    def skim(body: bytes) -> bool:
-        try:
-            read(body)
-        except msgspec.DecodeError:
-            return False
-        return True
-
-    return skim
+def _start_of(items: msgspec.Raw) -> list[Any]:
+    """As much of a long list in an outline as a message can show."""
+    return list(decode(bytes(items))[:10])
 
 
 def _has_headroom(body: bytes) -> None:
     """Raise RecursionError if the body is too deep."""
-    _skim_any(b"%b%b%b" % (b"[" * _HEADROOM, body, b"]" * _HEADROOM))
-
-
-_skim_any = _skimmer(None)
+    with suppress(msgspec.DecodeError):
+        msgspec.json.decode(b"%b%b%b" % (b"[" * _HEADROOM, body, b"]" * _HEADROOM), type=msgspec.Raw)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from batchrunner.model.errors import InputError
-from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
+from batchrunner.model.secrets import HIDDEN, Secrets, looks_random, looks_secret
 
 _TOKEN = re.compile(r"\{\{|\}\}|\$\{(?P<variable>\w+)\}|\{(?P<name>[^{}]*)\}|[{}]")
 
@@ -37,8 +37,7 @@ Part = str | Constant | Column
 class Template:
     parts: list[Part]
     shown: str
-    """The template as the checkpoint keeps it: params filled in, credentials left out."""
-    is_credential: bool = False
+    """The template as it identifies the job: plain params filled in, and HIDDEN if it is a credential."""
 
     @property
     def varies(self) -> bool:
@@ -62,16 +61,17 @@ class Scope:
         """Only a cluster's workers need the credentials, and they read their own."""
         self.columns: list[str] = []
         self.variables: dict[str, str] = {}
-        """The environment variables that are no credentials."""
+        """The environment variables, and the params that may be credentials. A known one is HIDDEN."""
+        self.credentials = 0
+        """How often a template has held a value that is a credential, or may be."""
         self.secrets = secrets
         self._params = {name.strip().casefold(): value for name, value in params.items()}
         for name, value in params.items():
-            if looks_secret(name):
-                secrets.add(value)
+            secrets.note(name, value)
 
     def compile(self, text: str, where: str, *, name: str = "", forms: Collection[str] = ()) -> Template:
         """Split a template. `name` is that of the header or field whose value it is."""
-        in_credential = looks_secret(name)
+        in_credential = self.secrets.is_known(name) and text.lower() not in ("true", "false")
         parts: list[Part] = []
         shown: list[str] = []
         end = 0
@@ -83,10 +83,12 @@ class Scope:
         template = Template(
             [part for part in [*parts, text[end:]] if part != ""], "".join(shown) + text[end:]
         )
-        if in_credential and not template.varies:
-            self.secrets.add_header(template.fill())
-            return Template(template.parts, HIDDEN, is_credential=True)
-        return template
+        if not template.varies:
+            self.secrets.note(name, template.fill())
+        self.secrets.scan(_TOKEN.sub("{}", text))
+        is_suspected = looks_secret(name) and not template.varies
+        self.credentials += in_credential or is_suspected or self.secrets.hide(text) != text
+        return Template(template.parts, HIDDEN) if in_credential and not template.varies else template
 
     def setting(self, text: str, where: str) -> str:
         """An auth setting with its environment variables filled in. A brace in a password is just a brace."""
@@ -98,26 +100,38 @@ class Scope:
         if token[0] in ("{{", "}}"):
             return token[0][0], token[0]
         if variable := token["variable"]:
-            secret = secret or looks_secret(variable)
-            value = self._variable(variable, where, secret=secret)
-            if secret:
-                self.secrets.add(value.strip())
-                return Constant(value.strip()), HIDDEN
-            self.variables[token[0]] = value
-            return Constant(value), token[0]
+            is_known = secret or self.secrets.is_known(variable)
+            value = self._variable(variable, where, secret=is_known)
+            # A credential that was pasted or read from a file often ends in a line break.
+            value = value.strip() if is_known or looks_secret(variable) else value
+            self.secrets.suspect(value)
+            self.secrets.note(variable, value)
+            return Constant(self._set_apart(token[0], value, is_known)), token[0]
 
         name, form = _name_and_form(token["name"], where, forms)
         folded, suffix = name.casefold(), f":{form}" if form else ""
         if folded in self._params:
-            value = self._params[folded]
-            if secret or looks_secret(name):
-                self.secrets.add(value)
-                return Constant(value, form), HIDDEN
+            value, is_known = self._params[folded], secret or self.secrets.is_known(name)
+            if is_known or looks_secret(name):
+                return Constant(
+                    self._set_apart(f"{{{folded}}}", value, is_known), form
+                ), f"{{{folded}{suffix}}}"
+            self.credentials += looks_random(value)
             return Constant(value, form), value + suffix
         known = [column.casefold() for column in self.columns]
         if folded not in known:
             self.columns.append(name)
         return Column([*known, folded].index(folded), name, form), f"{{{folded}{suffix}}}"
+
+    def _set_apart(self, label: str, value: str, is_known: bool) -> str:
+        """Keep a value out of the template's own identity, so that `secrets` can later name it alone."""
+        self.credentials += 1
+        if is_known:
+            self.secrets.add_header(value)
+            self.variables.setdefault(label, HIDDEN)
+        else:
+            self.variables[label] = value
+        return value
 
     def _variable(self, name: str, where: str, *, secret: bool) -> str:
         value = os.environ.get(name, "-" if secret and self._secrets_elsewhere else None)

@@ -2,7 +2,9 @@
 
 Reply              the key is done
 Failure            the key failed; the run goes on
-├── Misshapen      the records path is absent: the reply is kept for a corrected command
+├── Misshapen      the records path is absent: if no reply has it, the run stops
+├── Unsettled      only a setting can say what the reply means: the run stops and asks
+├── ErrorReply     the status says success, and the body says otherwise
 ├── InDoubt        an unsafe call may have taken effect
 ├── Denied         the credentials were refused, for this key or for all
 ├── Throttled      too fast: the job slows, and the key loses no attempt
@@ -12,7 +14,7 @@ Failure            the key failed; the run goes on
         └── Misaddressed  an unknown host or an untrusted certificate
 """
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Key = tuple[Any, ...]
 """The values that a macro reads from one input row, in the order of its columns."""
@@ -23,9 +25,18 @@ class Reply(NamedTuple):
     """JSON. With several pages, an array of them."""
     status: int | None = None
     pages: int = 1
+    empty: bool = False
+    """It has no records."""
+    redacted: bool = False
+    """A known credential was removed from it."""
+    web_page: Literal["direct", "redirected"] | None = None
+    """How it was reached, if it is one."""
 
 
 class Failure(Exception):
+    reply: Reply | None = None
+    """A key's whole reply, which is kept in case other settings accept it."""
+
     def __init__(
         self,
         message: str = "",
@@ -51,7 +62,15 @@ class Failure(Exception):
 
 
 class Misshapen(Failure):
-    reply: Reply | None = None
+    pass
+
+
+class Unsettled(Failure):
+    pass
+
+
+class ErrorReply(Failure):
+    came_as_success = True  # a function's reply has no status to say so
 
 
 class InDoubt(Failure):

@@ -96,7 +96,9 @@ class Secrets:
 
     def __init__(self, named: Iterable[str] = ()) -> None:
         """`named` is the setting `secrets`."""
-        self._named = {name.strip().casefold() for name in named}
+        self.named = sorted({name.strip().casefold() for name in named})
+        self._loosely_named: dict[str, str] = {}
+        """The name of each value that is suspected for it."""
         self._known: set[str] = set()
         self._suspected: set[str] = set()
         self._removable: set[str] = set()
@@ -106,7 +108,7 @@ class Secrets:
     def is_known(self, name: str) -> bool:
         """Whether the header, parameter, field, param or variable of this name holds a credential."""
         name = name.strip().casefold()
-        return name in self._named or bool(_KNOWN_NAME.fullmatch(re.sub(r"[\W_]", "", name)))
+        return name in self.named or bool(_KNOWN_NAME.fullmatch(re.sub(r"[\W_]", "", name)))
 
     # Learning the values
 
@@ -123,7 +125,10 @@ class Secrets:
     def add_header(self, value: str) -> None:
         """A known credential that may have other words around it: `Bearer abc`, `session=abc; theme=dark`."""
         scheme, _, rest = value.strip().partition(" ")
-        self.add(rest.strip() if scheme.isalpha() and rest else value.strip())
+        if has_scheme := scheme.isalpha() and rest:
+            self.add(rest.strip())
+        if not (has_scheme and scheme.lower() in ("basic", "bearer", "token")):  # a passphrase has spaces too
+            self.add(value.strip())
         for inner in re.findall(r'=\s*"?([^\s;,"=][^\s;,"]{7,})', value):
             self._add_part(inner)
         if scheme.lower() == "basic":
@@ -160,6 +165,8 @@ class Secrets:
             self.add_header(value)
         elif looks_secret(name) or (looks_random(value) and re.fullmatch(r"[\w+/=.~-]+", value)):
             self.suspect(value)
+            if looks_secret(name):
+                self._loosely_named[value] = name
         self.scan(value)
         return known
 
@@ -182,6 +189,14 @@ class Secrets:
 
     def holds_known(self, text: str) -> bool:
         return self._certain.sub(text) != text
+
+    def echoed(self, body: bytes) -> list[str]:
+        """The names of the likeliest suspects that a good reply holds, and that stay in it."""
+        likely = [value for value in self._loosely_named if looks_random(value) and value not in self._known]
+        return [self._loosely_named[value] for value in likely if value.encode(errors="replace") in body]
+
+    def is_named_suspect(self, value: str) -> bool:
+        return len(value) >= SHORTEST and value in self._loosely_named
 
     def may_be_data(self) -> bool:
         """Whether some masked value could stand in a reply by chance."""

@@ -252,6 +252,9 @@ class Settings:
         for one, other in _EXCLUSIVE:
             if self._has(one) and self._has(other):
                 raise InputError(f"{flag(one)} and {flag(other)} cannot be used together. Choose one.")
+        for one in ("macro", "idempotency_key") if self.paginate not in (None, "none") else ():
+            if self._has(one):
+                raise InputError(f"{flag(one)} and --paginate cannot be used together, unless that is none.")
         for one, other in _NEEDS:
             if self._has(one) and not self._has(other):
                 raise InputError(f"{flag(one)} needs {flag(other)}. {ABOUT[other].help}")
@@ -298,9 +301,8 @@ _EXCLUSIVE = [
     ("workers", "cluster"),
     ("basic_auth", "oauth_url"),
     ("idempotency_key", "batch_size"),
-    ("idempotency_key", "paginate"),
     *(("text", other) for other in ("records", "batch_size")),
-    *(("macro", other) for other in ("paginate", "json", "form", "text", "idempotency_key")),
+    *(("macro", other) for other in ("stop_if", "json", "form", "text", "idempotency_key")),
     *product(REMOTES, ("method", "json", "form", "text", "paginate", "idempotency_key", "retry_if")),
     *product(REMOTES, ("batch_size", "workers", "cluster")),
     *product(("url", "macro"), ("job_id", "wait")),

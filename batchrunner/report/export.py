@@ -5,14 +5,13 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
-from batchrunner.job.export import Shape, export
+from batchrunner.job.export import Shape, export, withheld
 from batchrunner.job.files import inputs_of, refuse_overlap
-from batchrunner.macros.documents import split_pages
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.model.errors import InputError
 from batchrunner.model.layers import override
-from batchrunner.model.outcomes import Failure
-from batchrunner.model.secrets import Secrets
+from batchrunner.model.outcomes import Failure, Reply
+from batchrunner.model.secrets import HIDDEN, Secrets
 from batchrunner.model.settings import Settings
 from batchrunner.model.units import counted
 from batchrunner.report.locate import Job, Step, error_log_of
@@ -55,26 +54,44 @@ def _shape(log: Checkpoint, settings: Settings | None, flags: Mapping[str, Any])
     remembered: dict[str, Any] = log.recall("shape") or {}
     form = dict(remembered)
     if settings:
-        form |= {name: value for name, value in asdict(Shape.of(settings)).items() if value and value != "."}
+        given = Shape.of(settings)
+        form |= {
+            name: value for name, value in asdict(given).items() if value and value != getattr(Shape(), name)
+        }
         # The file's params are only defaults, and the replies were fetched with the run's.
-        form = override(form, {"params": remembered.get("params")})
+        used = remembered.get("params", {}).items()
+        unlike = {name: value for name, value in used if value != withheld(given.params.get(name, ""), log)}
+        form = override(form, {"params": unlike})
     if flags.get("sql"):
         form["folder"] = "."
     shape = Shape(**override(form, flags))
+    _refuse_withheld(shape)
     check_shape(shape.select, shape.types)
     if settings and shape.records != remembered.get("records"):
         _check_records(log, settings)
     return shape
 
 
+def _refuse_withheld(shape: Shape) -> None:
+    sql = shape.sql or ""
+    if sql.startswith(HIDDEN):
+        raise InputError(
+            "The job's query may hold a credential, so it was not stored. Name the job file, or give --sql."
+        )
+    for name, value in shape.params.items():
+        if value.startswith(HIDDEN) and f"{{{name.casefold()}}}" in sql.casefold():
+            raise InputError(
+                f"The param {name} may be a credential, so it was not stored. Give --param {name}=VALUE."
+            )
+
+
 def _check_records(log: Checkpoint, settings: Settings) -> None:
     """No run has held the replies to this path, and one without it would pass for empty."""
-    rules = ReplyRules(
-        Settings(records=settings.records, records_optional=settings.records_optional), Secrets()
-    )
+    path_only = Settings(records=settings.records, records_optional=settings.records_optional)
+    rules = ReplyRules(path_only, Secrets(), reads_signs=False)
     try:
-        for _, is_good, pages, body in log.stored_replies():
-            for page in split_pages(body, pages) if is_good else ():
-                rules.accept(page)
+        for stored in log.stored_replies():
+            if stored.is_good:
+                rules.review(Reply(stored.body, pages=stored.pages))
     except Failure as failure:
         raise InputError(f"{failure.message} Correct records in {settings.job}.") from None

@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from batchrunner import __version__
+from batchrunner.job.identity import stored_parts, url_of
 from batchrunner.model.errors import InputError
 from batchrunner.model.units import counted, span
 from batchrunner.report import charts, words
@@ -46,11 +47,11 @@ def _section(step: Step) -> dict[str, Any]:
     if not step.has_run:
         return {"status": status}
     with step.open() as log:
-        identity = log.recall("identity") or {}
+        parts = stored_parts(log) or {}
     lanes = charts.lanes_of(status)
     return {
         "status": status,
-        "request": f"{identity.get('method', '')} {identity.get('url', '')}".strip(),
+        "request": f"{parts['method'].shown if 'method' in parts else ''} {url_of(parts)}".strip(),
         "lanes": lanes,
         "charts": charts.charts_of(lanes, status.total) if lanes else [],
         "causes": causes_of(step) if status.counts.failed or status.counts.in_doubt else [],

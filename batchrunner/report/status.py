@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from batchrunner.job.rows import InputRows
 from batchrunner.model.units import counted, span
 from batchrunner.report.locate import Step
 from batchrunner.report.words import ago, figure, iso, percent, printable
@@ -57,6 +58,7 @@ class Status:
     runs: Sequence[Run] = ()
     rate: float | None = None
     """Keys a second of late, while it calls."""
+    input_rows: InputRows = field(default_factory=InputRows)
 
     @classmethod
     def of(cls, step: Step) -> "Status":
@@ -67,7 +69,8 @@ class Status:
             with log.snapshot():
                 tally, runs = reading.tally(log, running=running), _runs(log, running)
                 rate = _recent_rate(log, runs[-1]) if runs and runs[-1].ending == "running" else None
-        return cls(step, *tally, running, runs, rate)
+                input_rows = InputRows.of(log, running=running)
+        return cls(step, *tally, running, runs, rate, input_rows)
 
     @property
     def total(self) -> int:
@@ -120,6 +123,8 @@ class Status:
             f"{counts.done:,} of {counted(self.total, 'key')} done ({percent(counts.done, self.total)})"
             + "".join(f", {number:,} {state}" for state, number in others if number)
         )
+        if any(self.input_rows):
+            yield str(self.input_rows)
         if self.runs:
             yield from _run_lines(self.runs[-1])
         if self.oldest_reply and self.newest_reply and not self.running:
@@ -146,6 +151,7 @@ class Status:
         return {
             **self.counts._asdict(),
             "total": self.total,
+            "input_rows": self.input_rows._asdict() | {"total": sum(self.input_rows)},
             "name": self.step.name,
             "state": self.state,
             "running": self.running,

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from batchrunner.model.jobfile import in_step
 from batchrunner.model.settings import Settings
 from batchrunner.model.units import counted
 from batchrunner.steps.checks import check_output_and_sql, check_steps
-from batchrunner.steps.links import Step, linked
+from batchrunner.steps.links import Step, by_name, linked
 from batchrunner.steps.queries import write_query
 from batchrunner.steps.results import QueryResult, StepsResult
 from batchrunner.tables.columns import find_column
@@ -42,9 +42,7 @@ def run_steps(
             watcher.tell(f"Step {number} of {len(steps)}: {step.name}")
         try:
             with in_step(step.name):
-                result = results[step.name] = (_plan if dry_run else _run)(
-                    step, results, watcher, execute, run_job
-                )
+                result = results[step.name] = _run(step, results, watcher, execute, run_job)
         except InputError as error:
             if not any(above.calls for above in results.values()):
                 raise
@@ -67,32 +65,25 @@ def run_query(settings: Settings) -> Result:
 
 
 def _run(step: Step, results: Results, watcher: Watcher, execute: Execute, run_job: RunJob) -> Result:
+    """Run one step, or in a dry run plan it."""
+    settings = step.settings
+    if settings.is_query and settings.dry_run:
+        return write_query(settings, step.output)
+    sources = [step.feeder] if step.feeder else step.tables
     with ExitStack() as reading:
-        tables = {above.name: _table(above, results[above.name], reading) for above in step.tables}
-        settings = replace(step.settings, tables=tables)
+        tables = {above.name: _table(above, results[above.name], reading) for above in sources}
+        empty = [name for name, table in tables.items() if table.head(1).collect().is_empty()]
+        if empty and settings.dry_run:
+            plan = f"Its keys will be known when {' and '.join(empty)} has run."
+            return Result(done=0, checkpoint=JobFiles.of(settings).checkpoint, plan=plan)
+        settings = replace(settings, tables=tables)
         if settings.is_query:
             return write_query(settings, step.output)
-        if step.feeder and (fed := results[step.feeder.name]).rows == 0:
-            settings = _without_keys(settings, fed.frame)
+        if step.feeder and empty:
+            settings = _without_keys(settings, tables[step.feeder.name].collect())
+        elif step.feeder and _has_bare_rows(step.feeder, results[step.feeder.name]):
+            settings = by_name(settings, step.feeder)
         return run_job(settings, watcher, execute)
-
-
-def _plan(step: Step, results: Results, watcher: Watcher, execute: Execute, run_job: RunJob) -> Result:
-    if step.settings.is_query:
-        return write_query(step.settings, step.output)
-    sources = [step.feeder] if step.feeder else step.tables
-    if unknown := [each.name for each in sources if not _has_keys_to_give(each, results[each.name])]:
-        plan = f"Its keys will be known when {' and '.join(unknown)} has run."
-        return Result(done=0, checkpoint=JobFiles.of(step.settings).checkpoint, plan=plan)
-    tables = {above.name: above.output.scan() for above in step.tables}
-    return run_job(replace(step.settings, tables=tables), watcher, execute)
-
-
-def _has_keys_to_give(step: Step, plan: Result) -> bool:
-    try:
-        return not (plan.pending or step.output.scan().head(1).collect().is_empty())
-    except InputError:  # it has not been written
-        return False
 
 
 def _hindrance(step: Settings, result: Result) -> str | None:
@@ -119,15 +110,31 @@ def _without_keys(step: Settings, empty: pl.DataFrame) -> Settings:
 
 
 def _table(step: Step, result: Result, reading: ExitStack) -> pl.LazyFrame:
-    """A finished step's table, with the types that a text format would lose."""
+    """A finished step's rows that have a record, with the types that a text format would lose."""
+    if result.plan is not None:  # a dry run goes by what earlier runs have left
+        if result.pending or not step.output.path.exists():
+            return pl.LazyFrame()
+        if step.settings.is_query or step.settings.calls_alteryx_macro or not result.checkpoint.exists():
+            with suppress(InputError):  # a database may lack the table
+                return step.output.scan()
+            return pl.LazyFrame()
     if isinstance(result, QueryResult):
         return result.table
     if step.settings.calls_alteryx_macro:
         return result.frame.lazy()
-    if step.writes_one_parquet_file:
+    if step.writes_one_parquet_file and not _has_bare_rows(step, result):
         return step.output.scan()
     with checkpoint_errors(), Checkpoint.open(result.checkpoint) as log:
-        return reading.enter_context(result_table(log, Shape.of(step.settings))).frame
+        return reading.enter_context(
+            result_table(log, replace(Shape.of(step.settings), rows="records"))
+        ).frame
+
+
+def _has_bare_rows(step: Step, result: Result) -> bool:
+    """Whether its output may hold rows that stand for no record."""
+    rows = "records" if step.settings.is_query else step.settings.rows
+    is_known = any(result.input_rows) and not result.failed
+    return rows == "all" or (rows == "answered" and (result.input_rows.empty > 0 or not is_known))
 
 
 def _combined(steps: Sequence[Step], results: Results, notes: list[str], seconds: float) -> StepsResult:

@@ -78,4 +78,9 @@ def _fed(settings: Settings, feeder: Step) -> Settings:
     settings = replace(settings, sheet=None, encoding=None, delimiter=None, header_row=None, quotes=None)
     if feeder.writes_one_parquet_file:
         return replace(settings, keys=feeder.output.path)
+    return by_name(settings, feeder)
+
+
+def by_name(settings: Settings, feeder: Step) -> Settings:
+    """The settings of a step whose keys are another's table, rather than its file."""
     return replace(settings, keys=None, keys_sql=f"select * from {quoted(feeder.name)}")

@@ -37,6 +37,7 @@ class Table:
     frame: pl.LazyFrame
     rows: int
     notes: list[str]
+    has_records: bool
 
 
 @dataclass
@@ -63,14 +64,19 @@ class _Piece:
 
 
 def flatten(
-    chunks: Callable[[], Iterator[Chunk]], *, records: str | None, parents: Sequence[str], scratch: Path
+    chunks: Callable[[], Iterator[Chunk]],
+    *,
+    records: str | None,
+    parents: Sequence[str],
+    scratch: Path,
+    keep_empty: bool = False,
 ) -> Table:
-    """For each input row, its columns and then its records, one row each.
+    """For each input row, its columns and then its records, one row each; with `keep_empty`, at least one.
 
     The schema widens as the replies are read. If that outdates earlier rows, as when a column of
     fractions turns out to hold text too, `chunks` is called again and only those rows are redone.
     """
-    builder = _Builder(records, parents, scratch)
+    builder = _Builder(records, parents, scratch, keep_empty)
     with _no_garbage_collection():
         pieces = [builder.build(chunk) for chunk in _smaller(chunks())]
         settled = None
@@ -84,8 +90,10 @@ def flatten(
 
 
 class _Builder:
-    def __init__(self, records: str | None, parents: Sequence[str], scratch: Path) -> None:
+    def __init__(self, records: str | None, parents: Sequence[str], scratch: Path, keep_empty: bool) -> None:
         self.records = records
+        self.keep_empty = keep_empty
+        self.has_records = False
         self.parents = parents
         self.spill = scratch / f"rows-{os.urandom(4).hex()}"
         self.schema = Schema()
@@ -97,21 +105,28 @@ class _Builder:
     def build(self, chunk: Chunk) -> _Piece:
         counts, columns = self._records(chunk.replies)
         repeats = pl.Series(counts, dtype=pl.UInt32)
-        owners = pl.select(pl.int_range(len(counts)).repeat_by(repeats).explode().drop_nulls()).to_series()
+        owners = _owners(repeats)
         rows = chunk.rows[owners]
-        self.inputs = rows.schema
-        if self.parents:
-            columns |= {field: each.gather(owners) for field, each in self._parents(chunk.replies).items()}
-        dtypes = {field: column.dtype for field, column in columns.items()}
+        self.inputs, self.has_records = rows.schema, self.has_records or len(owners) > 0
+        parents = self._parents(chunk.replies) if self.parents else {}
+        dtypes = {field: column.dtype for field, column in (columns | parents).items()}
         self.dtypes |= dtypes
 
-        inputs = {folded(column.name): column for column in rows}
-        echoes = {
-            field
-            for field, column in columns.items()
-            if (name := folded(_name(field))) in inputs and as_text(inputs[name]).equals(as_text(column))
-        }
-        empty = {name for name, column in inputs.items() if column.null_count() == len(column)}
+        echoes = _echoes(rows, columns)
+        if parents:
+            replied = pl.Series([reply != b"null" for reply in chunk.replies], dtype=pl.Boolean)
+            kept = replied if self.keep_empty else repeats > 0
+            echoes |= _echoes(chunk.rows.filter(kept), {f: each.filter(kept) for f, each in parents.items()})
+        empty = {folded(column.name) for column in rows if column.null_count() == len(column)}
+        if self.keep_empty and 0 in counts:
+            owners = _owners(repeats.clip(1))
+            is_record = (repeats > 0).gather(owners)
+            places = (is_record.cum_sum().cast(pl.Int64) - 1).set(~is_record, None)
+            rows, columns = (
+                chunk.rows[owners],
+                {field: each.gather(places) for field, each in columns.items()},
+            )
+        columns |= {field: each.gather(owners) for field, each in parents.items()}
         frame = pl.DataFrame({str(index): each for index, each in enumerate([*rows, *columns.values()])})
         return _Piece(self._store(frame), len(owners), dtypes, echoes, empty, self.schema.layout)
 
@@ -176,7 +191,7 @@ class _Builder:
         else:
             frame = _streamed(lambda: map(aligned, pieces), schema)
         notes = self._notes(dict(zip(fields, names[width:], strict=True))) if pieces else []
-        return Table(frame, sum(piece.height for piece in pieces), notes)
+        return Table(frame, sum(piece.height for piece in pieces), notes, self.has_records)
 
     def _names(self, fields: list[Field]) -> list[str]:
         """Names for the input's columns and the fields. Who wins a clash does not depend on their order."""
@@ -212,6 +227,20 @@ class _Builder:
         notes = [f"{remark}: {listing(columns, 8)}." for remark, columns in found.items()]
         absent = [path for path, field in self.schema.parents.children.items() if not field.types]
         return notes + [f"No reply has a value at --parent {path}." for path in absent]
+
+
+def _owners(repeats: pl.Series) -> pl.Series:
+    """Each reply's number, as often as it has rows."""
+    return pl.select(pl.int_range(len(repeats)).repeat_by(repeats).explode().drop_nulls()).to_series()
+
+
+def _echoes(rows: pl.DataFrame, columns: dict[Field, pl.Series]) -> set[Field]:
+    inputs = {folded(column.name): column for column in rows}
+    return {
+        field
+        for field, column in columns.items()
+        if (name := folded(_name(field))) in inputs and as_text(inputs[name]).equals(as_text(column))
+    }
 
 
 def _name(field: Field) -> str:

@@ -27,14 +27,20 @@ def shape(
     sql: str | None,
     params: Mapping[str, str],
     folder: Path = Path(),
+    always: Sequence[str] = (),
+    has_records: bool = True,
 ) -> pl.LazyFrame:
-    """Apply --select, then --type (which takes a column's new name or its old one), then --sql."""
+    """Apply --select, then --type (which takes a column's new name or its old one), then --sql.
+
+    The columns in `always` stay, selected or not. With no records, no column is known to be a mistake.
+    """
+    absent = _refuse_absent if has_records else lambda *_: []
     sources = {name: name for name in frame.collect_schema()}
     if select:
-        frame, sources = _select(frame, select)
+        frame, sources = _select(frame, select, always, absent)
     for name, declared in types.items():
         renamed = [new for new, old in sources.items() if folded(old) == folded(name)]
-        for column in find_column(name, list(sources)) or renamed or _absent(frame, "--type", name):
+        for column in find_column(name, list(sources)) or renamed or absent(frame, "--type", name):
             frame = _convert(frame, column, declared)
     if sql:
         from batchrunner.tables.sql import query
@@ -53,7 +59,9 @@ def check_shape(select: Sequence[str], types: Mapping[str, str]) -> None:
         _conversion(name, declared)
 
 
-def _select(frame: pl.LazyFrame, select: Sequence[str]) -> tuple[pl.LazyFrame, dict[str, str]]:
+def _select(
+    frame: pl.LazyFrame, select: Sequence[str], always: Sequence[str], absent: Callable[..., list[str]]
+) -> tuple[pl.LazyFrame, dict[str, str]]:
     """The chosen columns, and the old name of each."""
     names = frame.collect_schema().names()
     chosen: list[tuple[str, str]] = []
@@ -63,19 +71,20 @@ def _select(frame: pl.LazyFrame, select: Sequence[str]) -> tuple[pl.LazyFrame, d
             chosen += zip(found, found, strict=True)
         elif equals:
             chosen += [
-                (new, each) for each in find_column(old, names) or _absent(frame, "--select", old) or [old]
+                (new, each) for each in find_column(old, names) or absent(frame, "--select", old) or [old]
             ]
         else:
             prefix = folded(choice)[:-1] if choice.endswith("*") else f"{folded(choice)}."
             found = [name for name in names if folded(name).startswith(prefix)]
-            chosen += [(each, each) for each in found or _absent(frame, "--select", choice) or [choice]]
+            chosen += [(each, each) for each in found or absent(frame, "--select", choice) or [choice]]
+    chosen += [(name, name) for name in always if name not in dict(chosen).values()]
     _refuse_repeats([new for new, _ in chosen])
     nothing = pl.repeat(None, pl.len(), dtype=pl.String)
     columns = [(pl.col(old) if old in names else nothing).alias(new) for new, old in chosen]
     return frame.select(columns), dict(chosen)
 
 
-def _absent(frame: pl.LazyFrame, setting: str, name: str) -> list[str]:
+def _refuse_absent(frame: pl.LazyFrame, setting: str, name: str) -> list[str]:
     """Refuse a column that is not there, unless there are no records to tell by."""
     if frame.head(1).collect().height:
         names = frame.collect_schema().names()

@@ -24,7 +24,7 @@ def test_matching_by_position_or_by_name(serve, fetch):
     named = serve(lambda seen: {key: None if key == "B" else {"v": key.lower()} for key in ids(seen)[::-1]})
     for api, match in ((listed, "@position"), (named, "@name")):
         result = fetch(api.url + "/?ids={id}", list("ABC"), batch_size=9, batch_match=match, fresh=True)
-        assert (result.done, result.frame.rows()) == (3, [("A", "a"), ("C", "c")])
+        assert (result.done, result.frame.rows()) == (3, [("A", "a"), ("B", None), ("C", "c")])
 
 
 def test_every_key_that_was_sent_is_accounted_for(serve, fetch, capsys):

@@ -82,7 +82,7 @@ def test_a_next_link_goes_out_byte_for_byte(serve, fetch):
 
 
 def test_a_paging_path_that_no_reply_has_is_pointed_out(serve, fetch, capsys):
-    fetch(serve(lambda _: {"next_page": "/2"}).url + "/{id}", paginate="next:nxt")
+    fetch(serve(lambda _: {"weiter": "/2"}).url + "/{id}", paginate="next:nxt")
     assert "No reply had 'nxt'" in capsys.readouterr().err
 
 

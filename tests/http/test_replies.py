@@ -7,6 +7,7 @@ import sys
 import pytest
 from aiohttp import web
 
+from batchrunner import Stopped
 from tests.support import reply
 
 
@@ -41,7 +42,7 @@ def test_text_takes_any_body_and_204_is_no_rows(serve, fetch):
     api = serve(lambda seen: web.Response(text="<b>é</b>") if seen.key == "A" else web.Response(status=204))
     assert fetch(api.url + "/{id}", text=True).frame.rows() == [("A", "<b>é</b>")]
     result = fetch(api.url + "/{id}", ["B"], records="items", output="b.csv")
-    assert (result.done, result.rows) == (1, 0)
+    assert (result.done, result.input_rows.empty, result.frame.rows()) == (1, 1, [("B",)])
 
 
 DEEP = 900 if sys.version_info < (3, 12) else 500_000  # later parsers go much deeper
@@ -91,7 +92,8 @@ def test_a_passing_fault_is_retried(serve, fetch, fault):
 
 def test_a_reply_that_announces_a_next_page_is_not_complete(serve, fetch):
     url = serve(lambda _: reply([{"n": 1}], link='</more>; rel="next"')).url + "/{id}"
-    assert "--paginate link" in fetch(url).errors["error"].item()
+    with pytest.raises(Stopped, match="--paginate link"):
+        fetch(url)
     assert fetch(url, paginate="none").rows == 1
 
 
@@ -111,8 +113,9 @@ def test_a_result_that_is_not_ready_or_not_whole_is_not_done(serve, fetch):
     api = serve(
         lambda seen: reply([1], 206) if seen.key == "B" else [1] if seen.attempt > 1 else reply({}, 202)
     )
-    result = fetch(api.url + "/{id}", list("AB"))
-    assert (result.frame.rows(), result.errors["id"].to_list()) == ([("A", 1)], ["B"])
+    assert fetch(api.url + "/{id}").frame.rows() == [("A", 1)]
+    with pytest.raises(Stopped, match="206"):
+        fetch(api.url + "/{id}", ["B"])
     assert fetch(api.url + "/{id}", ["B"], headers={"Range": "0-0"}, fresh=True).done == 1
 
 

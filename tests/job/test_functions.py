@@ -68,7 +68,7 @@ def test_parameters_name_columns_and_params_and_objects_arrive_as_they_are():
 
     keys = pl.DataFrame({"Region ": ["north", "none"], "day": [datetime.date(2026, 1, 2)] * 2, "x": [1, 2]})
     result = run(macro, keys, params={"year": 2026})
-    assert (result.done, result.frame["seen"].to_list()) == (2, ["north 2026-01-02 2026 kg"])
+    assert (result.done, result.frame["seen"].to_list()) == (2, ["north 2026-01-02 2026 kg", None])
 
 
 def test_an_exception_fails_its_key_at_once_and_keeps_the_traceback(cli):

@@ -182,7 +182,7 @@ def test_a_null_list_is_empty_and_an_absent_one_needs_saying(serve, fetch):
     )
     assert fetch(url, list("ABC"), records="rows").errors["id"].to_list() == ["C"]
     result = fetch(url, list("ABC"), records="rows", records_optional=True)
-    assert (result.done, result.rows, result.calls) == (3, 1, 0)
+    assert (result.done, result.input_rows.empty, result.calls) == (3, 2, 0)
 
 
 def test_a_dry_run_sends_and_writes_nothing(serve, cli, folder):

@@ -16,6 +16,7 @@ from batchrunner.alteryx.downloads.messages import Answer, Answers, Ask, Source,
 from batchrunner.driver import run_job
 from batchrunner.engine.loop import Execute
 from batchrunner.job.files import checkpoint_errors
+from batchrunner.job.identity import stored_parts
 from batchrunner.job.result import Result
 from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import InputError
@@ -30,7 +31,8 @@ _read_answer = msgspec.json.Decoder(Answer | bool | None).decode
 def facts_in(checkpoint: Path) -> dict[str, Any]:
     """One that cannot be read is for the driver to mend or report."""
     with suppress(CheckpointError), Checkpoint.open(checkpoint) as log:
-        return {name: log.recall(name) for name in _FACTS}
+        identity = {label: part.shown for label, part in (stored_parts(log) or {}).items()}
+        return {name: log.recall(name) for name in _FACTS} | {"identity": identity}
     return dict.fromkeys(_FACTS)
 
 
@@ -190,7 +192,7 @@ class DownloadJob:
         if not (self._lapsed or (is_first and self._past["identity"])):
             return
         with checkpoint_errors(), locked(self.checkpoint), Checkpoint.open(self.checkpoint) as log:
-            for key_id, _, _, body in log.stored_replies() if is_first else ():
+            for key_id, *_, body in log.stored_replies() if is_first else ():
                 if body == SPENT_MARK and unsafe and self._past["ending"] != "finished":
                     raise InputError(
                         f"the last run sent this {self.source.method} and did not finish, and a lone reply "

@@ -64,14 +64,17 @@ class AnswerRules(ReplyRules):
     """The job's checks, put to the data inside an answer."""
 
     def __init__(self, settings: Settings, secrets: Secrets, expects_json: bool) -> None:
-        super().__init__(settings, secrets)
+        super().__init__(settings, secrets, reads_signs=False)
         self.fingerprint = [*self.fingerprint, expects_json]
         self._has_tests, self._expects_json = bool(settings.fail_if or settings.retry_if), expects_json
 
-    def accept(self, body: bytes, status: int | None = None, *, shared: bool = False) -> Reply:
+    def accept(self, body: bytes, status: int | None = None, headers: Mapping[str, str] = {}) -> Reply:
         if body not in (REPEATABLE_MARK, SPENT_MARK):
             self.check(msgspec.json.decode(body, type=Answer).data, status)
         return Reply(body, status)
+
+    def review(self, stored: Reply) -> Reply:
+        return self.accept(stored.body, stored.status)
 
     def check(self, data: str, status: int | None) -> None:
         if self._has_tests:

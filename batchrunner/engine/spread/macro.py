@@ -101,7 +101,7 @@ class _Lane:
 class SpreadMacro(Macro):
     def __init__(self, macro: Macro, settings: Settings) -> None:
         super().__init__(macro.identity, macro.secrets, macro.rules)
-        self.needs_gentle_start = macro.needs_gentle_start
+        self.needs_gentle_start, self.only_reads = macro.needs_gentle_start, macro.only_reads
         self._macro, self._settings = macro, settings
         self._tickets = itertools.count()
         self._suspects = asyncio.Lock()

@@ -41,7 +41,7 @@ class _Lane:
         settings, columns, identity = pickle.loads(recipe)
         self.macro: Macro = build_macro(settings)
         self.macro.bind(columns)
-        if identity not in (None, self.macro.identity):
+        if identity and identity.hashed != self.macro.identity.hashed:
             raise Stopped("its code or environment variables are not the same as the driver's.")
         self.name = uuid.uuid4().hex
         self.used_at = time.monotonic()

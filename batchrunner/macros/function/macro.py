@@ -19,7 +19,7 @@ from batchrunner.macros.function.threads import Threads
 from batchrunner.macros.protocol import Call, Macro
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.model.errors import InputError
-from batchrunner.model.outcomes import Failure, Key, Misshapen, Outcome, Reply, Retry, Transient
+from batchrunner.model.outcomes import Failure, Key, Outcome, Reply, Retry, Transient
 from batchrunner.model.secrets import Secrets
 from batchrunner.model.settings import Settings
 from batchrunner.model.units import seconds
@@ -110,11 +110,7 @@ class FunctionMacro(Macro):
                 result = self._failure(error)
         if isinstance(result, Failure):
             raise result
-        try:
-            return self.rules.accept(result, shared=True)
-        except Misshapen as failure:
-            failure.reply = None if self._matcher else failure.reply
-            raise
+        return self.rules.accept(result)
 
     def _invoke(self, keys: Sequence[Key]) -> Any:
         """The function's reply as JSON, its Failure, or something to await."""

@@ -10,7 +10,7 @@ from msgspec import Raw
 from batchrunner.macros.templates import Column, Constant, Scope, Template
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key
-from batchrunner.model.secrets import HIDDEN, looks_secret
+from batchrunner.model.secrets import HIDDEN
 
 Build = Callable[[Sequence[Key]], Any]
 
@@ -49,22 +49,18 @@ class JsonTemplate:
             template = self._scope.compile(node, "--json", name=name, forms=["number", "json"])
             self._placeholders += template.varies
             return _string(template, batched), template.shown
-        if looks_secret(name) and type(node) is int:
-            self._scope.secrets.add(str(node))
+        if type(node) is int and self._scope.secrets.note(name, str(node)):
             return lambda _: node, HIDDEN
         return lambda _: node, node
 
     def _object(self, node: Mapping[str, Any], outer: str, batched: bool, depth: int) -> tuple[Build, Any]:
         fields, shown = [], {}
-        is_pair = not {"value", "values"}.isdisjoint(str(name).lower() for name in node)
         for name, value in zip(map(str, node), node.values(), strict=True):
             label = self._scope.compile(name, "--json")
             self._placeholders += label.varies
-            # In {"key": "country", "value": "DE"}, the key is a field's name.
-            role = outer if looks_secret(outer) else "" if is_pair and name.lower() == "key" else name
+            role = outer if self._scope.secrets.is_known(outer) else name
             build, shown[label.shown] = self._compile(value, role, batched, depth)
             fields.append((_text(label), build))
-        shown = {name: value for name, value in shown.items() if value != HIDDEN}
         return lambda keys: {name(keys): build(keys) for name, build in fields}, shown
 
     @staticmethod

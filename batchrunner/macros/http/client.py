@@ -1,6 +1,7 @@
 """One try at one request: credentials, redirects, and the care that an unsafe call needs."""
 
 from collections.abc import Callable, Container
+from urllib.parse import parse_qsl
 
 from batchrunner.macros.http.limits import quota
 from batchrunner.macros.http.messages import Request, Response
@@ -160,12 +161,17 @@ class Client:
             new = request.leading_to(link)
         except (Failure, ValueError):
             raise Failure("A redirect or next-page link is not an HTTP address.") from None
-        carried = new.origin + new.target
-        if new.origin != request.origin and self._secrets.hide(carried) != carried:
+        if new.origin != request.origin and self._carries_a_credential(new):
             raise Failure(
                 f"A redirect or link would carry a credential to {new.origin}, and was not followed."
             )
         return new
+
+    def _carries_a_credential(self, request: Request) -> bool:
+        """A known one, or one that the job names like a credential. A random id in a path is just that."""
+        query = parse_qsl(request.target.partition("?")[2])
+        is_suspected = any(self._secrets.is_named_suspect(value) for _, value in query)
+        return is_suspected or self._secrets.holds_known(request.origin + request.target)
 
 
 class _Unanswered(Transient):

@@ -1,28 +1,41 @@
 """The HTTP macro: a request for each key or batch, followed through its pages."""
 
-import codecs
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 
 import msgspec
 
 from batchrunner.macros.batches import BatchMatcher
-from batchrunner.macros.documents import decode
+from batchrunner.macros.documents import split_pages
+from batchrunner.macros.http import web_pages
 from batchrunner.macros.http.client import Client, oauth_for
+from batchrunner.macros.http.hosts import Hosts
 from batchrunner.macros.http.messages import Request, Response
-from batchrunner.macros.http.pages import Paginator, next_link
+from batchrunner.macros.http.pages import LINKED, Page, Paginator, next_link, paging_headers
 from batchrunner.macros.http.request import RequestTemplate, describe
 from batchrunner.macros.http.wire import too_large
-from batchrunner.macros.protocol import Call, Identity, Macro
-from batchrunner.macros.replies import ReplyRules
+from batchrunner.macros.page_signs import Sign
+from batchrunner.macros.protocol import SOLE_HOST, Call, Identity, Macro, Paging
+from batchrunner.macros.replies import IF_IT_IS_DATA, ReplyRules, joined
 from batchrunner.macros.templates import Scope
 from batchrunner.model.errors import InputError
-from batchrunner.model.outcomes import Failure, InDoubt, Key, Misshapen, Outcome, Reply, Retry, Transient
-from batchrunner.model.secrets import Secrets
+from batchrunner.model.outcomes import (
+    ErrorReply,
+    Failure,
+    InDoubt,
+    Key,
+    Misshapen,
+    Outcome,
+    Reply,
+    Retry,
+    Transient,
+)
+from batchrunner.model.secrets import HIDDEN, Secrets
 from batchrunner.model.settings import Settings
-from batchrunner.tables.replies import MISSING, lookup
 
+_NOT_READY = "HTTP 202 Accepted: the result is not ready yet."
 MOST_PAGES = 100_000
 
 
@@ -49,10 +62,14 @@ class HttpMacro(Macro):
         shown = template.shown | {name: value for name, value in paging.items() if value}
         super().__init__(Identity(shown, scope.variables), secrets, ReplyRules(settings, secrets))
         self.columns = tuple(scope.columns)
+        self.paging = (settings.paginate, settings.stop_if)
         self.unsafe = not (template.is_repeatable or settings.idempotent)
+        self.only_reads = template.method in ("GET", "HEAD")
         self.portable = not (self.unsafe or settings.idempotency_key)
 
         self._client = Client(settings, secrets, home=template.url.origin, oauth=oauth_for(settings, scope))
+        self._hosts = Hosts(template, settings) if template.url.origin is None else None
+        self.identity.shown[SOLE_HOST] = HIDDEN  # until the keys are known
         self._as_text = settings.text
         self._first_page_only = settings.paginate == "none"
         self._idempotency_header = settings.idempotency_key
@@ -67,9 +84,38 @@ class HttpMacro(Macro):
         self._paginator = None
         if settings.paginate and not self._first_page_only:
             self._paginator = Paginator(
-                settings.paginate, settings.stop_if, self._client, template.url.credentials
+                settings.paginate, settings.stop_if, self.rules, self._client, template.url.credentials
             )
         self._tell: Callable[[str], None] | None = None
+
+    def check(self, keys: Iterable[tuple[int, Key]]) -> None:
+        if self._hosts:
+            self.identity.shown[SOLE_HOST] = self._hosts.check(key for _, key in keys) or HIDDEN
+
+    def study(self, stored: Iterable[Reply]) -> None:
+        for reply in stored if self._paginator else ():
+            if not (self._paginator and self._paginator.doubts_the_stop_test):
+                return
+            with suppress(ValueError):
+                for body in split_pages(reply.body, reply.pages):
+                    self._paginator.page(body, None)
+
+    def review(self, stored: Reply, paged_as: Paging) -> Reply:
+        if stored.status == 202 and self._template.method == "GET":
+            raise Failure(_NOT_READY)
+        reply = self.rules.review(stored)
+        paged_alike = paged_as == self.paging
+        # A batch's stored reply has the fields of its first page, whatever came after.
+        if self._paginator and not (self._matcher and paged_alike):
+            # With no paginate, a Link header would have failed the key.
+            no_link = paged_as[0] is None and self._paginator.style == "link"
+            bodies = split_pages(reply.body, reply.pages)
+            self._paginator.review(bodies, paged_alike=paged_alike or no_link, counts=not self._matcher)
+        if self._as_text and web_pages.is_html(
+            msgspec.json.decode(split_pages(reply.body, reply.pages)[0])["body"]
+        ):
+            return reply._replace(web_page=stored.web_page or "direct")
+        return self._matcher.review(reply) if self._matcher else reply
 
     def preview(self, keys: Sequence[Key]) -> str:
         request = self._template.render(keys)
@@ -94,9 +140,7 @@ class HttpMacro(Macro):
             pages = [(await call.send(self._page, call, request))[1]]
         if self._matcher:
             return self._matcher.split(call.keys, pages, call.tell)
-        if len(pages) == 1:
-            return pages
-        return [Reply(b"[%b]" % b",".join(page.body for page in pages), pages[0].status, len(pages))]
+        return pages if len(pages) == 1 else [joined(pages)]
 
     async def _batch(self, call: Call, keys: Sequence[Key]) -> Reply:
         return (await self._page(call, self._template.render(keys)))[1]
@@ -106,40 +150,43 @@ class HttpMacro(Macro):
         if response.status != 200 or "Link" in response.headers:
             self._refuse_a_part(response)
         try:
-            return response, self.rules.accept(self._json(response), response.status, shared=True)
-        except Misshapen as failure:
-            if self._paginator or self._matcher:  # only a part of a key's reply, or more than one key's
-                failure.reply = None
-            raise
+            headers = paging_headers(response) if self.rules.expects_one_page else {}
+            reply = self.rules.accept(self._json(response), response.status, headers)
+            return response, self._with_its_kind(reply, request, response) if self._as_text else reply
         except Transient as failure:
             if self._fetch == self._client.fetch_once:  # answered, so it may have taken effect
                 raise Failure(failure.message, status=failure.status, detail=failure.detail) from None
             raise
 
     def _refuse_a_part(self, response: Response) -> None:
-        status, _, body, request = response
-        if status == 202 and request.method == "GET" and body.strip() in (b"", b"{}"):
-            kind = Failure if self.unsafe else Retry
-            raise kind("HTTP 202 Accepted: the result is not ready yet.", status=status)
-        if self._paginator or self._first_page_only:
-            return
-        if (linked := next_link(response)) or (status == 206 and "range: " not in request.headers.lower()):
-            raise Failure(
-                f"The reply is one page of several. Add --paginate {'link' if linked else 'offset:PARAM'} "
-                "for all, or --paginate none for the first.",
-                status=status,
-            )
+        status, request = response.status, response.request
+        if status == 202 and request.method == "GET":
+            raise (Failure if self.unsafe else Retry)(_NOT_READY, status=status)
+        if self.rules.expects_one_page:
+            if next_link(response):
+                raise self.rules.unfetched(LINKED, status)
+            if status == 206 and "range: " not in request.headers.lower():
+                raise self.rules.unfetched(Sign("its status is 206", "offset:offset"), status)
+
+    def _with_its_kind(self, reply: Reply, asked: Request, response: Response) -> Reply:
+        if not web_pages.is_html(
+            response.body[:1000].decode("latin-1"), response.headers.get("Content-Type")
+        ):
+            return reply
+        if response.request == asked:
+            return reply._replace(web_page="direct")
+        if self.rules.looks_for_errors and web_pages.is_sign_in(asked, response):
+            what = f"A redirect led to a sign-in page ({IF_IT_IS_DATA})"
+            raise self.rules.failure(ErrorReply, what, response.body, response.status)
+        return reply._replace(web_page="redirected")
 
     def _json(self, response: Response) -> bytes:
         status, _, body, request = response
         if not body and (status != 200 or request.method != "GET") and not self._as_text:
             return b"null"
-        if body.isascii() and not self._as_text:
+        if body.isascii() and 0 not in body[:2] and not self._as_text:  # a zero byte: UTF-16
             return body
-        try:
-            text = body.decode(response.charset).removeprefix(codecs.BOM_UTF8.decode())
-        except (LookupError, UnicodeDecodeError):
-            raise Failure(f"The reply is not text in {response.charset}.", status=status) from None
+        text = response.text()
         return msgspec.json.encode({"body": text}) if self._as_text else text.encode()
 
     async def _with_idempotency_key(self, call: Call, request: Request) -> Reply:
@@ -157,13 +204,14 @@ class HttpMacro(Macro):
         pages: list[Reply] = []
         seen: set[object] = set()
         size = 0
+        last: Page | None = None
         request: Request | None = paginator.first(first)
         while request is not None:
             seen.add(request)
             try:
                 response, page = await call.send(self._page, call, request)
             except Failure as failure:
-                if pages and failure.status == 404 and paginator.style == "page":  # past the end
+                if last and failure.status == 404 and paginator.may_end_in_404(last):
                     break
                 if pages:
                     failure.message = f"Page {len(pages) + 1}: {failure.message}"
@@ -172,10 +220,9 @@ class HttpMacro(Macro):
                 raise
             self._tell = call.tell
             # The body as it came: a cursor or link may hold the credential that `page` hides.
-            document = decode(self._json(response))
-            records = lookup(document, self.rules.records)
-            content = hash(repr(records)) if records and records is not MISSING else None
-            request = paginator.following(request, response, document, records)
+            last = paginator.page(self._json(response), last, response)
+            content = hash(repr(last.records)) if last.records and not last.is_empty else None
+            request = paginator.following(request, last)
             if content in seen or request in seen or len(pages) == MOST_PAGES:
                 raise Failure(
                     f"Pagination loop: page {len(pages) + 1} repeats an earlier page or leads back to one. "

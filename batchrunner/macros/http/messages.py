@@ -1,7 +1,9 @@
 """A request that is ready for the wire, and the response to it."""
 
+import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import quote, urljoin
 
@@ -15,6 +17,17 @@ _DEFAULT_HEADERS = {
     "Accept": "application/json, */*;q=0.8",
     "Accept-Encoding": "gzip, deflate",
 }
+_LATIN = re.compile(r"iso-?8859-1|latin-?1|(us-)?ascii|(windows-|cp)1252", re.IGNORECASE)
+NEGOTIATING = (
+    "accept",
+    "accept-charset",
+    "accept-encoding",
+    "accept-language",
+    "prefer",
+    "range",
+    "user-agent",
+)
+"""The headers that choose the form of a reply, and are no credentials."""
 _FRAMING = ("content-length", "transfer-encoding", "connection")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -40,14 +53,15 @@ class Request(NamedTuple):
         return cls(method, *split_url(url), header_lines(headers), body)
 
     def leading_to(self, link: str) -> "Request":
-        """The same request at another address. On another origin it carries none of the user's headers."""
+        """The same request at another address. To another origin go only the headers that negotiate."""
         if link.startswith("?"):
             link = self.target.partition("?")[0] + link
         origin, target = split_url(link if _URL.match(link) else urljoin(self.origin + self.target, link))
         # A server behind a TLS proxy often takes itself for http://.
         if same_origin(origin, self.origin) or same_origin(origin.replace("http:", "https:", 1), self.origin):
             return self._replace(target=target)
-        return self._replace(origin=origin, target=target, headers=header_lines({}), abroad=True)
+        lines = [line for line in self.headers.split("\r\n") if line.partition(":")[0].lower() in NEGOTIATING]
+        return self._replace(origin=origin, target=target, headers="\r\n".join([*lines, ""]), abroad=True)
 
 
 class Response(NamedTuple):
@@ -57,10 +71,21 @@ class Response(NamedTuple):
     request: Request
     """The last one, after any redirects."""
 
-    @property
-    def charset(self) -> str:
-        match = re.search(r'charset="?([\w-]+)', self.headers.get("Content-Type", ""), re.IGNORECASE)
-        return match[1] if match else "utf-8"
+    def text(self) -> str:
+        """Servers say Latin-1 when they do not know, so the bytes' own word goes before that label."""
+        label = re.search(r'charset="?([\w-]+)', self.headers.get("Content-Type", ""), re.IGNORECASE)
+        own = json.detect_encoding(self.body)
+        charsets = (
+            [own]
+            if not label
+            else [own, "cp1252", label[1]]
+            if _LATIN.fullmatch(label[1])
+            else [label[1], own]
+        )
+        for charset in charsets:
+            with suppress(LookupError, UnicodeError):
+                return self.body.decode(charset).removeprefix("\ufeff")
+        raise Failure(f"The reply is not text in {label[1] if label else 'UTF-8'}.", status=self.status)
 
 
 def header_lines(headers: Mapping[str, str]) -> str:

@@ -1,24 +1,43 @@
-"""Paging: from one page's response, the request for the next."""
+"""Paging: from one page's response, the request for the next. Pages end only on evidence."""
 
+import difflib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs
 
 import msgspec
 
-from batchrunner.macros.documents import condition
+from batchrunner.macros.documents import decode, paths
 from batchrunner.macros.http.client import Client
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.urls import with_parameter
+from batchrunner.macros.page_signs import HEADERS, Sign, Signs, read_signs
+from batchrunner.macros.replies import ReplyRules
 from batchrunner.model.errors import InputError
-from batchrunner.model.outcomes import Failure
+from batchrunner.model.outcomes import Failure, Unsettled
 from batchrunner.tables.replies import MISSING, lookup, parse
 
 _HOW = re.compile(
-    r"link|next:(?P<next>.+)|cursor:(?P<cursor>.+)=(?P<sent_as>.+)|(page|offset):(?P<counter>.+)"
+    r"link|next:(?P<next>.+)|cursor:(?P<cursor>.+)=(?P<sent_as>.+)|page:(?P<page>.+)"
+    r"|offset:(?P<offset>.+?)(?:\+(?P<step>[1-9]\d{0,8}))?"
 )
+_SIZES = (
+    "limit",
+    "size",
+    "count",
+    "rows",
+    "per_page",
+    "page_size",
+    "pageSize",
+    "maxResults",
+    "$top",
+    "$limit",
+)
+_LOOKS_FOR_A_TYPO = 100
+"""The replies in which a name like the cursor's is looked for, while none has the cursor itself."""
 _LINK = re.compile(r'<([^>]*)>((?:\s*;\s*[\w*-]+\s*(?:=\s*(?:"[^"]*"|[^\s,;]*))?)*)')
 _REL = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s,;]*))', re.IGNORECASE)
 
@@ -31,8 +50,46 @@ def next_link(response: Response) -> str | None:
     return None
 
 
+def paging_headers(response: Response) -> dict[str, str]:
+    headers = response.headers
+    return {name: headers[name] for name in HEADERS if name in headers}
+
+
+LINKED = Sign("its Link header has a next page", "link", is_pointer=True)
+
+
+@dataclass
+class Page:
+    """One of a key's pages, and what came before it."""
+
+    document: Any
+    records: Any
+    before: "Page | None" = None
+    response: Response | None = None
+    """None if it is read from the checkpoint."""
+
+    def __post_init__(self) -> None:
+        before = self.before
+        self.pages_before: int = before.pages_before + 1 if before else 0
+        self.records_before: int = before.records_before + before.size if before else 0
+        self.size: int = len(self.records) if type(self.records) is list else int(not self.is_empty)
+        self.largest: int = max(self.size, before.largest if before else 0)
+        if before:
+            before.before = None  # or all of a key's pages would stay in memory as objects
+
+    @property
+    def is_empty(self) -> bool:
+        return self.records is MISSING or self.records is None or self.records == []
+
+    @property
+    def status(self) -> int | None:
+        return self.response and self.response.status
+
+
 class Paginator:
-    def __init__(self, how: str, stop_if: str | None, client: Client, credentials: list[str]) -> None:
+    def __init__(
+        self, how: str, stop_if: str | None, rules: ReplyRules, client: Client, credentials: list[str]
+    ) -> None:
         match = _HOW.fullmatch(how.strip())
         if not match:
             raise InputError(
@@ -42,46 +99,166 @@ class Paginator:
         self.style = how.strip().partition(":")[0]
         self.path: str | None = match["next"] or match["cursor"]
         self.path_seen = self.path is None
-        self._parameter = match["sent_as"] or match["counter"]
-        self._stop_if = condition(stop_if, "--stop-if")
+        self._parameter = match["sent_as"] or match["page"] or match["offset"]
+        self._step = int(match["step"]) if match["step"] else None
+        self._stop_if = None
+        if stop_if is not None:
+            from batchrunner.macros.conditions import Condition
+
+            self._stop_if = Condition(stop_if, "--stop-if")
+        self._stop_field_seen = self._has_turned = False
+        self._looks_left = _LOOKS_FOR_A_TYPO
+        self._rules = rules
         self._client = client
         self._credentials = credentials
+
+    def page(self, body: bytes, before: Page | None, response: Response | None = None) -> Page:
+        document = decode(body)
+        if self._stop_if and not self._stop_field_seen:
+            self._stop_field_seen = self._stop_if.finds_a_field(document)
+        return Page(document, lookup(document, self._rules.records), before, response)
+
+    @property
+    def doubts_the_stop_test(self) -> bool:
+        """No reply so far has had a field that it reads."""
+        return self._stop_if is not None and not self._stop_field_seen
 
     def first(self, request: Request) -> Request:
         if self.style in ("page", "offset") and _get(request, self._parameter) is None:
             return _set(request, self._parameter, 1 if self.style == "page" else 0)
         return request
 
-    def following(self, request: Request, response: Response, document: Any, records: Any) -> Request | None:
+    def following(self, request: Request, page: Page) -> Request | None:
         """None after the last page."""
-        pointer = _pointer(document, self.path) if self.path else None
-        self.path_seen |= pointer is not MISSING
-        if self._stop_if and self._stop_if(document):
+        assert page.response is not None
+        pointer = self._pointer(page)
+        self._refuse_an_overlap(request, page)
+        if self._stops_at(page):
             return None
-        if self.style in ("page", "offset"):
-            return self._counted(request, records)
-        if self.style == "link":
-            pointer = next_link(response)
-        if pointer is MISSING and next_link(response):
-            raise Failure(f"The reply has no {self.path!r}, but its Link header has a next page. Use link.")
-        if pointer is MISSING or pointer is None or pointer is False or pointer == "":
+        if self.style in ("page", "offset") and not page.is_empty:
+            following = self._counted(request, page)
+        elif pointer is None:
+            self._refuse_an_early_end(page)
             return None
-        if self.style == "cursor":
-            return _set(request, self._parameter, pointer)
-        if not isinstance(pointer, str):
+        elif self.style == "cursor":
+            following = _set(request, self._parameter, pointer)
+        elif isinstance(pointer, str):
+            following = self._linked(page.response, pointer)
+        else:
             raise Failure(f"{self.path!r} holds no URL. For a token or number, use cursor:PATH=PARAM.")
-        return self._linked(response, pointer)
+        self._has_turned = True
+        return following
 
-    def _counted(self, request: Request, records: Any) -> Request | None:
-        if records is MISSING or records is None or records == []:
+    def may_end_in_404(self, page: Page) -> bool:
+        """Whether a 404 for the page after this one means that there is none."""
+        signs = self._signs(page)
+        # A stop test that reads something beside the records is the API's own word that more will come.
+        root = (self._rules.records or "").partition(".")[0]
+        promised = (
+            self._stop_if and self._stop_if.fields - {root} and self._stop_if.finds_a_field(page.document)
+        )
+        return self.style == "page" and not signs.more and (signs.is_last or not promised)
+
+    def review(self, bodies: Sequence[bytes], *, paged_alike: bool, counts: bool) -> None:
+        """Raise a Failure unless the stored pages are all. `paged_alike`: these settings fetched them."""
+        page = None
+        for body in bodies:
+            page = self.page(body, page)
+        assert page is not None
+        if self._stops_at(page):
+            return
+        signs = self._signs(page, counts=counts)
+        if signs.more:
+            raise Failure(f"The stored reply is not the last page: {self._rules.words(signs.more)}.")
+        if self.style in ("page", "offset"):
+            ended_in_404 = paged_alike and self.may_end_in_404(page) and not self.doubts_the_stop_test
+            is_last = page.is_empty or signs.is_last or ended_in_404
+        else:
+            is_last = self._pointer(page) is None and (paged_alike or self.style != "link" or signs.is_last)
+        if not is_last:
+            raise Failure("The stored reply may not be the last page.")
+
+    def _pointer(self, page: Page) -> Any:
+        if self.style == "link":
+            return page.response and next_link(page.response)
+        pointer = _pointer(page.document, self.path) if self.path else MISSING
+        self.path_seen |= pointer is not MISSING
+        return None if pointer is MISSING or pointer is False or pointer == "" else pointer
+
+    def _stops_at(self, page: Page) -> bool:
+        """A test of fields that no reply has is no evidence. Nor is a short page that announces more."""
+        if self._stop_if is None or not (self._stop_field_seen and self._stop_if(page.document)):
+            return False
+        return not ("length(" in self._stop_if.expression and not page.is_empty and self._signs(page).more)
+
+    def _signs(self, page: Page, *, counts: bool = True) -> Signs:
+        if page.response and not page.is_empty and next_link(page.response):
+            return Signs(LINKED)
+        return read_signs(
+            page.document,
+            self._rules.records,
+            pages_before=page.pages_before,
+            records_before=page.records_before,
+            counts=counts,
+            headers=paging_headers(page.response) if page.response else {},
+        )
+
+    def _refuse_an_early_end(self, page: Page) -> None:
+        if (sign := self._signs(page).more or self._misspelt(page)) is None:
+            return
+        if sign.is_pointer and not self._has_turned:  # the setting looks in the wrong place
+            raise self._rules.unfetched(sign, page.status)
+        raise Failure(
+            f"The pages end at page {page.pages_before + 1}, but that page announces more: "
+            f"{self._rules.words(sign)}. Check --paginate, or say which page is the last with --stop-if.",
+            status=page.status,
+        )
+
+    def _misspelt(self, page: Page) -> Sign | None:
+        """A field that is named almost like the pointer which no reply has."""
+        if self.path_seen or not self.path or not self._looks_left:
             return None
-        if not isinstance(records, list) and not self._stop_if:
+        self._looks_left -= 1
+        leaves = {path.rpartition(".")[2].lower(): path for path in paths(page.document, 200).split(", ")}
+        for leaf in difflib.get_close_matches(self.path.rpartition(".")[2].lower(), leaves, cutoff=0.85):
+            if type(value := lookup(page.document, leaves[leaf])) in (str, int) and value:
+                sent_as = f"={self._parameter}" if self.style == "cursor" else ""
+                how = f"{self.style}:{leaves[leaf]}{sent_as}"
+                return Sign(f"it has no {self.path}, but {leaves[leaf]} is {value!r}", how, is_pointer=True)
+        return None
+
+    def _counted(self, request: Request, page: Page) -> Request:
+        if type(page.records) is not list and not self._stop_if:
             raise Failure("The last page is known by its empty list. Name the list with --records.")
-        step = len(records) if self.style == "offset" and isinstance(records, list) else 1
+        step = self._step or (page.size if self.style == "offset" else 1)
         try:
             return _set(request, self._parameter, int(_get(request, self._parameter)) + step)
         except (TypeError, ValueError):
             raise Failure(f"The request's first {self._parameter!r} must be a whole number.") from None
+
+    def _refuse_an_overlap(self, request: Request, page: Page) -> None:
+        """An API that filters rows out of a page still counts them in its offsets."""
+        if self.style != "offset" or page.before is None:
+            return
+        old, new = page.before.records, page.records
+        if not (type(old) is type(new) is list and new and old != new):
+            return
+        tails = (old[at:] for at, item in enumerate(old) if item == new[0])
+        if not (overlap := next((len(tail) for tail in tails if tail == new[: len(tail)]), 0)):
+            return
+        asked = (str(_get(request, name)) for name in _SIZES)
+        size = next((int(each) for each in asked if each.isdecimal()), None)
+        # After a full page, or among bare values, records that are alike are just that.
+        was_full = len(old) == (self._step or size)
+        if not was_full and (size or type(new[0]) is dict):
+            # Not the size that was asked for: the API may cap it, and too long a step would skip rows.
+            how = f"offset:{self._parameter}+{max(page.largest, (self._step or len(old)) + overlap)}"
+            raise Unsettled(
+                f"Page {page.pages_before + 1} starts with the end of the page before, so the API seems to "
+                f'leave out rows that its offsets count. Step by its page size: paginate = "{how}" '
+                f"(--paginate {how}), and add --keep.",
+                status=page.status,
+            )
 
     def _linked(self, response: Response, link: str) -> Request:
         new = self._client.leading_to(response.request, link)

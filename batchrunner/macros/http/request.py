@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from batchrunner.macros.http.bodies import JsonTemplate
-from batchrunner.macros.http.messages import Request, header_lines
+from batchrunner.macros.http.messages import NEGOTIATING, Request, header_lines
 from batchrunner.macros.http.urls import UrlTemplate, form_template, without_credentials
 from batchrunner.macros.templates import Scope
 from batchrunner.model.errors import InputError
@@ -32,9 +32,10 @@ class RequestTemplate:
         self.method = (method or ("POST" if json is not None or form else "GET")).upper()
         if not re.fullmatch(r"[A-Z-]+", self.method):
             raise InputError(f"--method must be a name such as GET or POST, not {method!r}.")
+        before = scope.credentials
         self.url = UrlTemplate(url, scope)
         self.shown = {"method": self.method, "url": self.url.shown}
-        """The request without its credentials."""
+        """The request as it identifies the job."""
 
         self._fixed_headers: dict[str, str] = {}
         self._body: Callable[[Sequence[Key]], bytes] | None = None
@@ -50,12 +51,16 @@ class RequestTemplate:
             user, _, password = scope.setting(account, "--basic-auth").partition(":")
             self._fixed_headers["Authorization"] = scope.secrets.basic(user, password)
 
+        self.has_credentials = scope.credentials > before or account is not None
+        """Known or suspected ones."""
+
         self._headers = {}
         for name, value in headers.items():
             self._fixed_headers.pop(name.title(), None)
+            before = scope.credentials
             self._headers[name] = header = scope.compile(as_typed(value), f"The header {name}", name=name)
-            if not header.is_credential:
-                self.shown[f"header {name.lower()}"] = header.shown
+            self.shown[f"header {name.lower()}"] = header.shown
+            self.has_credentials |= scope.credentials > before and name.lower() not in NEGOTIATING
         try:
             lines = self._header_lines(("",) * len(scope.columns))
         except Failure as failure:
@@ -81,7 +86,7 @@ def describe(request: Request, secrets: Secrets) -> str:
     lines = [f"{request.method} {without_credentials(request.origin + request.target)}"]
     for line in request.headers.splitlines():
         name = line.partition(":")[0]
-        lines.append(f"{name}: {HIDDEN}" if looks_secret(name) else line)
+        lines.append(f"{name}: {HIDDEN}" if looks_secret(name) or secrets.is_known(name) else line)
     if request.body is not None:
         lines += "", request.body.decode()
     return secrets.hide("\n".join(lines))

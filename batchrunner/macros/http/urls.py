@@ -8,7 +8,7 @@ from batchrunner.macros.http.messages import legal, split_url
 from batchrunner.macros.templates import Column, Constant, Part, Scope
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key
-from batchrunner.model.secrets import looks_secret
+from batchrunner.model.secrets import HIDDEN, looks_secret
 
 Render = Callable[[Sequence[Key]], str]
 Encode = Callable[[str], str]
@@ -32,27 +32,25 @@ class UrlTemplate:
             pieces.append(_piece(part, _in_path if in_path else _in_host if sketch else str.strip, in_path))
 
         self.credentials: list[str] = []
-        """Each `name=value` of the query that is a credential."""
+        """Each `name=value` of the query that is named like a credential."""
         shown: list[str] = []
         for pair in re.split(f"&{_OUTSIDE_BRACES}", query[0]) if query else ():
             name, equals, value = pair.partition("=")
             field = scope.compile(name + equals, "--url")
             content = scope.compile(value, "--url", name=unquote(name), forms=["repeat"])
             own = [_piece(part, _in_query, repeat=f"&{legal(name)}=") for part in field.parts + content.parts]
-            pieces += "&" if shown or self.credentials else _query_mark(template.parts), *own
-            if content.is_credential:
+            pieces += "&" if shown else _query_mark(template.parts), *own
+            shown.append(field.shown + content.shown)
+            if not content.varies and (looks_secret(unquote(name)) or content.shown == HIDDEN):
                 self.credentials.append(_joined(own)([]))
-                for spelling in (unquote, unquote_plus):  # a typed one is already encoded
-                    scope.secrets.add(spelling(content.fill()))
-            else:
-                shown.append(field.shown + content.shown)
+            for spelling in () if content.varies else (unquote, unquote_plus):  # a typed one is encoded
+                scope.secrets.note(unquote(name), spelling(content.fill()))
         self.shown = template.shown + ("?" + "&".join(shown) if shown else "")
         self._compile(pieces)
         match template.parts:
             case [Constant(value=address), *_]:  # a variable or param that holds a whole URL
                 for name, value in parse_qsl(address.partition("?")[2]):
-                    if looks_secret(name):
-                        scope.secrets.add(value)
+                    scope.secrets.note(name, value)
 
     def _without_user(self, url: str) -> str:
         if user := _USER.search(url):
@@ -93,8 +91,7 @@ def form_template(fields: Mapping[str, str], scope: Scope) -> tuple[Render, str]
         start = f"&{_in_query(name)}="
         literals_too = [Constant(part) if isinstance(part, str) else part for part in content.parts]
         pieces += start if pieces else start[1:], *(_piece(p, _in_query, repeat=start) for p in literals_too)
-        if not content.is_credential:
-            shown.append(f"{name}={content.shown}")
+        shown.append(f"{name}={content.shown}")
     return _joined(pieces), "&".join(shown)
 
 
@@ -108,7 +105,7 @@ def without_credentials(url: str) -> str:
     """A URL that is fit for a message."""
     base, mark, query = _USER.sub(r"\1", url).partition("?")
     pairs = [pair.partition("=") for pair in query.split("&")]
-    return base + mark + "&".join(n + is_ + ("[hidden]" if looks_secret(n) else v) for n, is_, v in pairs)
+    return base + mark + "&".join(n + is_ + (HIDDEN if looks_secret(n) else v) for n, is_, v in pairs)
 
 
 def _query_mark(base: Sequence[Part]) -> str | Render:

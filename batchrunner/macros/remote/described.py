@@ -1,6 +1,7 @@
 """Any other submit-and-poll API, as the job's `[remote]` table describes it."""
 
-from batchrunner.macros.documents import condition, decode, excerpt, paths
+from batchrunner.macros.conditions import condition
+from batchrunner.macros.documents import decode, excerpt, paths
 from batchrunner.macros.http.client import Client, oauth_for
 from batchrunner.macros.http.messages import Request, same_origin
 from batchrunner.macros.http.request import RequestTemplate

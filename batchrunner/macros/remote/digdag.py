@@ -1,5 +1,6 @@
 """Digdag. Each row's attempt has a name that is committed first, so sending it again starts nothing."""
 
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -17,7 +18,7 @@ from batchrunner.macros.remote.table import RemoteTable
 from batchrunner.macros.templates import Scope
 from batchrunner.model.errors import InputError, Stopped, did_you_mean
 from batchrunner.model.outcomes import Failure, Key, Transient
-from batchrunner.model.secrets import HIDDEN
+from batchrunner.model.secrets import HIDDEN, looks_secret
 from batchrunner.model.settings import Settings
 from batchrunner.tables.columns import listing
 
@@ -83,7 +84,13 @@ class Digdag(WorkflowServer):
         self._allows_expressions = table.flag("allow_expressions")
         self._workflow_id, self._shared_time = "(looked up)", datetime.now(UTC).isoformat(timespec="seconds")
         for name, template in self.templates.items():
-            if HIDDEN in template.shown:
+            variables = re.findall(r"\$\{(\w+)\}", template.shown)
+            value = template.fill(("",) * len(scope.columns))
+            if (
+                template.shown == HIDDEN
+                or scope.secrets.holds_known(value)
+                or any(map(looks_secret, variables))
+            ):
                 raise InputError(
                     f"The param {name} holds a credential, which every reader of the attempt would see. "
                     "Keep it in the project's secrets on the server."

@@ -48,7 +48,9 @@ class RemoteMacro(Macro):
         self._job_id = None if settings.job_id is None else scope.compile(settings.job_id, "job_id")
         shown = server.shown | {"wait": str(settings.waits).lower()}
         shown |= {"job_id": self._job_id.shown} if self._job_id else {}
-        super().__init__(Identity(shown, scope.variables), secrets, ReplyRules(settings, secrets))
+        super().__init__(
+            Identity(shown, scope.variables), secrets, ReplyRules(settings, secrets, reads_signs=False)
+        )
         self.columns = tuple(scope.columns)
         self.reads_every_column = server.reads_every_column
         self.unsafe = server.submits and not settings.idempotent

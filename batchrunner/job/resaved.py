@@ -1,0 +1,57 @@
+"""A spreadsheet that saves a key file spells its keys anew. Their unsafe calls must not go twice."""
+
+import json
+import re
+from decimal import Decimal
+from pathlib import Path
+
+from batchrunner.job.keylist import KeyList
+from batchrunner.model.errors import InputError
+from batchrunner.model.units import counted, quoted
+from checkpoints import Checkpoint
+from checkpoints.reading import is_checkpoint
+
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
+_MONTH = re.compile(rf"(?<![a-z])({'|'.join(_MONTHS)})[a-z]{{0,6}}")
+_DATE = re.compile(r"(\d{1,4})([-/. ])(\d\d?)\2(\d{1,4})(?:[t ](\d\d?):(\d\d)[\d:.]* ?([ap]m)?.*)?")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.ASCII)
+_DECORATION = re.compile(r"[\s$€£¥%']|(?<=\d),(?=\d{3}(?!\d))|(?<=\d)\.(?=\d{3},)")
+
+
+def refuse_respelt_keys(keys: KeyList, checkpoint: Path) -> None:
+    """Refuse if keys that were sent have gone from the key table, and like ones have come."""
+    if not is_checkpoint(checkpoint):
+        return
+    with Checkpoint.open(checkpoint) as log:
+        sent = set(log.sent_keys())
+    listed = dict.fromkeys(keys.stored_form())
+    gone = {_gist(key): key for key in sent - listed.keys()}
+    alike = [(gone[gist], key) for key in listed if gone and key not in sent and (gist := _gist(key)) in gone]
+    if alike:
+        old, new = (
+            ", ".join(f"{keys.names.get(n, n)}={v}" for n, v in json.loads(key).items()) for key in alike[0]
+        )
+        raise InputError(
+            f"{counted(len(alike), 'key')} that went out in unsafe calls seem{'s' * (len(alike) == 1)} to be "
+            f"spelt anew, as when Excel saves a file: {old} has gone, and {new} has come. Nothing was sent. "
+            "Put the old spelling back, or take those rows out. If it really is another call, forget the "
+            f'old one first: batchrunner reset {quoted(checkpoint)} --key "{old}"'
+        )
+
+
+def _gist(key: str) -> tuple[object, ...]:
+    return tuple(map(_value_gist, json.loads(key).values()))
+
+
+def _value_gist(text: str) -> object:
+    """What is left of a value when its format is taken away."""
+    text = text.strip().casefold()
+    numbered = _MONTH.sub(lambda month: str(_MONTHS.index(month[1]) + 1), text).replace(",", "")
+    if date := _DATE.fullmatch(numbered):
+        hour = int(date[5] or 0) % 12 + 12 * (date[7] == "pm") if date[7] else int(date[5] or 0)
+        return *sorted(int(date[n]) % 100 for n in (1, 3, 4)), hour, int(date[6] or 0)
+    bare = _DECORATION.sub("", text).replace(",", ".")
+    if not _NUMBER.fullmatch(bare):
+        # Another encoding loses or garbles the accents.
+        bare = re.sub(r"[^a-z0-9]", "", text) if re.search(r"[a-z]|^[ -~]*$", text) else text
+    return Decimal(bare) if _NUMBER.fullmatch(bare) else bare

@@ -1,0 +1,105 @@
+"""Holding what is stored to today's rules, with no call."""
+
+from collections.abc import Iterator
+
+from batchrunner.job.export import Shape
+from batchrunner.job.identity import Parts, digest, is_of_format_1
+from batchrunner.macros.protocol import Macro, Paging
+from batchrunner.macros.replies import IF_IT_IS_DATA
+from batchrunner.model.errors import InputError, Stopped
+from batchrunner.model.outcomes import ErrorReply, Failure, Misshapen, Reply, Unsettled
+from batchrunner.model.secrets import HIDDEN, Secrets
+from batchrunner.model.units import counted
+from checkpoints import Checkpoint, Stored, Verdict
+
+
+def review(macro: Macro, log: Checkpoint, old: Parts, new: Parts) -> None:
+    """Judge the stored replies again if the checks have changed, and take on the new identity."""
+    checks = digest(log, repr(macro.rules.fingerprint))
+    if log.recall("checks") == checks:
+        log.remember(identity=new)
+        return scrub(macro.secrets, log, new)
+    paginate, stop_if = (old[name].shown if name in old else None for name in ("paginate", "stop_if"))
+    judge = _Judge(macro, (paginate, stop_if) if old else macro.paging, guessed=is_of_format_1(log))
+    macro.study(_reply(each) for each in log.stored_replies())
+    with log.snapshot():
+        log.rejudge(judge.verdicts(log))
+        if judge.misshapen and not judge.passed:
+            raise InputError(
+                f"No stored reply fits --records. {judge.misshapen.message} Nothing was changed."
+            )
+        log.remember(checks=checks, identity=new)
+    scrub(macro.secrets, log, new)
+    if judge.unsettled:
+        keys = counted(len(judge.unsettled), "key")
+        raise Stopped(f"Not done after all: {keys}. {macro.secrets.hide(judge.unsettled[0].message)}")
+    return None
+
+
+class _Rewritten(Failure):
+    pass
+
+
+class _Judge:
+    def __init__(self, macro: Macro, paged_as: Paging, *, guessed: bool) -> None:
+        """`guessed`: format 1 replaced any loosely named value in a reply, also where it stood by chance."""
+        self._macro, self._paged_as, self._guessed = macro, paged_as, guessed
+        self._distrusts_hidden = guessed and macro.secrets.may_be_data()
+        self.passed = 0
+        self.misshapen: Misshapen | None = None
+        self.unsettled: list[Failure] = []
+
+    def verdicts(self, log: Checkpoint) -> Iterator[Verdict]:
+        hide = self._macro.secrets.hide
+        for stored in log.stored_replies():
+            try:
+                reply = self._judged(stored)
+            except Failure as failure:
+                if stored.is_good and isinstance(failure, Misshapen):
+                    self.misshapen = failure
+                if stored.is_good and isinstance(failure, Unsettled):
+                    self.unsettled.append(self.unsettled[0] if self.unsettled else failure)
+                body = self._macro.secrets.redact(stored.body)
+                text = body.decode(errors="replace")
+                leaks = isinstance(failure, ErrorReply) and hide(text) != text
+                discard = leaks or isinstance(failure, _Rewritten)
+                error = hide(failure.message).encode(errors="backslashreplace").decode()
+                yield Verdict(stored.key_id, error, None if body is stored.body else body, discard=discard)
+            else:
+                self.passed += 1
+                rewritten = None if reply.body == stored.body else reply.body
+                yield Verdict(stored.key_id, None, rewritten, reply.empty, reply.redacted, reply.web_page)
+
+    def _judged(self, stored: Stored) -> Reply:
+        was_hidden = self._guessed and HIDDEN.encode() in stored.body
+        if was_hidden and self._distrusts_hidden and not stored.sent:
+            raise _Rewritten(f"The stored reply may have {HIDDEN} in place of data.")
+        # A reply that has failed may stem from any earlier paging.
+        reply = self._macro.review(_reply(stored), self._paged_as if stored.is_good else ("none", None))
+        return reply._replace(redacted=reply.redacted or stored.redacted or was_hidden)
+
+
+def _reply(stored: Stored) -> Reply:
+    return Reply(stored.body, stored.status, stored.pages, web_page=stored.web_page)
+
+
+def scrub(secrets: Secrets, log: Checkpoint, identity: Parts | None) -> None:
+    """Once for format 1, and for each new name in `secrets`: remove what should not have been stored."""
+    if log.recall("secrets") == secrets.named:
+        return
+    if shape := log.recall("shape"):  # so it is no new checkpoint
+        outputs = {name: last | {"recipe": None} for name, last in (log.recall("outputs") or {}).items()}
+        if is_of_format_1(log):  # it is being set aside, unreviewed
+            log.remember(checks=None)
+        log.remember(identity=identity, outputs=outputs, shape=Shape(**shape).storable(secrets, log))
+        log.mask_errors(secrets.hide)
+        log.vacuum()
+    log.remember(secrets=secrets.named)
+
+
+def fail_stray_web_pages(log: Checkpoint) -> int:
+    """Only all replies together show that a web page at the end of a redirect is the odd one out."""
+    return log.fail_redirected_web_pages(
+        f"A redirect led to a web page, unlike the other keys' replies. Has a session ended? "
+        f"({IF_IT_IS_DATA.capitalize()}.)"
+    )

@@ -1,0 +1,123 @@
+"""A user's tests of a reply: JMESPath, read as people mean it.
+
+`!a.b` negates the whole path, a number sent as text compares as a number, and a function that meets a
+field which this reply lacks gives null.
+"""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, ClassVar
+
+from jmespath.exceptions import JMESPathError, JMESPathTypeError
+from jmespath.parser import Parser
+from jmespath.visitor import TreeInterpreter
+
+from batchrunner.macros.documents import excerpt
+from batchrunner.model.errors import InputError
+from batchrunner.model.outcomes import Failure
+
+Node = Any
+_ADVICE = "Text goes in single quotes and other values in backticks: status == 'OK' && more == `false`."
+_NUMBER = re.compile(r"-?\d{1,100}(\.\d{1,100})?", re.ASCII)
+_DESCENDING = {"subexpression", "pipe", "projection", "filter_projection", "value_projection"}
+"""The nodes whose later children look into what the first one gave."""
+
+
+class Condition:
+    def __init__(self, expression: str, setting: str) -> None:
+        self.expression, self._setting = expression, setting
+        self._interpreter = _Interpreter()
+        try:
+            self._tree = _Parser().parse(expression).parsed
+            _refuse_bare_values(self._tree)
+            self._interpreter.visit(self._tree, {})  # an unknown function shows only when it is called
+        except (JMESPathError, ValueError) as error:
+            reason = str(error).splitlines()[0].rstrip(":.")
+            raise InputError(f"{setting} is not a usable JMESPath test: {reason}. {_ADVICE}") from error
+        self.paths = set(_paths(self._tree))
+        """The paths that it reads, as far as they are plain names."""
+        self.fields = {path[0] for path in self.paths}
+
+    def __call__(self, document: Any) -> bool:
+        try:
+            return bool(self._interpreter.visit(self._tree, document))
+        except (ValueError, OverflowError) as error:  # in a branch that only this reply reaches
+            raise Failure(f"{self._setting} cannot be applied: {excerpt(str(error))}. Correct it.") from None
+
+    def is_about(self, value: Any) -> bool:
+        """Whether the value has a top-level field that the test reads."""
+        return type(value) is dict and not self.fields.isdisjoint(value)
+
+    def finds_a_field(self, document: Any) -> bool:
+        """Whether the document has the whole of some path, so that the test rests on more than a typo."""
+        return not self.paths or any(_has(document, path) for path in self.paths)
+
+
+def condition(expression: str | None, setting: str) -> Condition | None:
+    return None if expression is None else Condition(expression, setting)
+
+
+class _Parser(Parser):
+    BINDING_POWER: ClassVar = Parser.BINDING_POWER | {"not": 8}  # above ==, below a dot
+    _CACHE: ClassVar[dict[str, Any]] = {}
+
+
+class _Interpreter(TreeInterpreter):
+    def visit_comparator(self, node: Node, value: Any) -> Any:
+        sides = [self.visit(child, value) for child in node["children"]]
+        is_order = node["value"] not in ("eq", "ne")
+        # As texts, "0870" and "870" are different ids.
+        if str in map(type, sides) and (is_order or type(sides[0]) is not type(sides[1])):
+            numbers = [_number(side) for side in sides]
+            sides = sides if None in numbers else numbers
+        try:
+            literals = [{"type": "literal", "value": side} for side in sides]
+            return super().visit_comparator(node | {"children": literals}, value)
+        except TypeError:  # a word has no order beside a number
+            return None
+
+    def visit_function_expression(self, node: Node, value: Any) -> Any:
+        try:
+            return super().visit_function_expression(node, value)
+        except (JMESPathTypeError, TypeError):
+            return None
+
+
+def _number(value: Any) -> Decimal | None:
+    is_number = type(value) in (int, float, str) and _NUMBER.fullmatch(str(value))
+    return Decimal(str(value)) if is_number else None
+
+
+def _children(node: Node) -> list[Node]:
+    return [child for child in node.get("children", ()) if isinstance(child, dict)]
+
+
+def _paths(node: Node) -> Iterator[tuple[str, ...]]:
+    children = [child for child in _children(node) if child["type"] != "current"]
+    if node["type"] == "field":
+        yield (node["value"],)
+    elif node["type"] == "subexpression" and all(child["type"] == "field" for child in children):
+        yield tuple(child["value"] for child in children)
+    else:
+        for child in children[:1] if node["type"] in _DESCENDING else children:
+            yield from _paths(child)
+
+
+def _has(value: Any, path: tuple[str, ...]) -> bool:
+    for name in path:
+        if type(value) is not dict or name not in value:
+            return False
+        value = value[name]
+    return True
+
+
+def _refuse_bare_values(node: Node) -> None:
+    """In JMESPath `x == false` and `x == "OK"` compare x with the *fields* false and OK."""
+    children = _children(node)
+    if node["type"] == "comparator" and node["value"] in ("eq", "ne") and children[1]["type"] == "field":
+        name = children[1]["value"]
+        if name in ("true", "false", "null") or children[0]["type"] == "field":
+            raise ValueError(f"{name} would be read as a field (write @.{name} if it is one)")
+    for child in children:
+        _refuse_bare_values(child)

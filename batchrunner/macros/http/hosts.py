@@ -1,0 +1,56 @@
+"""Which hosts may get the credentials, when a column chooses the host."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+from batchrunner.macros.http.request import RequestTemplate
+from batchrunner.model.errors import InputError
+from batchrunner.model.outcomes import Failure, Key
+from batchrunner.model.settings import Settings
+
+_MOST_LISTED = 20
+
+
+class Hosts:
+    def __init__(self, template: RequestTemplate, settings: Settings) -> None:
+        self._url = template.url
+        self._has_credentials = template.has_credentials or settings.oauth_url is not None
+        self._trusted = [
+            host.strip().lower().rpartition("://")[2].rstrip("/") for host in settings.trust_hosts
+        ]
+
+    def check(self, keys: Iterable[Key]) -> str | None:
+        """Refuse hosts that are not named. A sole host needs no name: it is returned, for the identity."""
+        if not self._has_credentials:
+            return None
+        origins: dict[str, None] = {}
+        for key in keys:
+            with suppress(Failure):  # that key will fail unsent
+                origins[self._url.render([key])[0]] = None
+        hosts = list(dict.fromkeys(map(_host, origins)))
+        if not self._trusted and len(hosts) <= 1:
+            return hosts[0] if hosts else None
+        if strangers := [host for host in hosts if not self._trusts(host)]:
+            more = f" and {len(strangers) - _MOST_LISTED:,} more" if len(strangers) > _MOST_LISTED else ""
+            listed = json.dumps([*self._trusted, *strangers[:_MOST_LISTED]])
+            raise InputError(
+                f"The request holds a credential, and the keys would send it to "
+                f"{', '.join(strangers[:_MOST_LISTED])}{more}. Take out the rows of any host that must not "
+                f"get it, and name the others: trust_hosts = {listed} (--trust-hosts HOST for each). "
+                "*.example.com names all of a domain."
+            )
+        return None
+
+    def _trusts(self, host: str) -> bool:
+        without_port = host.rpartition(":")[0] if host.rpartition(":")[2].isdecimal() else host
+        return any(
+            each == name or fnmatchcase(each, name) for name in self._trusted for each in (host, without_port)
+        )
+
+
+def _host(origin: str) -> str:
+    """With its port, unless that is the scheme's own."""
+    scheme, _, rest = origin.lower().partition("://")
+    return rest.rpartition("@")[2].removesuffix(":443" if scheme == "https" else ":80")

@@ -1,0 +1,250 @@
+"""A reply that announces more is not done, and one that only looks so is."""
+
+import json
+import re
+import shlex
+import tomllib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import batchrunner
+from batchrunner import InputError, Stopped
+from batchrunner.macros.documents import outline
+from batchrunner.macros.page_signs import read_signs
+from tests.support import read_csv, reply, write_keys
+
+ITEMS = [{"n": n} for n in range(25)]
+URL = "https://api.example.com/items?page=2"
+
+POINTERS = (
+    "next nextPageToken next_page_token next_cursor nextCursor next_page nextPage after cursor nextPageUrl "
+    "NextToken endCursor next_url @odata.nextLink offset continuationToken next_offset searchAfter after_url "
+    "bookmark continuation cursorId cursor_next iterator lastId next_id next_link next_marker nextPageLink "
+    "next_start next_stream_position pageCursor scrollId nextRecordsUrl"
+)
+FLAGS = "has_more hasMore hasNextPage has_next have_next_page more_records IsTruncated"
+PARENTS = (
+    "links _links paging pagination _pagination pages meta _metadata response_metadata pageInfo data info"
+)
+SIGNS = [
+    *({name: "dXNlcjo0Mg"} for name in POINTERS.split()),
+    *({name: True} for name in FLAGS.split()),
+    *({name: False} for name in ("isLast", "end_of_stream", "done", "last")),
+    {"next": URL},
+    {"next": 2},
+    {"next": {"href": URL}},
+    {"next": {"after": "17"}},
+    {"has_more": "true"},
+    {"has_more": 1},
+    {"page": 1, "pages": 3},
+    {"page": "2", "total_pages": "12"},
+    {"page": 0, "nbPages": 2},
+    {"totalPages": 3},
+    {"total_count": 25},
+    {"total": 25, "offset": 0, "limit": 10},
+    {"search_after": [17, "a"]},
+]
+
+
+@pytest.mark.parametrize("records", ["items", None])
+@pytest.mark.parametrize("size", [10, 1000], ids=["small", "outlined"])
+def test_every_sign_under_every_parent(records, size):
+    items = [{"n": "x" * size}] * 10
+    for sign in SIGNS:
+        for around in (sign, *({parent: sign} for parent in PARENTS.split()), {"meta": {"pagination": sign}}):
+            document = outline(json.dumps({"items": items, **around}).encode())
+            assert read_signs(document, records).more, around
+
+
+@pytest.mark.parametrize(
+    ("document", "records"),
+    [
+        ({"id": 1, "total": 500, "items": ITEMS}, "items"),
+        ({"id": 1, "total": 500, "count": 40, "limit": 1000, "items": ITEMS}, None),
+        ({"items": ITEMS, "next": None, "total_count": 500}, "items"),
+        ({"items": ITEMS, "next": "", "has_more": False, "next_cursor": 0}, "items"),
+        ({"items": [{"next": URL, "has_more": True}]}, "items"),
+        ([{"next": URL}], None),
+        ({"data": {"id": 1, "next": "/episodes/2", "cast": ITEMS}}, "data"),
+        ({"episode": {"next": "/episodes/2"}, "cast": ITEMS}, None),
+        ({"id": 7, "next": "/episodes/8"}, None),
+        ({"items": ITEMS, "next": "Tuesday at five", "after": "2026-01-01", "offset": "+01:00"}, "items"),
+        ({"items": ITEMS, "next": {"id": 2, "title": "Dune"}}, "items"),
+        ({"title": "Shopping", "done": False, "items": ITEMS}, "items"),
+        ({"title": "Dune", "pages": 412, "pageCount": 412, "authors": ["F"]}, None),
+        ({"page": 12, "pages": 412}, None),
+        ({"total_pages": 25, "pages": ITEMS}, "pages"),
+        ({"items": ITEMS, "page": 1, "total_pages": 1, "total_count": 25, "cursor": "abc"}, "items"),
+        ({"items": ITEMS, "page": 0, "nbPages": 1, "offset": 0}, "items"),
+        ({"items": [], "page": 1, "total_pages": 0, "cursor": "abc"}, "items"),
+        ({"items": ITEMS, "pageInfo": {"hasNextPage": False, "endCursor": "abc"}}, "items"),
+        ({"items": ITEMS, "links": {"self": URL, "prev": URL, "last": URL}}, "items"),
+        ({"text": "hi", "truncated": True, "first": "A", "last": "B"}, None),
+    ],
+)
+def test_what_only_looks_like_a_sign(serve, fetch, document, records):
+    assert fetch(serve(lambda _: document).url + "/{id}", records=records).done == 1
+
+
+def test_a_connection_deep_in_a_graphql_reply():
+    issues = {"nodes": ITEMS, "pageInfo": {"hasNextPage": True, "endCursor": "abc"}}
+    for records in (None, "data", "data.repository.issues.nodes"):
+        sign = read_signs({"data": {"repository": {"issues": issues}}}, records).more
+        assert sign.paginate == "cursor:data.repository.issues.pageInfo.endCursor=after"
+
+
+anything = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(
+            st.sampled_from([*" ".join([POINTERS, FLAGS, PARENTS]).split(), "items", "total"]), inner
+        )
+    ),
+    max_leaves=8,
+)
+
+
+@given(anything, st.sampled_from([None, "items", "data.items"]))
+def test_any_reply_can_be_read_and_its_records_say_nothing(value, records):
+    assert read_signs(value, records) is not None
+    assert read_signs({"items": [value]}, "items").more is None
+
+
+def start_of(seen):
+    given = seen.query
+    cursor = given.get("pageToken") or given.get("cursor") or given.get("offset")
+    after = int(given["starting_after"]) + 1 if "starting_after" in given else None
+    return int(cursor or after or 10 * (int(given.get("page", 1)) - 1))
+
+
+STYLES = {
+    "link": lambda at, more: {"links": {"next": f"?offset={at + 10}" if more else None}},
+    "odata": lambda at, more: {"@odata.nextLink": f"?offset={at + 10}"} if more else {},
+    "token": lambda at, more: {"nextPageToken": str(at + 10)} if more else {},
+    "cursor": lambda at, more: {"meta": {"next_cursor": str(at + 10), "has_more": more}},
+    "flag": lambda at, more: {"has_more": more},
+    "pages": lambda at, more: {"page": at // 10 + 1, "total_pages": 3},
+    "total": lambda at, more: {"offset": at, "limit": 10, "total": 25},
+}
+
+
+def paged(style):
+    def answer(seen):
+        at = start_of(seen)
+        return {"items": ITEMS[at : at + 10], **STYLES[style](at, at + 10 < len(ITEMS))}
+
+    return answer
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_the_run_stops_early_and_the_setting_that_it_prints_gets_every_page(serve, fetch, style):
+    api = serve(paged(style))
+    with pytest.raises(Stopped, match="one page of several") as stop:
+        fetch(api.url + "/{id}", range(300), records="items", concurrency=2)
+    assert len(api.seen) <= 4
+    pasted = tomllib.loads("\n".join(re.findall(r"(?m)^    \w+ = .*", str(stop.value))))
+    assert (
+        fetch(api.url + "/{id}", range(3), records="items", **pasted).frame["n"].to_list() == [*range(25)] * 3
+    )
+
+
+def test_the_same_on_the_command_line(serve, cli):
+    api = serve(lambda seen: {"items": []} if seen.key == "A" else paged("cursor")(seen))
+    job = ("run", "--keys", write_keys("AB"), "--url", api.url + "/{id}", "--records", "items", "-o", "o.csv")
+    flags = re.search(r"or add (.*)", cli(*job, "--concurrency", 1, code=3).stderr)[1]
+    cli(*job, *shlex.split(flags))
+    assert (len(read_csv("o.csv")), api.keys.count("A")) == (26, 1)
+
+
+def test_none_accepts_the_first_page_with_no_new_call_and_keep_does_not_make_it_all(serve, fetch):
+    url = serve(paged("token")).url + "/{id}"
+    with pytest.raises(Stopped):
+        fetch(url, records="items")
+    result = fetch(url, records="items", paginate="none")
+    assert (result.rows, result.calls) == (10, 0)
+    right = {"records": "items", "paginate": "cursor:nextPageToken=pageToken"}
+    with pytest.raises(InputError, match="paginate"):
+        fetch(url, **right)
+    assert fetch(url, **right, keep=True).rows == 25
+
+
+def test_paging_that_is_added_later_reuses_no_first_page_that_says_nothing(serve, fetch):
+    url = serve(lambda seen: ITEMS[start_of(seen) :][:10]).url + "/{id}"
+    assert fetch(url).rows == 10
+    assert fetch(url, paginate="page:page").rows == 25
+    assert fetch(url, paginate="page:page", fail_if="broken").calls == 0
+
+
+@pytest.mark.parametrize("paginate", ["link", "next:next", "cursor:meta.next=cursor"])
+def test_paging_that_looks_in_the_wrong_place_stops_too(serve, fetch, paginate):
+    with pytest.raises(Stopped, match="cursor:nextPageToken=pageToken"):
+        fetch(serve(paged("token")).url + "/{id}", records="items", paginate=paginate)
+
+
+def test_a_misspelt_path_to_a_pointer_that_is_no_known_sign(serve, fetch):
+    url = serve(lambda _: {"items": [1], "meta": {"folgeseite": "2"}}).url + "/{id}"
+    with pytest.raises(Stopped, match=r"cursor:meta\.folgeseite=c"):
+        fetch(url, records="items", paginate="cursor:folgeseite=c")
+
+
+def test_headers_may_count_the_pages(serve, fetch):
+    api = serve(lambda seen: reply(ITEMS[start_of(seen) :][:10], x_total_pages=3))
+    with pytest.raises(Stopped, match="X-Total-Pages"):
+        fetch(api.url + "/{id}")
+    assert fetch(api.url + "/{id}", paginate="page:page").rows == 25
+
+
+def test_a_function_that_returns_one_page(folder):
+    job = {"keys": "A", "macro": lambda id: {"items": [1], "has_more": True}, "output": "o.csv"}
+    with pytest.raises(Stopped, match="Fetch every page"):
+        batchrunner.run(**job | {"keys": ["A"]})
+    assert batchrunner.run(**job | {"keys": ["A"]}, paginate="none").done == 1
+
+
+@pytest.mark.parametrize("stop_if", ["!hasMore", "!meta.has_more", "length(items) < `100`", "!has_more"])
+def test_a_stop_test_ends_the_pages_only_on_evidence(serve, fetch, stop_if):
+    url = serve(paged("flag")).url + "/{id}"
+    assert fetch(url, records="items", paginate="page:page", stop_if=stop_if).rows == 25
+
+
+def test_a_stop_test_may_end_early_on_purpose(serve, fetch):
+    url = serve(paged("pages")).url + "/{id}"
+    assert fetch(url, records="items", paginate="page:page", stop_if="page >= `2`").rows == 20
+
+
+def test_page_numbers_that_come_as_text_compare_as_numbers(serve, fetch):
+    api = serve(lambda seen: {"items": [seen.number], "page": seen.query["p"], "pages": "12"})
+    assert fetch(api.url + "/{id}", records="items", paginate="page:p", stop_if="page >= pages").rows == 12
+
+
+@pytest.mark.parametrize(("promise", "stop_if"), [({"has_more": True}, None), ({"weiter": True}, "!weiter")])
+def test_a_404_after_a_page_that_promised_more_is_no_end(serve, fetch, promise, stop_if):
+    api = serve(lambda seen: {"items": [1], **promise} if seen.query["p"] == "1" else 404)
+    result = fetch(api.url + "/{id}", records="items", paginate="page:p", stop_if=stop_if)
+    assert "Page 2: HTTP 404" in result.errors["error"].item()
+
+
+def test_an_api_that_counts_from_0_does_not_lose_its_first_page(serve, fetch):
+    api = serve(lambda seen: {"items": ITEMS[10 * int(seen.query["p"]) :][:10], "total_count": 25})
+    assert "announces more" in fetch(api.url + "/{id}", records="items", paginate="page:p").first_error
+    assert fetch(api.url + "/{id}?p=0", records="items", paginate="page:p").rows == 25
+
+
+@pytest.mark.parametrize("query", ["?limit=4", ""])
+@pytest.mark.parametrize("hidden", [0, 2, 5, 9])
+def test_an_offset_that_counts_filtered_rows_doubles_none(serve, fetch, query, hidden):
+    api = serve(lambda seen: [x for x in ITEMS[:11][int(seen.query["o"]) :][:4] if x["n"] != hidden])
+    with pytest.raises(Stopped, match="starts with the end") as stop:
+        fetch(api.url + "/{id}" + query, paginate="offset:o")
+    how = re.search(r'paginate = "(.*)"', str(stop.value))[1]
+    result = fetch(api.url + "/{id}" + query, paginate=how)
+    assert result.frame["n"].to_list() == [n for n in range(11) if n != hidden]
+
+
+def test_like_records_on_both_sides_of_a_full_page_are_no_overlap(serve, fetch):
+    items = [{"n": n} for n in (0, 1, 2, 2, 3)]
+    api = serve(lambda seen: items[int(seen.query["o"]) :][:3])
+    assert fetch(api.url + "/{id}?limit=3", paginate="offset:o").rows == 5
