@@ -14,10 +14,10 @@ from batchrunner.job.export import Shape, Written, destination_of, write_output
 from batchrunner.job.files import JobFiles, checkpoint_errors, folder_of, inputs_of, refuse_overlap
 from batchrunner.job.keylist import KeyList
 from batchrunner.job.plan import plan
-from batchrunner.job.resaved import refuse_respelt_keys
 from batchrunner.job.result import Result
 from batchrunner.job.review import fail_stray_web_pages
 from batchrunner.job.rows import InputRows
+from batchrunner.job.unsafe_keys import refuse_doubtful_keys
 from batchrunner.job.watch import Watcher
 from batchrunner.macros import build_macro
 from batchrunner.macros.protocol import Macro
@@ -48,7 +48,7 @@ def run_job(settings: Settings, watcher: Watcher, execute: Execute, macro: Macro
         with locked(files.checkpoint):
             notes = list(keys.notes)
             if macro.unsafe:
-                refuse_respelt_keys(keys, files.checkpoint)
+                refuse_doubtful_keys(keys, files.checkpoint)
             if settings.fresh and files.checkpoint.exists():
                 notes += changes.start_over(macro, keys, files.checkpoint)
             with Checkpoint.open(files.checkpoint, create=True) as log:

@@ -26,6 +26,7 @@ class KeyList:
     def __init__(self, settings: Settings, macro: Macro) -> None:
         table = _read(settings, macro)
         self.rows, self.lines, self.notes = table.frame, table.lines, table.notes
+        self.doubts = table.doubts
         columns = dict(table.columns)
         if macro.reads_every_column:
             columns |= {name: name for name in self.rows.columns if name not in columns.values()}
@@ -52,8 +53,6 @@ class KeyList:
         """The checkpoint's id for each row's key, once `enlist` has run."""
         if macro.unsafe:
             self._refuse_repeats()
-            if table.doubts:
-                raise InputError(" ".join([*table.doubts, "These calls cannot be undone, so none was sent."]))
         macro.check(self._numbered())
 
     def _numbered(self) -> Iterator[tuple[int, Key]]:

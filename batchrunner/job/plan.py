@@ -8,8 +8,8 @@ from batchrunner.job.calling import stale_before
 from batchrunner.job.changes import refuse_change
 from batchrunner.job.files import JobFiles
 from batchrunner.job.keylist import KeyList, on_lines
-from batchrunner.job.resaved import refuse_respelt_keys
 from batchrunner.job.result import Result
+from batchrunner.job.unsafe_keys import refuse_doubtful_keys
 from batchrunner.macros.protocol import Macro
 from batchrunner.model.outcomes import Failure
 from batchrunner.model.settings import Settings
@@ -19,7 +19,7 @@ from checkpoints import Checkpoint
 
 def plan(settings: Settings, macro: Macro, keys: KeyList, files: JobFiles) -> Result:
     if macro.unsafe:
-        refuse_respelt_keys(keys, files.checkpoint)
+        refuse_doubtful_keys(keys, files.checkpoint)
     settled: list[str] = []
     if files.checkpoint.exists() and (macro.unsafe or not settings.fresh):
         with Checkpoint.open(files.checkpoint) as log:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from batchrunner.model.errors import InputError
-from batchrunner.model.secrets import looks_secret
+from batchrunner.model.secrets import Secrets, is_token, looks_secret
 from batchrunner.model.settings import ABOUT, MACROS, OF_KEY_FILES, REMOTES, flag
 
 Layer = Mapping[str, Any]
@@ -23,7 +23,7 @@ _OF_ANY_STEP = {
 } - {"checkpoint"}
 _AUTH = ("basic_auth", "oauth_url", "oauth_client_id", "oauth_client_secret", "oauth_scope")
 _OF_AN_ACCOUNT = ("client_id", "credential_id")
-_OF_CONNECTIONS = ("headers", "max_reply", "ca_file", *_AUTH)
+_OF_CONNECTIONS = ("headers", "max_reply", "trust_hosts", "ca_file", *_AUTH)
 
 
 def override(base: Layer, given: Layer) -> dict[str, Any]:
@@ -51,6 +51,8 @@ def refuse_unused(layer: Layer, job: Layer) -> None:
         (("output_dir", "format", "verbose"), "an Alteryx workflow or macro", False),
         (("poll", "deadline"), "a remote job", kind in REMOTES),
         (("method",), "a job with --url", kind == "url"),
+        (("errors_are_data",), "a request or a function", kind in ("url", "macro")),
+        (("rows",), "a job that calls something", kind is not None),
         (_OF_CONNECTIONS, "requests that batchrunner makes itself", kind not in ("macro", None)),
         (OF_KEY_FILES, "a key file", "keys_sql" not in job),
         (_OF_REPLIES, "a job that calls something", kind is not None),
@@ -69,7 +71,7 @@ def inherited(shared: Layer, steps: Mapping[str, Layer], params: Any) -> Iterato
     heirs = {name: whole[name] for name, own in steps.items() if _takes_credentials(fitting[name], own)}
     entitled = _entitled(heirs, homes)
     for name, defaults in fitting.items():
-        yield name, defaults if name in entitled else _without_credentials(defaults)
+        yield name, defaults if name in entitled else _without_credentials(defaults, name, steps[name])
 
 
 def flags_for_steps(
@@ -88,7 +90,7 @@ def flags_for_steps(
     heirs = {name: override(step, of_the_job) for name, step in steps.items() if _credentials(given)}
     entitled = _entitled(heirs, _homes(override(shared, of_the_job)))
     for name, step in steps.items():
-        yield name, _fitting(given if name in entitled else _without_credentials(given), step)
+        yield name, _fitting(given if name in entitled else _without_credentials(given, name, step), step)
 
 
 def _fitting(shared: Layer, own: Layer) -> Layer:
@@ -99,6 +101,8 @@ def _fitting(shared: Layer, own: Layer) -> Layer:
     foreign: list[str] = [] if kind in REMOTES else ["job_id", "wait"]
     if kind != "url":
         foreign += _OF_REQUESTS
+    if kind != "macro":
+        foreign.append("version")
     if kind in REMOTES:
         foreign += _OF_REPLIES
     if _kind(own):
@@ -162,33 +166,46 @@ def _origin(layer: Layer) -> str | None:
 
 
 def _takes_credentials(defaults: Layer, own: Layer) -> bool:
-    return _credentials(override(defaults, own)) != _credentials(own)
+    return (
+        _credentials(override(defaults, own)).keys()
+        != _credentials({"secrets": defaults.get("secrets"), **own}).keys()
+    )
 
 
-def _credentials(layer: Layer) -> set[tuple[str, str]]:
-    """Each setting that is a credential, with the entry's name if it is one of a table."""
-    found = {(name, "") for name in layer.keys() & _AUTH}
-    if _mentions_credential(layer.get("json")):
-        found.add(("json", ""))
+def _credentials(layer: Layer) -> dict[tuple[str, str], list[str]]:
+    """Each setting or table entry that may hold a credential, with the names that are only suspected."""
+    named = layer.get("secrets") or ()
+    secrets = Secrets([named] if isinstance(named, str) else map(str, named))
+    values = {(name, ""): {"": layer[name]} for name in layer.keys() & {"json"}}
+    found: dict[tuple[str, str], list[str]] = {(name, ""): [] for name in layer.keys() & _AUTH}
     for name in layer.keys() & {"headers", "form", *REMOTES}:
-        entries = layer[name].items() if isinstance(layer[name], Mapping) else ()
-        found |= {
-            (name, entry)
-            for entry, value in entries
-            if entry in _OF_AN_ACCOUNT or _mentions_credential({entry: value})
-        }
+        for entry, value in layer[name].items() if isinstance(layer[name], Mapping) else ():
+            if entry in _OF_AN_ACCOUNT:
+                found[name, entry] = []
+            elif name not in REMOTES or isinstance(value, Mapping) or looks_secret(entry):
+                values[name, entry] = {entry: value}
+    for place, value in values.items():
+        mentions = re.findall(r"""["']([^"']+)\\?["']\s*:|(\$?)\{([\w -]+)\}""", str(value))
+        names = {field or inside: bool(dollar) for field, dollar, inside in mentions}
+        suspects = [name for name, is_variable in names.items() if is_variable or looks_secret(name)]
+        if any(map(secrets.is_known, names)):
+            found[place] = []
+        elif suspects or is_token(str(*value.values())):
+            found[place] = suspects or [place[1]]
     return found
 
 
-def _mentions_credential(value: Any) -> bool:
-    """Whether a field, variable or param in it is named like a credential."""
-    names = re.findall(r"""["']([^"']+)\\?["']\s*:|\{([\w -]+)\}""", str(value))
-    return any(looks_secret(field or placeholder) for field, placeholder in names)
-
-
-def _without_credentials(layer: Layer) -> Layer:
+def _without_credentials(layer: Layer, step: str, own: Layer) -> Layer:
+    """To leave a value out on a guess would change the request, and to send it might give it away."""
     kept = dict(layer)
-    for name, entry in _credentials(layer):
+    for (name, entry), suspects in _credentials(layer).items():
+        is_overridden = name in own and (not entry or entry in own[name])
+        if suspects and not is_overridden and _origin(override(layer, own)) != "":
+            raise InputError(
+                f"Step {step} calls another origin, and {suspects[0]} in the shared {name} may be a "
+                f'credential. If it is, add secrets = ["{suspects[0]}"] at the top, and that step goes '
+                "without it. If not, set it in that step too."
+            )
         if entry:
             kept[name] = {other: value for other, value in kept[name].items() if other != entry}
         else:

@@ -73,6 +73,11 @@ def looks_random(text: str) -> bool:
     return len(text) >= _SHORTEST_REMOVED and is_odd and len(set(text)) > 5
 
 
+def is_token(value: str) -> bool:
+    """Random from end to end, unlike a sentence or a URL that has a random part."""
+    return bool(re.fullmatch(r"[\w+/=.~:-]+", value)) and "://" not in value and looks_random(value)
+
+
 def _is_word(piece: str) -> bool:
     piece = piece.lower()
     vowels = sum(map(piece.count, "aeiouy"))
@@ -163,7 +168,7 @@ class Secrets:
         """Learn a named value. True if it is a known credential."""
         if known := self.is_known(name) and value.lower() not in ("true", "false"):  # reset_password=true
             self.add_header(value)
-        elif looks_secret(name) or (looks_random(value) and re.fullmatch(r"[\w+/=.~-]+", value)):
+        elif looks_secret(name) or is_token(value):
             self.suspect(value)
             if looks_secret(name):
                 self._loosely_named[value] = name

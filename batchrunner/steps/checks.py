@@ -9,6 +9,7 @@ from batchrunner.engine.loop import Execute
 from batchrunner.job.changes import refuse_change
 from batchrunner.job.files import JobFiles, folder_of
 from batchrunner.job.keylist import KeyList
+from batchrunner.job.unsafe_keys import refuse_doubtful_keys
 from batchrunner.job.watch import Watcher
 from batchrunner.macros import build_macro
 from batchrunner.macros.protocol import Macro
@@ -85,7 +86,9 @@ def _checked_macro(step: Step, watcher: Watcher) -> Macro | None:
     if named is None:
         macro = build_macro(settings)
         if knows_keys:
-            KeyList(settings, macro)
+            keys = KeyList(settings, macro)
+            if macro.unsafe:
+                refuse_doubtful_keys(keys, JobFiles.of(settings).checkpoint)
         return macro
     params = set(map(folded, settings.params))
     wanted = [name for name in required_parameters(named) if folded(name) not in params]

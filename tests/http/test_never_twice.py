@@ -116,3 +116,12 @@ def test_a_folders_name_does_not_trouble_a_fresh_start(serve, fetch):
     api = serve()
     job = {"method": "POST", "output": "O'Brien [1]/out.csv"}
     assert [fetch(api.url + "/{id}", fresh=fresh, **job).calls for fresh in (False, True)] == [1, 0]
+
+
+def test_a_doubt_about_the_file_is_raised_only_while_something_is_still_to_send(serve, fetch):
+    api = serve()
+    Path("keys.csv").write_bytes("id\nZürich\n".encode("cp1252"))
+    job = {"url": api.url + "/{id}", "keys": "keys.csv", "method": "POST"}
+    with pytest.raises(InputError, match="--encoding"):
+        fetch(**job)
+    assert [fetch(**job, encoding="cp1252").calls, fetch(**job).calls] == [1, 0]

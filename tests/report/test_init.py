@@ -241,3 +241,10 @@ def test_a_key_file_on_another_drive_is_named_in_full(folder, monkeypatch):
         patch.setattr("os.path.relpath", relpath)
         CliRunner().invoke(command, ["--keys", "ids.csv"], catch_exceptions=False)
     assert (folder / "ids.csv").resolve().as_posix() in Path("job.toml").read_text()
+
+
+def test_a_random_value_stays_out_of_the_file_wherever_it_stands():
+    secret, an_id = "9f86d081884c7d659a2feaa0c55ad015", "3f2504e0-4f89-41d3-9a0c-0305e82c3301"
+    settings, said = init("--curl", f"curl https://example.com/{secret}/sets/{an_id} -H 'X-Site: {secret}'")
+    assert secret not in Path("job.toml").read_text() + said
+    assert settings["url"].endswith(f"}}/sets/{an_id}")

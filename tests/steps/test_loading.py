@@ -1,6 +1,7 @@
 """Which defaults and flags reach which step."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -66,6 +67,21 @@ def test_credentials_with_no_origin_of_their_own_are_not_shared_across_two(job, 
     for shared, flags in ((HEADERS, {}), ("", {"headers": {"X-Api-Key": "abc"}})):
         with pytest.raises(InputError, match="different origins"):
             job(shared + text, **flags)
+
+
+@pytest.mark.parametrize(
+    "value", ['X-Dataset-Key = "A"', 'X-Project = "${P}"', 'X-Project = "9f86d081884c7d659a2f"']
+)
+def test_what_may_be_a_credential_is_neither_shared_nor_dropped_on_a_guess(job, value):
+    text = f'url = "<A>/x"\nheaders = {{ {value} }}\n'
+    with pytest.raises(InputError, match="may be a credential") as refusal:
+        job(text + steps('url = "<A>/y"', 'url = "<B>/y"'))
+    setting = re.search(r"secrets = \S+", str(refusal.value))[0]
+    assert [len(step.headers) for step in job(text + setting + steps('url = "<A>/y"', 'url = "<B>/y"'))] == [
+        1,
+        0,
+    ]
+    assert job(text + steps('url = "<A>/y"', f'url = "<B>/y"\nheaders = {{ {value} }}'))[1].headers
 
 
 def test_a_step_with_its_own_credential_is_no_heir(job):

@@ -12,7 +12,7 @@ from batchrunner.cli.starter.curl import Request
 from batchrunner.cli.starter.placeholders import Spot, assign_columns
 from batchrunner.cli.starter.shell import VARIABLE, variable
 from batchrunner.model.errors import InputError
-from batchrunner.model.secrets import looks_secret
+from batchrunner.model.secrets import is_token, looks_secret
 
 if TYPE_CHECKING:
     import polars as pl
@@ -25,8 +25,7 @@ _BROWSER_HEADERS = re.compile(
     r"sec-.*|if-(none-match|modified-since)|accept-encoding|authority|cache-control|connection"
     r"|content-length|dnt|pragma|priority|te|upgrade-insecure-requests"
 )
-_LOOKS_SECRET = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*|(Bearer|Basic) [\w.~+/=-]{16,}")
-_ALSO_SECRET = re.compile(r"(x[-_])?(app_?id|session([-_]?id)?|sid)|.*[cx]srf.*", re.IGNORECASE)
+_ID = re.compile(r"[-\d.]+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _BRACED = re.compile(r"\{(\w[\w -]*)\}")
 _FORM = "application/x-www-form-urlencoded"
 
@@ -75,7 +74,9 @@ class Draft:
 
     def _segment(self, segment: str, before: str) -> Later:
         stem = re.sub(r"\.(json|geojson|csv|xml)$", "", segment)
-        value = self._value(unquote(stem), unquote(before), "path", self._url_text(stem))
+        value = self._value(
+            unquote(stem), unquote(before), "path", self._url_text(stem), "the URL's part after {}"
+        )
         return lambda: value() + segment[len(stem) :]
 
     def _pair(self, pair: str) -> Later:
@@ -152,15 +153,15 @@ class Draft:
         form: str = "",
     ) -> Later:
         """A placeholder if the value proves a key; else a variable if it is a credential; else `literal`."""
-        seems_secret = looks_secret(label) or _ALSO_SECRET.fullmatch(label) or _LOOKS_SECRET.fullmatch(value)
         self._spots.append(
-            spot := Spot(value, label, place, bool(place != "path" and value and seems_secret))
+            spot := Spot(value, label, place, place != "path" and bool(value) and looks_secret(label))
         )
+        is_random = is_token(value.rpartition(" ")[2]) and not _ID.fullmatch(value)
 
         def template() -> object:
             if spot.column:
                 return f"{{{spot.column}{form}}}"
-            if not spot.is_secret:
+            if not (spot.is_secret or is_random):
                 return literal
             scheme = re.match(r"[A-Za-z]+ +(?=\S)", value) if place == "header" else None
             start = scheme[0] if scheme else ""
@@ -188,7 +189,6 @@ class Draft:
         if value not in self._secrets:
             words = re.sub(r"^x[-_]|(?<=[a-z])(?=[A-Z])|[^A-Za-z0-9]", " ", label.removeprefix("X-")).upper()
             stem = "_".join(dict.fromkeys([self._prefix, *words.replace("AUTHORIZATION", "TOKEN").split()]))
-            # A run knows a credential by its name.
             stem, _, last = (stem if looks_secret(stem) or not secret else f"{stem}_TOKEN").rpartition("_")
             name, number = f"{stem}_{last}".lstrip("_"), 1
             while name in self.variables:

@@ -1,4 +1,4 @@
-"""A spreadsheet that saves a key file spells its keys anew. Their unsafe calls must not go twice."""
+"""Nothing unsafe is sent on a guess about the key file, or again because Excel has respelt its key."""
 
 import json
 import re
@@ -18,13 +18,21 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.ASCII)
 _DECORATION = re.compile(r"[\s$€£¥%']|(?<=\d),(?=\d{3}(?!\d))|(?<=\d)\.(?=\d{3},)")
 
 
-def refuse_respelt_keys(keys: KeyList, checkpoint: Path) -> None:
-    """Refuse if keys that were sent have gone from the key table, and like ones have come."""
-    if not is_checkpoint(checkpoint):
+def refuse_doubtful_keys(keys: KeyList, checkpoint: Path) -> None:
+    sent: set[str] = set()
+    if is_checkpoint(checkpoint):
+        with Checkpoint.open(checkpoint) as log:
+            sent = set(log.sent_keys())
+    if not (sent or keys.doubts):
         return
-    with Checkpoint.open(checkpoint) as log:
-        sent = set(log.sent_keys())
-    listed = dict.fromkeys(keys.stored_form())
+    listed = dict.fromkeys(keys.stored_form().filter(~keys.is_empty))
+    if keys.doubts and listed.keys() - sent:
+        raise InputError(" ".join([*keys.doubts, "These calls cannot be undone, so none was sent."]))
+    _refuse_respelt(keys, listed, sent, checkpoint)
+
+
+def _refuse_respelt(keys: KeyList, listed: dict[str, None], sent: set[str], checkpoint: Path) -> None:
+    """Refuse if keys that were sent have gone from the key table, and like ones have come."""
     gone = {_gist(key): key for key in sent - listed.keys()}
     alike = [(gone[gist], key) for key in listed if gone and key not in sent and (gist := _gist(key)) in gone]
     if alike:
