@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from batchrunner.macros.documents import decode, excerpt, is_list, paths, quoting, reader_for, split_pages
-from batchrunner.macros.error_signs import reported_error
-from batchrunner.macros.page_signs import Sign, read_signs
+from batchrunner.macros.signs.errors import reported_error
+from batchrunner.macros.signs.pages import Sign, read_signs
 from batchrunner.model.outcomes import ErrorReply, Failure, Misshapen, Reply, Transient, Unsettled
 from batchrunner.model.secrets import Secrets
 from batchrunner.model.settings import Settings
@@ -21,6 +21,7 @@ EDITION = 2
 _HEADROOM = 300
 """Levels of nesting that the parser must have to spare, so that the export can read what passes here."""
 IF_IT_IS_DATA = "if that is data, add --errors-are-data"
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class ReplyRules:
@@ -67,7 +68,7 @@ class ReplyRules:
         try:
             if not body.isascii():
                 body.decode()
-            if len(body) > 1000 and body.count(b"[") + body.count(b"{") > _HEADROOM:
+            if len(body) > 1000:
                 _has_headroom(body)
             document = self._read(body)
         except ValueError:
@@ -182,4 +183,4 @@ def _start_of(items: msgspec.Raw) -> list[Any]:
 def _has_headroom(body: bytes) -> None:
     """Raise RecursionError if the body is too deep."""
     with suppress(msgspec.DecodeError):
-        msgspec.json.decode(b"%b%b%b" % (b"[" * _HEADROOM, body, b"]" * _HEADROOM), type=msgspec.Raw)
+        _skim(b"%b%b%b" % (b"[" * _HEADROOM, body, b"]" * _HEADROOM))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import batchrunner
 from batchrunner import InputError, Stopped
 from batchrunner.macros.documents import outline
-from batchrunner.macros.page_signs import read_signs
+from batchrunner.macros.signs.pages import read_signs
 from tests.support import read_csv, reply, write_keys
 
 ITEMS = [{"n": n} for n in range(25)]

@@ -16,9 +16,9 @@ from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.pages import LINKED, Page, Paginator, next_link, paging_headers
 from batchrunner.macros.http.request import RequestTemplate, describe
 from batchrunner.macros.http.wire import too_large
-from batchrunner.macros.page_signs import Sign
 from batchrunner.macros.protocol import SOLE_HOST, Call, Identity, Macro, Paging
 from batchrunner.macros.replies import IF_IT_IS_DATA, ReplyRules, joined
+from batchrunner.macros.signs.pages import Sign
 from batchrunner.macros.templates import Scope
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import (

@@ -14,8 +14,9 @@ from batchrunner.macros.documents import decode, paths
 from batchrunner.macros.http.client import Client
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.urls import with_parameter
-from batchrunner.macros.page_signs import HEADERS, Sign, Signs, read_signs
 from batchrunner.macros.replies import ReplyRules
+from batchrunner.macros.signs.fields import HEADERS
+from batchrunner.macros.signs.pages import Sign, Signs, read_signs
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Unsettled
 from batchrunner.tables.replies import MISSING, lookup, parse

@@ -1,7 +1,4 @@
-"""How a reply says that something went wrong, although its status says success.
-
-This is a guess, so it only ever fails a key. It looks at the top level alone.
-"""
+"""How a reply reports an error, although its status says success. Only its top level counts."""
 
 import re
 from functools import lru_cache

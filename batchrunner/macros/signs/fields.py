@@ -1,0 +1,144 @@
+"""The fields that tell of pages, by their names and places. A list of records is never looked into."""
+
+import re
+from collections.abc import Iterator, Mapping
+from enum import Enum, auto
+from functools import lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+from batchrunner.macros.documents import excerpt, is_list, squashed
+
+
+class Role(Enum):
+    """What a field says. A MAYBE has a name that could also be data."""
+
+    POINTER = auto()
+    """The next page's address or cursor."""
+    MAYBE_POINTER = auto()
+    MORE = auto()
+    """True before the last page."""
+    MAYBE_MORE = auto()
+    LAST = auto()
+    """True on the last page."""
+    MAYBE_LAST = auto()
+    PAGES = auto()
+    MAYBE_PAGES = auto()
+    TOTAL = auto()
+    """The records on all pages."""
+    MAYBE_TOTAL = auto()
+    PAGE = auto()
+    OFFSET = auto()
+    SIZE = auto()
+
+
+_NAMES = {
+    Role.POINTER: r"(odata)?next(page|records|continuation)?(token|cursor(mark)?|ur[il]|link|href|marker)"
+    r"|next(page(number|path)?|offset|start|results|streamposition)|continuationtoken|cursornext|afterurl"
+    r"|lastevaluatedkey",
+    Role.MAYBE_POINTER: r"next(id|key)?|(search|starting)?after|(end|page|after)?cursor|cursorid|bookmark"
+    r"|continuation|continue|iterator|lastid|scrollid|beforeurl|sync|pag(e|ing|ination)token",
+    Role.MORE: r"ha(s|ve)(more|next)(pages?|results|items|records|data)?|istruncated|exceededtransferlimit"
+    r"|more(pages|results|items|records|data)(available|incollection)?",
+    Role.MAYBE_MORE: r"more|truncated",
+    Role.LAST: r"islast(page)?|endofstream",
+    Role.MAYBE_LAST: r"done|last",
+    Role.PAGES: r"(total|nb|num|numberof)pages|lastpage|totalpagecount|pagestotal",
+    Role.MAYBE_PAGES: r"pages|pagecount",
+    Role.TOTAL: r"total(count|results?|entries|elements|records|rows|hits)|(record|result)stotal|numfound"
+    r"|nbhits|odatacount|numbermatched",
+    Role.MAYBE_TOTAL: r"total(items|size)?|count",
+    Role.PAGE: r"(current)?page(number|num|no|index)?",
+    Role.OFFSET: r"offset|start(at|index)?|skip",
+    Role.SIZE: r"limit|(items|results|hits)?perpage|pagesize|maxresults",
+}
+_ABOUT_PAGES = re.compile(
+    r".*pag(ing|ination).*|pages?|page(info|details|able)|cursors?|links?|.*meta(data)?"
+)
+"""The names of objects that describe the reply, and hold no data."""
+_WRAPPER = re.compile(r"data|payload|info|params|records|results?|response")
+_MOST_FIELDS, _DEEPEST = 100, 6
+
+HEADERS = {
+    "X-Next-Page": Role.POINTER,
+    "X-Ms-Continuation": Role.POINTER,
+    "X-Total-Pages": Role.PAGES,
+    "X-WP-TotalPages": Role.PAGES,
+    "X-Pagination-Page-Count": Role.PAGES,
+    "X-Total-Count": Role.TOTAL,
+}
+
+
+class Field(NamedTuple):
+    role: Role
+    path: str
+    value: Any
+    about_pages: bool
+    """It stands in an object such as `pagination`, so it is no data."""
+
+    def __str__(self) -> str:
+        value = str(self.value).lower() if type(self.value) is bool else excerpt(repr(self.value), 4000)
+        return f"{self.path} is {value}"
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    @property
+    def number(self) -> int | None:
+        if type(self.value) is str and self.value.isdecimal() and len(self.value) < 20:
+            return int(self.value)
+        return self.value if type(self.value) is int else None
+
+
+@lru_cache(4096)
+def _role(name: str) -> Role | None:
+    return next((role for role, names in _NAMES.items() if re.fullmatch(names, squashed(name))), None)
+
+
+@lru_cache(4096)
+def _is_about_pages(name: str, in_record: bool) -> bool:
+    return bool(_ABOUT_PAGES.fullmatch(squashed(name))) and (not in_record or "pag" in name.lower())
+
+
+def paging_fields(document: Any, records: str | None, headers: Mapping[str, str]) -> list[Field]:
+    found = [Field(HEADERS[name], name, value, True) for name, value in headers.items()] if headers else []
+    if type(document) is dict:
+        _search(document, records or "", "", found)
+    return found
+
+
+def _search(
+    level: dict[str, Any],
+    records: str,
+    path: str,
+    found: list[Field],
+    about: bool = False,
+    in_record: bool = False,
+) -> None:
+    """`records` is what is left of their path. In a reply's one record, only what cannot be data counts."""
+    for name, value in level.items():
+        if (role := _role(name)) and (not in_record or role is Role.MORE):
+            found.append(Field(role, path + name, value, about))
+        if type(value) is not dict or len(level) > _MOST_FIELDS or path.count(".") >= _DEEPEST:
+            continue
+        inner, (step, _, rest) = f"{path}{name}.", records.partition(".")
+        if records and name == step:
+            _search(value, rest, inner, found, in_record=not rest)
+        elif _is_about_pages(name, in_record):
+            _search(value, "", inner, found, about=True)
+        elif not in_record and _WRAPPER.fullmatch(squashed(name)):
+            _search(value, "", inner, found, about)
+        elif not records:
+            _search(value, "", inner, found, in_record=True)
+
+
+def lists_in(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """The lists that may hold the records, with their paths."""
+    if is_list(value):
+        yield path, value
+    elif type(value) is dict and depth < _DEEPEST:
+        for name, item in islice(value.items(), _MOST_FIELDS):
+            describes = _role(name) in (Role.POINTER, Role.MAYBE_POINTER) or _is_about_pages(name, False)
+            if not describes or (name == "pages" and is_list(item)):
+                yield from lists_in(item, f"{path}.{name}" if path else name, depth + 1)
