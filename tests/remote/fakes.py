@@ -3,7 +3,11 @@
 They follow the vendors' documents and source code. None has been compared with a live server.
 """
 
+import io
+import json
+import posixpath
 import re
+import tarfile
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -157,21 +161,27 @@ class Digdag(Fake):
     def __init__(self, serve):
         super().__init__(serve)
         self.most_attempts = 100
-        self.revisions = {}
+        self.revisions, self.projects = {}, {}
+        self.ran = []
+        """What each echo> printed."""
+        self._sessions, self._task_lists = set(), {}
         self.push({"+load": {"echo>": "${dept}"}})
 
     def table(self, **more):
         return {"url": self.url, "project": "finance", "workflow": "close"} | more
 
-    def push(self, config):
+    def push(self, config, files=None, texts=None):
+        """`files` are the project's other .dig files; `texts` are archived as they are written."""
         number = len(self.revisions) + 1
         workflow = {"id": str(70 + number), "name": "close", "revision": f"r{number}", "config": config}
         self.revisions[workflow["revision"]] = workflow
+        self.projects[workflow["revision"]] = {"close": config} | (files or {}), texts or {}
 
     def routes(self):
         return [
             ("GET", "/api/projects", self._projects),
             ("GET", "/api/projects/5/workflows", self._workflows),
+            ("GET", "/api/projects/5/archive", self._archive),
             ("GET", r"/api/workflows/(\d+)", lambda _, number: self.revisions[f"r{int(number) - 70}"]),
             ("PUT", "/api/attempts", self._submit),
             ("GET", r"/api/attempts/(\d+)", self._status),
@@ -183,7 +193,72 @@ class Digdag(Fake):
 
     def _workflows(self, seen):
         workflow = self.revisions.get(seen.query.get("revision", f"r{len(self.revisions)}"))
-        return {"workflows": [workflow] * (seen.query.get("name", "close") == "close")} if workflow else 404
+        if workflow is None:
+            return 404
+        listed = [
+            workflow if name == "close" else workflow | {"id": "900", "name": name, "config": config}
+            for name, config in self.projects[workflow["revision"]][0].items()
+            if "/" not in name and seen.query.get("name", name) == name  # a subfolder holds no workflows
+        ]
+        return {"workflows": listed}
+
+    def _archive(self, seen):
+        files, texts = self.projects[seen.query["revision"]]
+        with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w:gz") as tar:
+            for name, text in ({f"{n}.dig": json.dumps(c) for n, c in files.items()} | texts).items():
+                member = tarfile.TarInfo(name)
+                member.size = len(text.encode())
+                tar.addfile(member, io.BytesIO(text.encode()))
+        return web.Response(body=archive.getvalue(), content_type="application/gzip")
+
+    def _execute(self, job):
+        """Run echo>, td> (whose query is the JSON of its row), call> and require>, and list the tasks."""
+        files = self.projects[f"r{int(job.body['workflowId']) - 70}"][0]
+        session, listed = datetime.fromisoformat(job.body["sessionTime"]), []
+
+        def add(name, config, parent, into):
+            own = {key: value for key, value in config.items() if key[0] != "+"}
+            task = {"id": str(len(into) + 1), "parentId": parent, "fullName": name, "config": own}
+            into.append(task := task | {"state": "success", "error": {}, "storeParams": {}})
+            children = [add(name + k, v, task["id"], into) for k, v in config.items() if k[0] == "+"]
+            return task, children
+
+        def run(task, children, params, folder, into):
+            config = task["config"]
+            params = params | config.get("_export", {})
+
+            def fill(text):
+                return re.sub(r"\$\{(\w+)\}", lambda match: params.get(match[1], ""), text)
+
+            if "echo>" in config:
+                self.ran.append(fill(config["echo>"]))
+                task["storeParams"] = {"rows": 12}
+            if "td>" in config:
+                results = (
+                    {"last_results": json.loads(config["td>"])} if config.get("store_last_results") else {}
+                )
+                task["storeParams"] = {"td": {"last_job_id": task["id"], **results}}
+            if "call>" in config:
+                path = posixpath.normpath(posixpath.join(folder, fill(config["call>"]).removesuffix(".dig")))
+                called = add(task["fullName"] + "^sub", files[path], task["id"], into)
+                run(*called, params, posixpath.dirname(path), into)
+            if name := config.get("require>"):
+                attempt = fill(config.get("retry_attempt_name", ""))
+                if (identity := (name, config.get("session_time", session), attempt)) not in self._sessions:
+                    self._sessions.add(identity)
+                    given = {key: fill(value) for key, value in config.get("params", {}).items()}
+                    run(
+                        *add(name, files[name], None, theirs := []),
+                        given | {"retry_attempt_name": attempt},
+                        "",
+                        theirs,
+                    )
+            for child in children:
+                run(*child, params, folder, into)
+
+        built_in = {"attempt_id": job.id, "retry_attempt_name": job.body["retryAttemptName"]}
+        run(*add("+close", files["close"], None, listed), job.values | built_in, "", listed)
+        return listed
 
     def _submit(self, seen):
         def identity(body):
@@ -195,6 +270,7 @@ class Digdag(Fake):
             if identity(job.body) == identity(seen.json):
                 return reply(self._attempt(job), 409)
         job = self.start(seen.json["params"], seen.json)
+        self._task_lists[job.id] = self._execute(job)
         return self._submitted(seen, job, self._attempt(job))
 
     def _status(self, seen, job_id):
@@ -206,11 +282,11 @@ class Digdag(Fake):
         return job.body | state | {"id": job.id, "params": job.values | {"last_session_time": "then"}}
 
     def _tasks(self, seen, job_id):
-        fails = self.jobs[job_id].fails
-        group = {"fullName": "+close", "state": "group_error" if fails else "success", "error": {}}
-        task = {"fullName": "+close+load", "state": "success", "error": {}, "storeParams": {"rows": 12}}
-        failed = {"state": "error", "error": {"message": "No such department"}, "storeParams": {}}
-        return {"tasks": [group, task | failed if fails else task]}
+        tasks = self._task_lists[job_id]
+        if self.jobs[job_id].fails:
+            tasks[0]["state"] = "group_error"
+            tasks[-1] |= {"state": "error", "error": {"message": "No such department"}, "storeParams": {}}
+        return {"tasks": tasks}
 
 
 class Exports(Fake):

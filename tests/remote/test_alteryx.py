@@ -3,12 +3,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from batchrunner import InputError, Stopped
 from batchrunner.macros.remote.alteryx import _file_names
 from tests.remote.fakes import FOREVER, is_submit
+from tests.support import reply
 
 
 def test_columns_answer_the_questions_by_name(run, alteryx):
@@ -148,3 +150,36 @@ def test_a_failed_download_is_tried_again_without_a_new_job(run, alteryx):
     assert "results are missing" in run(alteryx, "a", table, max_reply="2kB").first_error
     assert run(alteryx, "a", table).ok and len(alteryx.jobs) == 1
     assert Path("files/1001/big.csv").is_file() and alteryx.api.seen[-1].query["format"] == "Csv"
+
+
+def test_an_error_message_outweighs_the_disposition(run, alteryx):
+    alteryx.ending = {"disposition": "Warning", "messages": [{"status": 3, "text": "No file", "toolId": 2}]}
+    assert "tool 2: No file" in run(alteryx, "a").first_error
+
+
+def test_two_columns_cannot_answer_one_question(run, alteryx):
+    with pytest.raises(InputError, match="would answer the question 'dept'"):
+        run(alteryx, table={"questions": {"dept": "{dept}", "DEPT": "x"}})
+    assert not alteryx.jobs
+
+
+def test_a_download_replaces_no_other_file(run, alteryx):
+    alteryx.files, table = {"sales.csv": b"theirs"}, {"download": "files"}
+    run(alteryx, "a", table)
+    check = {"keys": [{"job_id": "1001"}], "job_id": "{job_id}", "wait": False, "output": "now.parquet"}
+    assert Path(run(alteryx, table=table, **check).frame["outputs"][0][0]["path"]).name == "sales.csv"
+    Path("files/1001/sales.csv").write_text("mine")
+    for _ in range(2):
+        assert Path(run(alteryx, table=table, **check).frame["outputs"][0][0]["path"]).read_text() == "theirs"
+    assert sorted(path.read_text() for path in Path("files/1001").iterdir()) == ["mine", "theirs"]
+
+
+@pytest.mark.parametrize(("name", "saved"), [("sales.csv", False), ("report.html", True)])
+def test_a_web_page_is_not_saved_in_place_of_an_output(run, alteryx, name, saved):
+    def redirect(seen):
+        if seen.key == "elsewhere":
+            return web.Response(text="<html>", content_type="text/html")
+        return reply({}, 302, location="/elsewhere") if "/output/" in seen.path else None
+
+    alteryx.files, alteryx.before = {name: b""}, redirect
+    assert run(alteryx, "a", {"download": "files"}).ok == Path("files/1001", name).exists() == saved

@@ -76,3 +76,11 @@ def test_every_value_of_the_status_reaches_the_row(run, exports):
         "cut": r"\ud83d",
         "result.rows": [{"n": 1}, {"n": 2}],
     }
+
+
+@pytest.mark.parametrize("status", [202, 206])
+def test_a_promise_or_a_part_is_not_the_result(run, exports, status):
+    early = [reply({"rows": []}, status)]
+    exports.before = lambda seen: early.pop() if seen.key == "rows" and early else None
+    table = {"result_url": exports.url + "/exports/{job_id}/rows"}
+    assert run(exports, "a", table, records="result.rows").frame["n"].to_list() == [1, 2]

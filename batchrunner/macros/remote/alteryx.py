@@ -1,6 +1,7 @@
 """Alteryx Server. Nothing in its API prevents a second job, so a submit is never sent twice."""
 
 import asyncio
+import hashlib
 import re
 import time
 from collections import Counter
@@ -107,6 +108,13 @@ class AlteryxServer(WorkflowServer):
                     f"The app has no question {name!r}.{did_you_mean(name, questions)} Its questions: "
                     f"{listing(questions)}. Rename the column, or say in [alteryx_server] exactly what to "
                     'send: questions = { Question = "{column}" }.'
+                )
+            if twin := next(
+                (n for n, asked in self._spellings.items() if asked == found[0] and n != name), None
+            ):
+                raise InputError(
+                    f"Both {twin!r} and {name!r} would answer the question {found[0]!r}. Say in "
+                    f'[alteryx_server] which to send: questions = {{ "{found[0]}" = "{{{name}}}" }}.'
                 )
             self._spellings[name] = found[0]
 
@@ -217,8 +225,8 @@ class AlteryxServer(WorkflowServer):
         fields = {"status": status, "disposition": disposition, "messages": messages, "outputs": outputs}
         if status not in ("Completed", "Cancelled", "Error"):
             return Job(job_id, "running", status, fields, _QUEUED if status == "Queued" else "")
-        passed = status == "Completed" and disposition in ("Success", "Warning")
         errors = "; ".join(f"tool {m['tool_id']}: {m['text']}" for m in messages if m["level"] == "error")
+        passed = status == "Completed" and disposition in ("Success", "Warning") and not errors
         said = f"{status}, disposition {disposition}"
         return Job(job_id, "succeeded" if passed else "failed", said, fields, errors)
 
@@ -232,9 +240,11 @@ class AlteryxServer(WorkflowServer):
         folder = self._folder / file_stems([job.id])[job.id]
         for output, format, name in zip(outputs, formats, _file_names(outputs, formats), strict=True):
             request = self.request("/v1/jobs/{}/output/{}", job.id, output["id"], format=format)
-            response = await call.send(self.client.fetch, call, request)
-            await asyncio.to_thread(_save, folder / name, response.body)
-            output["path"] = str((folder / name).resolve())
+            response = await call.send(self.fetch_result, call, request)
+            is_page = "html" in response.headers.get("Content-Type", "") and ".htm" not in name.lower()
+            if is_page and response.request != request:
+                raise self.unreadable(Failure, f"A redirect led to a web page in place of {name}", response)
+            output["path"] = str(await asyncio.to_thread(_save, folder / name, response.body))
 
     def _format_of(self, output: dict[str, Any]) -> str:
         offered: dict[str, str] = {name.lower(): name for name in output["formats"]}
@@ -281,9 +291,15 @@ def _file_names(outputs: list[dict[str, Any]], formats: list[str]) -> list[str]:
     ]
 
 
-def _save(path: Path, content: bytes) -> None:
+def _save(path: Path, content: bytes) -> Path:
+    """Another file of that name, perhaps the user's edit of an earlier download, stays as it is."""
     try:
+        while path.exists() or path.is_symlink():
+            if path.is_file() and path.read_bytes() == content:
+                return path.resolve()
+            path = path.with_stem(f"{path.stem}~{hashlib.sha256(content).hexdigest()[:6]}")
         with replacing(path) as temporary:
             temporary.write_bytes(content)
+        return path.resolve()
     except (OSError, InputError) as error:
         raise Stopped(f"A job's output could not be saved: {error}. Mend that, then run again.") from error

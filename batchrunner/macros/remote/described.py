@@ -93,7 +93,7 @@ class DescribedApi(Server):
     async def collect(self, call: Call, job: Job) -> None:
         if self._result is None or job.outcome != "succeeded":
             return
-        response = await call.send(self.client.fetch, call, self._result.render(job.id, call.keys[0]))
+        response = await call.send(self.fetch_result, call, self._result.render(job.id, call.keys[0]))
         try:
             result = exact(response.body)
         except (ValueError, RecursionError):

@@ -1,8 +1,10 @@
 """Digdag. Each row's attempt has a name that is committed first, so sending it again starts nothing."""
 
+import hashlib
+import json
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,6 +15,7 @@ from batchrunner.macros.http.client import oauth_for
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.statuses import failure_for
 from batchrunner.macros.protocol import Call, Memory
+from batchrunner.macros.remote.digdag_workflows import Require, Survey, files_in, merged
 from batchrunner.macros.remote.server import Full, Job, WorkflowServer, exact, id_in
 from batchrunner.macros.remote.table import RemoteTable
 from batchrunner.macros.templates import Scope
@@ -22,7 +25,16 @@ from batchrunner.model.secrets import HIDDEN, looks_secret
 from batchrunner.model.settings import Settings
 from batchrunner.tables.columns import listing
 
-_SETTINGS = ("url", "project", "workflow", "revision", "params", "session_time", "allow_expressions")
+_SETTINGS = (
+    "url",
+    "project",
+    "workflow",
+    "revision",
+    "params",
+    "session_time",
+    "allow_expressions",
+    "shared",
+)
 _BUILT_IN = {
     *(
         "timezone",
@@ -60,8 +72,11 @@ class _Workflows(msgspec.Struct):
 class _Task(msgspec.Struct, rename="camel"):
     full_name: str
     state: str
+    id: str | int | None = None
+    parent_id: str | int | None = None
+    config: dict[str, Any] | None = None
     error: dict[str, Any] | None = None
-    store_params: dict[str, Any] | None = None
+    store_params: msgspec.Raw = msgspec.Raw(b"null")
 
 
 class _Tasks(msgspec.Struct):
@@ -81,6 +96,8 @@ class Digdag(WorkflowServer):
         where["session_time"] = self._session_time = scope.compile(time or "", "session_time in [digdag]")
         self.shown |= {name: template.shown for name, template in where.items() if template.parts}
         self._only_for_the_time = _BUILT_IN.intersection(scope.columns if self.reads_every_column else ())
+        self._shared = table.names("shared")
+        self._rows: list[Key] = []
         self._allows_expressions = table.flag("allow_expressions")
         self._workflow_id, self._shared_time = "(looked up)", datetime.now(UTC).isoformat(timespec="seconds")
         for name, template in self.templates.items():
@@ -104,7 +121,9 @@ class Digdag(WorkflowServer):
             raise InputError(
                 f"Digdag's built-in {listing(taken)} would override yours. Rename it, {_CHOOSE}."
             )
+        self._rows = []
         for line, key in keys:
+            self._rows.append(key)
             for name, value in self.values(key).items():
                 if "${" in value and not self._allows_expressions:
                     raise InputError(
@@ -120,7 +139,8 @@ class Digdag(WorkflowServer):
     async def prepare(self, call: Call, memory: Memory) -> None:
         """Every row of a job runs the same revision at the same session time, however often it resumes."""
         wanted = [self.shown["url"], self._project, self._workflow, self._revision]
-        kept, workflow = memory.recall("digdag"), await self._find_workflow(call)
+        kept, project = memory.recall("digdag"), await self._find_project(call)
+        workflow = await self._find_workflow(call, project)
         if kept and memory.holds_work():
             self._shared_time = kept["session_time"]
             if kept["wanted"] == wanted and kept["workflow_id"] != str(workflow.id):
@@ -132,27 +152,91 @@ class Digdag(WorkflowServer):
                     f"This job stays on revision {workflow.revision}, with which it began. For the "
                     f'newest, set revision = "{newest}" in [digdag] and add --keep.'
                 )
-        if overridden := sorted(set(_exported(workflow.config)).intersection(self.names)):
-            raise InputError(
-                f"The workflow's _export sets {listing(overridden)}, which would silently override yours. "
-                f"Take it out of _export, rename the column, {_CHOOSE}."
-            )
+        survey = await self._survey(call, project, workflow)
+        self._refuse_overrides(survey)
+        if survey.requires:
+            self._refuse_shared_sessions(survey.requires, memory)
         self._workflow_id = str(workflow.id)
         memory.remember(
             digdag={"wanted": wanted, "workflow_id": self._workflow_id, "session_time": self._shared_time}
         )
 
-    async def _find_workflow(self, call: Call) -> _Named:
+    async def _survey(self, call: Call, project: str, workflow: _Named) -> Survey:
+        """It asks for no more of the project than the workflow's call> and require> make necessary."""
+        files = {workflow.name: workflow.config}
+
+        def survey() -> Survey:
+            return Survey(files, workflow.name, self.names, self._shared)
+
+        if not any(word in str(workflow.config) for word in ("call", "require")):
+            return survey()
+        files = {
+            each.name: each.config for each in await self._workflows(call, project, workflow.revision)
+        } | files
+        if (found := survey()).unread or found.has_computed_calls:
+            request = self.request("/api/projects/{}/archive", project, revision=workflow.revision)
+            archive = await call.send(self.client.fetch, call, request, (403, 404))
+            files = files_in(archive.body) | files
+        return survey()
+
+    def _refuse_overrides(self, survey: Survey) -> None:
+        if survey.overrides:
+            by, param, file, called_as = survey.overrides[0]
+            same = (
+                f" If that file is meant to ignore the row, {self._sharing([called_as])}" if called_as else ""
+            )
+            raise InputError(
+                f"In {file}.dig, {by} sets {param!r}, which would silently override yours. "
+                f"Take it out of {by}, rename the column, {_CHOOSE}.{same}"
+            )
+        if survey.unread and self.names:
+            raise InputError(
+                f"The workflow calls {listing(survey.unread)}, which cannot be read from the project's "
+                f"archive and may override your params. If it sets none, {self._sharing(survey.unread)}"
+            )
+
+    def _refuse_shared_sessions(self, requires: list[Require], memory: Memory) -> None:
+        """Refuse unless each row has a session that no other row has, in this run or an earlier one."""
+        owners: dict[str, str] = memory.recall("digdag_sessions") or {}
+        rows, any_is_shared = set(), False
+        for key in self._rows:
+            time = datetime.fromisoformat(self._session_time.fill(key) or self._shared_time)
+            rows.add(
+                row := hashlib.sha256(json.dumps(self.values(key), sort_keys=True).encode()).hexdigest()[:16]
+            )
+            any_is_shared |= owners.setdefault(str(int(time.timestamp())), row) != row
+        if names := [
+            each.workflow for each in requires if any_is_shared or (each.names_its_session and len(rows) > 1)
+        ]:
+            raise InputError(
+                f"The workflow has require> of {listing(names)}, which Digdag runs once for each session "
+                "time: for the first row, and not for the others. To run it for each row, add "
+                "retry_attempt_name: ${retry_attempt_name} to that task, or use call>. "
+                f"If once is right, {self._sharing(names)}"
+            )
+        memory.remember(digdag_sessions=owners)
+
+    def _sharing(self, names: list[str]) -> str:
+        every = list(dict.fromkeys([*self._shared, *names]))
+        return f"put this in [digdag]: shared = {json.dumps(every, ensure_ascii=False)}"
+
+    async def _find_project(self, call: Call) -> str:
         found = await self.get(call, self.request("/api/projects", name=self._project), _Projects)
-        if not found.projects:
-            raise InputError(f"The server has no project {self._project!r} that you may see. Check project.")
-        path, project = "/api/projects/{}/workflows", str(found.projects[0].id)
-        query: Any = {"revision": self._revision} if self._revision else {}
-        named = await self.get(call, self.request(path, project, name=self._workflow, **query), _Workflows)
-        if named.workflows:
-            return named.workflows[0]
-        every = await self.get(call, self.request(path, project, **query), _Workflows)
-        names = [workflow.name for workflow in every.workflows]
+        for project in found.projects:
+            if project.name == self._project:
+                return str(project.id)
+        raise InputError(f"The server has no project {self._project!r} that you may see. Check project.")
+
+    async def _workflows(self, call: Call, project: str, revision: str, **query: Any) -> list[_Named]:
+        query |= {"revision": revision} if revision else {}
+        request = self.request("/api/projects/{}/workflows", project, **query)
+        return (await self.get(call, request, _Workflows)).workflows
+
+    async def _find_workflow(self, call: Call, project: str) -> _Named:
+        for workflow in await self._workflows(call, project, self._revision, name=self._workflow):
+            if workflow.name == self._workflow:
+                return workflow
+        names = [workflow.name for workflow in await self._workflows(call, project, self._revision)]
         raise InputError(
             f"The project {self._project} has no workflow {self._workflow!r}."
             f"{did_you_mean(self._workflow, names)} Its workflows: {listing(names)}."
@@ -237,19 +321,27 @@ class Digdag(WorkflowServer):
             for task in tasks
             if task.state == "error"
         ]
-        stored = {name: value for task in tasks for name, value in (task.store_params or {}).items()}
+        stored = _stored(tasks)
         job.reason = "; ".join(errors)
         job.fields |= {"messages": errors} | ({"outputs": stored} if stored else {})
 
 
-def _exported(config: Any) -> Iterator[str]:
-    """The names under every `_export`, at any depth."""
-    for name, value in config.items() if isinstance(config, dict) else ():
-        if name == "_export" and isinstance(value, dict):
-            yield from value
-        yield from _exported(value)
-    for item in config if isinstance(config, list) else ():
-        yield from _exported(item)
+def _stored(tasks: list[_Task]) -> dict[str, Any]:
+    """The stored values, as a task after all of these would see them."""
+    # Tasks that call> or a loop adds are listed last, but ran in their parent's turn.
+    places: dict[Any, tuple[int, ...]] = {}
+    ordered = []
+    for number, task in enumerate(tasks):
+        place = places[task.id or task.full_name] = (*places.get(task.parent_id, ()), number)
+        ordered.append((place, task))
+    stored: dict[str, Any] = {}
+    for _, task in sorted(ordered):
+        values = exact(bytes(task.store_params)) or {}
+        is_query = not {"td>", "td_run>"}.isdisjoint(task.config or ())
+        if is_query and "last_results" in values.get("td", ()) and isinstance(stored.get("td"), dict):
+            stored["td"].pop("last_results", None)  # a query's row replaces the last one whole
+        stored = merged(stored, values)
+    return stored
 
 
 def _is_instant(text: str) -> bool:

@@ -194,8 +194,9 @@ class RemoteMacro(Macro):
         try:
             await self._patiently(call, lambda: self._server.collect(call, job), monotonic() + self._deadline)
         except Failure as failure:
-            if job.outcome == "succeeded":  # a failed one is failed, with or without its details
-                raise _carrying_on(failure, f"Job {job.id} succeeded, but its results are missing") from None
+            if job.outcome == "succeeded" or not self._waits:  # else the key fails, even without details
+                what = f"Job {job.id} {job.outcome}, but its results are missing"
+                raise _carrying_on(failure, what) from None
 
     async def _patiently(self, call: Call, step: Callable[[], Awaitable[T]], until: float) -> T:
         """Sit out what may pass. The engine's few retries are soon spent, and a job may run for hours."""

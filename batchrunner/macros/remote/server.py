@@ -97,6 +97,14 @@ class Server(ABC):
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):  # a maintenance page?
             raise self.unreadable(Transient, "The reply is not a job's status", response) from None
 
+    async def fetch_result(self, call: Call, request: Request) -> Response:
+        """Give this to `Call.send`. It takes no promise of a result, and no part of one, for the result."""
+        response = await self.client.fetch(call, request)
+        if response.status in (202, 206):
+            what = "not ready yet" if response.status == 202 else "only a part"
+            raise self.unreadable(Transient, f"HTTP {response.status}: the result is {what}", response)
+        return response
+
     def unreadable(self, kind: type[Failure], what: str, response: Response) -> Failure:
         return quoting(kind, what, response.body, self._scope.secrets, response.status)
 

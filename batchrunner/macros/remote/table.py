@@ -37,6 +37,12 @@ class RemoteTable:
             raise InputError(f"In {self.title}, {name} must be true or false.")
         return value
 
+    def names(self, name: str) -> list[str]:
+        value = self._values.get(name, [])
+        if not (isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)):
+            raise InputError(f'In {self.title}, {name} must be a list of names, as in ["prepare"].')
+        return list(value)
+
     def pairs(self, name: str) -> dict[str, str] | None:
         if (value := self.get(name)) is None:
             return None
