@@ -84,3 +84,39 @@ def test_a_promise_or_a_part_is_not_the_result(run, exports, status):
     exports.before = lambda seen: early.pop() if seen.key == "rows" and early else None
     table = {"result_url": exports.url + "/exports/{job_id}/rows"}
     assert run(exports, "a", table, records="result.rows").frame["n"].to_list() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("document", "headers", "why"),
+    [
+        ({"rows": [{"n": 1}], "next_page_token": "abc123"}, {}, "one page of several"),
+        ({"rows": [{"n": 1}], "total_count": 5}, {}, "one page of several"),
+        ({"rows": [{"n": 1}]}, {"link": '</more>; rel="next"'}, "one page of several"),
+        ({"rows": [{"n": 1}], "error": "Timed out"}, {}, "reports an error"),
+    ],
+)
+def test_a_doubtful_result_fails_until_it_is_trusted(run, exports, document, headers, why):
+    exports.before = lambda seen: reply(document, **headers) if seen.key == "rows" else None
+    table = {"result_url": exports.url + "/exports/{job_id}/rows"}
+    result = run(exports, "a", table, records="result.rows")
+    assert why in result.first_error and "trust_result = true" in result.errors["error"][0]
+    assert run(exports, "a", table | {"trust_result": True}, records="result.rows").ok
+    assert exports.started() == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "passes"),
+    [
+        ({"error": {"message": "Out of memory"}}, False),
+        ({"has_more": True}, False),
+        ({"error": None, "errors": [], "next": None, "total_count": 1}, True),
+    ],
+)
+def test_a_status_that_holds_the_records_is_judged_as_a_result(run, exports, fields, passes):
+    exports.before = lambda seen: {"state": "ready", "rows": [{"n": 1}]} | fields if is_poll(seen) else None
+    assert run(exports, "a", records="rows").ok == passes
+
+
+def test_a_test_of_a_field_that_is_absent_ends_no_job(run, exports):
+    assert "The reply has: state" in run(exports, "a", {"done_if": "stat != 'working'"}).first_error
+    assert run(exports, "a", {"done_if": "state != 'working'"}).ok and exports.started() == ["a"]

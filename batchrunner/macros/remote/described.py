@@ -1,19 +1,27 @@
 """Any other submit-and-poll API, as the job's `[remote]` table describes it."""
 
+from typing import Any
+
 from batchrunner.macros.conditions import condition
 from batchrunner.macros.documents import decode, excerpt, paths
 from batchrunner.macros.http.client import Client, oauth_for
-from batchrunner.macros.http.messages import Request, same_origin
+from batchrunner.macros.http.messages import Request, Response, same_origin
+from batchrunner.macros.http.pages import LINKED, next_link, paging_headers
 from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.protocol import Call
 from batchrunner.macros.remote.server import Job, Server, exact, id_in
 from batchrunner.macros.remote.table import RemoteTable
+from batchrunner.macros.signs.errors import reported_error
+from batchrunner.macros.signs.pages import read_signs
 from batchrunner.macros.templates import Scope
 from batchrunner.model.errors import InputError, Stopped
 from batchrunner.model.outcomes import Failure, InDoubt, Key
 from batchrunner.model.settings import Settings
 
-_SETTINGS = ("url", "method", "json", "form", "id", "status_url", "done_if", "failed_if", "result_url")
+_SETTINGS = (
+    *("url", "method", "json", "form", "id"),
+    *("status_url", "done_if", "failed_if", "result_url", "trust_result"),
+)
 _LOCATION = "@location"
 
 
@@ -53,6 +61,7 @@ class DescribedApi(Server):
 
         self._is_done = condition(table.required("done_if"), "done_if")
         self._has_failed = condition(table.required("failed_if"), "failed_if")
+        self._trusts_result, self._records = table.flag("trust_result"), settings.records or ""
         self.client = Client(settings, scope.secrets, home=self._home, oauth=oauth_for(settings, scope))
         self._fetch = self.client.fetch if settings.idempotent else self.client.fetch_once
 
@@ -87,20 +96,51 @@ class DescribedApi(Server):
         if self._has_failed(document):
             return Job(job_id, "failed", "failed_if holds", fields, said)
         if self._is_done(document):
+            if not self._is_done.finds_a_field(document):
+                raise Failure(
+                    "done_if holds only because the status lacks the fields that it tests. "
+                    f"{_paths_in(body)}Test a field that a finished job has."
+                )
             return Job(job_id, "succeeded", "done", fields)
         return Job(job_id, "running", f"neither done nor failed ({said})", fields)
 
     async def collect(self, call: Call, job: Job) -> None:
-        if self._result is None or job.outcome != "succeeded":
+        if job.outcome != "succeeded":
+            return
+        self._refuse_doubtful(decode(job.row()), self._records if self._result is None else None)
+        if self._result is None:
             return
         response = await call.send(self.fetch_result, call, self._result.render(job.id, call.keys[0]))
         try:
             result = exact(response.body)
         except (ValueError, RecursionError):
             raise self.unreadable(Failure, "The result is not JSON", response) from None
+        inner = self._records.removeprefix("result.") if self._records.startswith("result.") else ""
+        self._refuse_doubtful(decode(response.body), inner, response)
         if "result" in job.fields:
             job.fields["status.result"] = job.fields.pop("result")
         job.fields["result"] = result
+
+    def _refuse_doubtful(self, document: Any, records: str | None, response: Response | None = None) -> None:
+        """Fail if the last status, or the result in `response`, is an error or one page of several."""
+        if self._trusts_result:
+            return
+        sign = None
+        if response:
+            headers = paging_headers(response)
+            sign = LINKED if next_link(response) else read_signs(document, records, headers=headers).more
+        elif records:
+            sign = read_signs(document, records).more
+        if field := reported_error(document, has_records=None):
+            doubt = f"reports an error: {field} is {document[field]!r}"
+        elif sign:
+            doubt = f"is one page of several: {sign.words}"
+        else:
+            return
+        raise Failure(
+            f"The {'result' if response else 'status'} {excerpt(self._scope.secrets.hide(doubt))}. "
+            "To take it as it is, put this in [remote]: trust_result = true"
+        )
 
 
 class _JobUrl:
