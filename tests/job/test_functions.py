@@ -3,21 +3,28 @@
 import asyncio
 import datetime
 import functools
-import os
+import json
+import math
 import sqlite3
+import sys
 import threading
 import time
-from collections import Counter, namedtuple
+from collections import Counter, deque, namedtuple
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
-from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import batchrunner
-from batchrunner import InputError
+from batchrunner import Stopped
+from batchrunner.macros.function.results import as_json
 from tests.support import read_csv, write_keys
 
 pytestmark = pytest.mark.usefixtures("folder", "quick_retries")
@@ -130,43 +137,6 @@ def test_a_function_takes_a_batch_and_an_exception_halves_it():
     assert result.frame["inverse"].to_list() == [1 / n for n in range(1, 10)]
 
 
-SOURCE = """
-TOKEN = "first-of-the-secret"
-RATES = {"eur": 2}
-YEAR = 2020
-
-def helper(x):
-    return x + YEAR
-
-def f(id):
-    return {"v": helper(RATES["eur"]), "auth": TOKEN, "call": dict(api_key="an-inline-long-secret")}
-"""
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "is_a_change"),
-    [
-        ("def f(id):\n", 'def f(id):\n    """Said better."""\n\n    # and why\n', False),
-        ("first-of-the-secret", "second-secret", False),
-        ("an-inline-long-secret", "another-secret", False),
-        ('"v"', '"w"', True),
-        ("x + YEAR", "x - YEAR", True),
-        ("2020", "2021", True),
-        (": 2}", ": 3}", True),
-    ],
-)
-def test_what_counts_as_a_changed_function(old, new, is_a_change):
-    Path("m.py").write_text(SOURCE)
-    run("m.py:f", ["A"])
-    assert b"-secret" not in Path("out.checkpoint.db").read_bytes()
-    Path("m.py").write_text(SOURCE.replace(old, new))
-    if is_a_change:
-        with pytest.raises(InputError, match="--keep"):
-            run("m.py:f", ["A"])
-    else:
-        assert run("m.py:f", ["A"]).calls == 0
-
-
 def test_run_works_inside_a_running_loop_and_arun_uses_that_loop():
     loops = set()
 
@@ -251,70 +221,138 @@ def test_a_numpy_time_is_no_count_of_nanoseconds():
     assert run(lambda n: {"at": moment}, [0]).frame["at"].item().startswith("2026-01-02T")
 
 
-def test_credentials_that_a_function_or_its_library_reads_from_the_environment_stay_out(monkeypatch):
-    monkeypatch.setenv("SHOP_API_TOKEN", "FAKE-own-7f3a91c2")
-    monkeypatch.setenv("VENDOR_API_KEY", "FAKE-library-2")
-
+@pytest.mark.parametrize(
+    "name", ["ConnectionStringError", "InvalidTimeout", "TimeoutValueError", "NetworkXError"]
+)
+def test_an_error_that_only_sounds_passing_is_not_retried(name):
     def macro(n):
-        if n:
-            raise ValueError(os.environ["_".join(["VENDOR", "API", "KEY"])])
-        return {"echo": os.environ["SHOP_API_TOKEN"]}
+        raise type(name, (Exception,), {})
 
-    assert run(macro).failed == 2
-    assert b"FAKE" not in Path("out.checkpoint.db").read_bytes()
+    assert run(macro, [0]).calls == 1
 
 
-def test_a_field_name_or_the_working_folder_is_no_credential(monkeypatch):
-    monkeypatch.setenv("PWD", here := str(Path.cwd()))
-
-    def macro(n):
-        key = "population"
-        return {key: here}
-
-    assert run(macro, [0]).frame.to_dicts() == [{"n": 0, "population": here}]
-
-
-class Lookup:
-    def __init__(self, year):
-        self.year, self.calls = year, 0
-
-    def __call__(self, n):
-        self.calls += 1
-        return {"v": self.shifted(n), "first": self.calls == 1}
-
-    def shifted(self, n):
-        return n + self.year
+@pytest.mark.parametrize(
+    "vector",
+    [(0.5, 1.5), np.array([0.5, 1.5]), {1.5, 0.5}, pl.Series([0.5, 1.5]), deque([0.5, 1.5])],
+    ids=type,
+)
+def test_one_value_is_one_row(vector):
+    assert run(lambda n: vector, [0]).frame.to_dicts() == [{"n": 0, "value": [0.5, 1.5]}]
 
 
-def test_an_objects_settings_are_part_of_the_function_but_its_tallies_are_not():
-    run(lookup := Lookup(2020))
-    assert run(lookup).calls == 0
-    with pytest.raises(InputError, match=r"self\.year"):
-        run(Lookup(2021))
-
-    options = SimpleNamespace(year=2020)
-    run(macro := lambda n: {"year": options.year}, fresh=True)
-    options.year = 2021
-    with pytest.raises(InputError, match=r"options\.year"):
-        run(macro)
+class Location:
+    def __iter__(self):
+        return iter(("Main Street", (52.5, 13.4)))
 
 
-def test_a_neighbouring_module_is_part_of_the_function_and_a_sets_order_is_not(cli):
-    Path("m.py").write_text("import rates\nf = lambda id: {'v': rates.of(id in {'a', 'b', 'c', 'd'})}\n")
-    Path("rates.py").write_text("def of(x):\n    return 2\n")
-    command = "run", "--keys", write_keys("a"), "--macro", "m.py:f", "-o", "out.csv"
-    for seed in "12":
-        cli(*command, env={"PYTHONHASHSEED": seed})
-    Path("rates.py").write_text("def of(x):\n    return 2.5\n")
-    assert "return 2.5" in cli(*command, code=2).stderr
+@pytest.mark.parametrize(
+    "rows",
+    [
+        lambda: ({"v": 1}, {"v": 2}),
+        lambda: {"a": {"v": 1}, "b": {"v": 2}}.values(),
+        lambda: map(dict, [[("v", 1)], [("v", 2)]]),
+        lambda: pl.DataFrame({"v": [1, 2]}),
+        lambda: pa.table({"v": [1, 2]}),
+        lambda: pd.DataFrame({"v": [0, 1, 2]}).query("v > 0"),
+        lambda: pd.DataFrame({"v": [1, 2]}).set_index("v", drop=False),
+        lambda: np.array([(1,), (2,)], dtype=[("v", int)]),
+    ],
+)
+def test_a_collection_of_records_is_many_rows(rows):
+    assert run(lambda n: rows(), [0]).frame.to_dicts() == [{"n": 0, "v": 1}, {"n": 0, "v": 2}]
 
 
-def test_in_a_notebook_a_dict_that_is_read_counts_and_one_that_is_filled_does_not():
-    cell = {"PARAMS": {"year": 2020, "api_key": "first-of-the-secret"}, "CACHE": {}}
-    exec("def f(n):\n    CACHE[n] = 1\n    return {'year': PARAMS['year']}", cell)
-    run(cell["f"])
-    cell["PARAMS"]["api_key"] = "second-secret"
-    assert run(cell["f"]).calls == 0
-    cell["PARAMS"]["year"] = 2021
-    with pytest.raises(InputError, match="2021"):
-        run(cell["f"])
+def test_a_batch_may_be_answered_with_a_tuple():
+    result = run(lambda n: tuple(2 * each for each in n), batch_size=3, batch_match="@position")
+    assert result.frame["value"].to_list() == [0, 2, 4]
+
+
+@pytest.mark.parametrize(
+    ("value", "remedy"),
+    [
+        (Location(), "Return a dict"),
+        ([0.5, 1.5], '{"vector": numbers}'),
+        ({"a": [None, {"b": -math.inf}]}, "infinity"),
+        ({"a": np.array([math.inf]), "b": 2**70}, "infinity"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "Rename"),
+        (pd.Series([1, 2], index=["a", "a"]), "Rename"),
+        (pa.table([[1], [2]], names=["a", "a"]), "Rename"),
+    ],
+)
+def test_a_value_that_would_be_misread_fails_its_key(value, remedy):
+    assert remedy in run(lambda n: value, [0]).errors["error"].item()
+
+
+MOMENT = "2026-01-02T03:04:05.000000006"
+
+
+@pytest.mark.parametrize(
+    ("value", "stored"),
+    [
+        (pd.DataFrame({"a": [1]}, index=["mean"]), [{"index": "mean", "a": 1}]),
+        ({"a": np.array([MOMENT], dtype="datetime64[ns]")}, {"a": [MOMENT]}),
+        ({"a": pd.Timestamp(MOMENT), "b": pd.NaT}, {"a": MOMENT, "b": None}),
+        (pl.DataFrame({"a": np.array([MOMENT], dtype="datetime64[ns]")}), [{"a": MOMENT}]),
+        ({"a": np.timedelta64(5, "ns")}, {"a": "5 nanoseconds"}),
+        ({"a": math.nan, "b": 2**70, "c": "Infinity"}, {"a": None, "b": 2**70, "c": "Infinity"}),
+        ({"a": Decimal("1.5"), "b": np.int64(2), 3: None}, {"a": 1.5, "b": 2, "3": None}),
+        ((), []),
+    ],
+)
+def test_values_are_stored_whole(value, stored):
+    assert json.loads(as_json(value)) == stored
+
+
+@given(
+    st.recursive(
+        st.none() | st.integers() | st.text() | st.floats(allow_nan=False, allow_infinity=False), st.lists
+    )
+)
+def test_json_is_stored_as_it_is(value):
+    assert json.loads(as_json({"a": value, "b": np.int8(1)})) == {"a": value, "b": 1}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
+def test_a_limit_on_memory_means_fewer_threads(cli):
+    import resource
+
+    Path("m.py").write_text("import time\ndef f(id):\n    time.sleep(0.5)\n    return {'v': id}\n")
+    ended = cli(
+        *("run", "--keys", write_keys(range(2000)), "--macro", "m.py:f", "-o", "out.csv"),
+        *("--concurrency", 2000, "--timeout", "30s"),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (12_000_000 * 1024,) * 2),
+    )
+    assert len(read_csv("out.csv")) == 2000
+    assert "fewer threads" in ended.stderr
+
+
+@pytest.fixture
+def allow_threads(monkeypatch):
+    """Has the system refuse further threads for the function."""
+    start = threading.Thread.start
+
+    def allow(count):
+        def start_or_refuse(thread):
+            if thread.name == f"macro-{count + 1}":
+                raise RuntimeError("can't start new thread")
+            start(thread)
+
+        monkeypatch.setattr(threading.Thread, "start", start_or_refuse)
+
+    return allow
+
+
+def test_a_refused_thread_means_fewer_threads_or_a_stop(allow_threads):
+    allow_threads(0)
+    with pytest.raises(Stopped, match="ulimit"):
+        run(plain)
+    allow_threads(4)
+    assert run(plain, range(100), concurrency=50).done == 100
+
+
+def test_the_run_stops_when_calls_that_hang_hold_every_thread(allow_threads):
+    allow_threads(1)
+    release = threading.Event()
+    with pytest.raises(Stopped, match="overran --timeout"):
+        run(lambda n: release.wait(60), range(10), timeout=0.1, concurrency=2)
+    release.set()

@@ -3,15 +3,18 @@
 import importlib
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from batchrunner.macros.function.code import Source
+from batchrunner.macros.function.credentials import Credentials
+from batchrunner.macros.function.libraries import is_library
 from batchrunner.model.errors import InputError, did_you_mean
 
 
-def load_function(name: str) -> Callable[..., Any]:
+def load_function(name: str, secrets: Sequence[str] = ()) -> Callable[..., Any]:
     where, _, attribute = name.rpartition(":")
     if not where or not attribute.isidentifier():
         raise InputError(
@@ -26,21 +29,28 @@ def load_function(name: str) -> Callable[..., Any]:
     try:
         module = _run_file(Path(where)) if is_file else importlib.import_module(where)
     except (Exception, SystemExit) as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == where
-        ]
-        place = f"{where}, line {lines[-1]}" if lines else where
-        raise InputError(f"Cannot load {place}: {type(error).__name__}: {error}") from error
+        raise InputError(_cannot_load(where, error, Credentials(secrets))) from None  # the cause is unmasked
     function = getattr(module, attribute, None)
     if not callable(function):
         raise InputError(f"{where} has no function {attribute!r}.{did_you_mean(attribute, vars(module))}")
     return function  # type: ignore[no-any-return]
 
 
+def _cannot_load(where: str, error: BaseException, found: Credentials) -> str:
+    found.note_environment()
+    place = where
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if not is_library(frame.f_globals):
+            place = f"{frame.f_code.co_filename}, line {line}"
+            found.note_names(frame.f_globals)
+            found.note_source(Source(frame.f_code.co_filename))
+    return f"Cannot load {place}: {type(error).__name__}: {found.hide(str(error))}"
+
+
 def _run_file(path: Path) -> ModuleType:
     # Compiled afresh: Python's bytecode cache misses an edit of the same size within the same second.
     module = ModuleType(f"macro_{path.stem}")
-    module.__file__ = str(path)
+    module.__file__ = str(path.absolute())
     sys.modules[module.__name__] = module
     exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
     return module

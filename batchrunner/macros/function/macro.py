@@ -12,6 +12,7 @@ from typing import Any
 
 from batchrunner.macros.batches import BatchMatcher
 from batchrunner.macros.documents import excerpt
+from batchrunner.macros.function.credentials import Credentials
 from batchrunner.macros.function.fingerprint import Fingerprint
 from batchrunner.macros.function.loading import load_function
 from batchrunner.macros.function.results import as_json
@@ -20,12 +21,16 @@ from batchrunner.macros.protocol import Call, Macro
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key, Outcome, Reply, Retry, Transient
-from batchrunner.model.secrets import Secrets
+from batchrunner.model.secrets import HIDDEN
 from batchrunner.model.settings import Settings
 from batchrunner.model.units import seconds
 
-# By name, because each HTTP library has its own classes, and we import none of them.
-_PASSING = re.compile(r"Timeout|Connection(?!Pool)|ConnectError|Connector|Disconnected|NetworkError|gaierror")
+# By name, because each HTTP library has its own classes, and we import none of them. The name must end in
+# what went wrong: a ConnectionStringError or an InvalidTimeoutValue will not pass.
+_PASSING = re.compile(
+    r"(?!Invalid)\w*(Timeout(Expired)?|Connect(or|ion(Closed|Failure|Lost|Reset)?)?|Disconnected|Network)"
+    r"(Error|Exception)?|gaierror"
+)
 
 
 class FunctionMacro(Macro):
@@ -36,15 +41,7 @@ class FunctionMacro(Macro):
         named = settings.macro
         if not (callable(named) or isinstance(named, str | os.PathLike)):
             raise InputError(f"macro must be a function or its name, not {type(named).__name__}.")
-        function = named if callable(named) else load_function(os.fspath(named))
-        secrets = Secrets(settings.secrets)
-        fingerprint = Fingerprint(function, secrets)
-        super().__init__(fingerprint.identity, secrets, ReplyRules(settings, secrets))
-        self._in_environment = Secrets()
-        """A library may read any of them, and quote it in an exception."""
-        for value in fingerprint.environment.values():
-            self._in_environment.add(value)
-
+        function = named if callable(named) else load_function(os.fspath(named), settings.secrets)
         parameters = _parameters(function)
         self.reads_every_column = any(each.kind is Parameter.VAR_KEYWORD for each in parameters)
         named_ones = [
@@ -52,8 +49,13 @@ class FunctionMacro(Macro):
         ]
         params = {name.casefold(): value for name, value in settings.params.items()}
         self._bound = {p.name: params[p.name.casefold()] for p in named_ones if p.name.casefold() in params}
-        for name, value in self._bound.items():
-            fingerprint.add_value(f"param {name}", value)
+
+        self._credentials = Credentials(settings.secrets)
+        self._credentials.note_environment()
+        self._fingerprint = Fingerprint(function, self._bound, settings.version, self._credentials)
+        secrets = self._credentials.secrets
+        super().__init__(self._fingerprint.identity, secrets, ReplyRules(settings, secrets))
+
         self._bound_by_partial = function.keywords if isinstance(function, functools.partial) else {}
         free = [p for p in named_ones if p.name not in self._bound and p.name not in self._bound_by_partial]
         self.columns = tuple(p.name for p in free if p.default is Parameter.empty)
@@ -64,6 +66,7 @@ class FunctionMacro(Macro):
         self._is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
         self._timeout = seconds(settings.timeout) if settings.timeout else None
         self._batch_match = settings.batch_match
+        self._as_json = functools.partial(as_json, is_sequence=bool(settings.batch_match or settings.records))
         self._matcher: BatchMatcher | None = None
         self._by_position = False
 
@@ -74,23 +77,31 @@ class FunctionMacro(Macro):
             self._matcher = BatchMatcher(self._batch_match, columns, self.rules)
 
     def preview(self, keys: Sequence[Key]) -> str:
-        arguments = dict(zip(self.columns, self._values(keys), strict=True)) | self._bound
+        arguments = dict(zip(self.columns, self._values(keys), strict=True))
+        arguments |= {n: HIDDEN if self.secrets.is_known(n) else value for n, value in self._bound.items()}
         listed = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
-        return self.secrets.hide(f"{getattr(self._function, '__name__', 'function')}({listed})")
+        return self._credentials.hide(f"{getattr(self._function, '__name__', 'function')}({listed})")
 
     async def open(self) -> None:
         self._threads = Threads()
 
     async def close(self) -> None:
         self._threads.close()
+        self._fingerprint.after_calls()
 
     async def __call__(self, call: Call) -> Sequence[Outcome]:
+        if self._threads.are_short:
+            call.tell(
+                "The system's limits allow fewer threads than --concurrency, so fewer calls run at once."
+            )
         attempt = self._try if self._timeout is None else self._try_in_time
         if self._matcher:
             return await self._matcher.gather(call, attempt)
         return (await call.send(attempt, call.keys),)
 
     async def _try_in_time(self, keys: Sequence[Key]) -> Reply:
+        assert self._timeout
+        await self._threads.one_is_free(patience=3 * self._timeout)  # waiting for one is no slow call
         try:
             async with asyncio.timeout(self._timeout):
                 return await self._try(keys)
@@ -101,7 +112,7 @@ class FunctionMacro(Macro):
         result = self._invoke(keys) if self._is_async else await self._threads.run(self._invoke, keys)
         if type(result) is not bytes and not isinstance(result, Failure):
             try:
-                result = as_json(
+                result = self._as_json(
                     [each async for each in result] if inspect.isasyncgen(result) else await result
                 )
             except BaseException as error:
@@ -122,7 +133,7 @@ class FunctionMacro(Macro):
                 result = self._function(**dict(zip(self.columns, values, strict=True)), **self._bound)
             if type(result) is not dict and (inspect.isawaitable(result) or inspect.isasyncgen(result)):
                 return result
-            return as_json(result)
+            return self._as_json(result)
         except BaseException as error:  # such as a panic in Polars, which would end the thread unheard
             return self._failure(error)
 
@@ -131,16 +142,14 @@ class FunctionMacro(Macro):
 
     def _failure(self, error: BaseException) -> Failure:
         theirs = error.__traceback__.tb_next if error.__traceback__ else None
-        detail = self._hide("".join(traceback.format_exception(type(error), error, theirs)))[-20_000:]
-        message = f"{type(error).__name__}: {excerpt(self._hide(str(error)), 300)}".removesuffix(": ")
+        hide = self._credentials.hide
+        detail = hide("".join(traceback.format_exception(type(error), error, theirs)))[-20_000:]
+        message = f"{type(error).__name__}: {excerpt(hide(str(error)), 300)}".removesuffix(": ")
         if isinstance(error, Retry):
             return Retry(message, detail=detail, wait=error.wait)
         causes = (error, getattr(error, "reason", None))  # urllib wraps the real one
-        passing = any(_PASSING.search(kind.__name__) for cause in causes for kind in type(cause).__mro__)
+        passing = any(_PASSING.fullmatch(kind.__name__) for cause in causes for kind in type(cause).__mro__)
         return (Transient if passing else Failure)(message, detail=detail)
-
-    def _hide(self, text: str) -> str:
-        return self._in_environment.hide(self.secrets.hide(text))
 
 
 def _is_meant_for_us(error: BaseException) -> bool:

@@ -1,0 +1,375 @@
+"""What makes a function another one, what does not, and where its credentials may not go."""
+
+import os
+import shutil
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+import pytest
+
+import batchrunner
+from batchrunner import InputError
+from tests.support import write_keys
+
+
+@pytest.fixture(autouse=True)
+def own_modules(folder, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield
+    forget_modules()
+
+
+def forget_modules():
+    for name in [name for name in sys.modules if name.partition(".")[0] in ("lib", "calc")]:
+        del sys.modules[name]
+
+
+def run(macro="m.py:f", keys=("A",), **settings):
+    return batchrunner.run(keys=keys, macro=macro, output="out.csv", quiet=True, **settings)
+
+
+def write(source, **others):
+    """m.py, and other modules: `lib_calc` is lib/calc.py."""
+    forget_modules()
+    for name, text in {"m": source, **others}.items():
+        path = Path(f"{name.replace('_', '/')}.py")
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text)
+
+
+def cell(source, names=None):
+    """As in a notebook, or with `python -c`: there is no file."""
+    exec(source, names := {} if names is None else names)
+    return names["f"]
+
+
+def python(*arguments, cwd=".", **variables):
+    command = [sys.executable, "-B", *arguments]
+    root = str(Path(batchrunner.__file__).parent.parent)
+    environment = os.environ | {"PYTHONPATH": root} | variables
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=120)
+
+
+def on_disk():
+    return "".join(path.read_text("latin-1") for path in Path().glob("out*"))
+
+
+YEARS = [
+    ("def f(id): return {'v': 2025}", "function f"),
+    ("C = {'a': {'year': 2025}}\nf = lambda id: {'v': C['a']['year']}", "constant C, entry a, entry year"),
+    ("C = {}\nC.update(year=2025)\nf = lambda id: dict(C)", "constant C"),
+    ("C = {'year': 2025}\ndef f(id):\n C['id'] = id\n return C", "constant C"),
+    ("C = [*range(5000), 2025]\nf = lambda id: {'v': C[len(C) - 1]}", "constant C"),
+    ("from decimal import *\nC = [Decimal(n) for n in range(2025)]\nf = lambda id: max(C)", "constant C"),
+    ("PRODUCT_KEY = '2025'\nf = lambda id: {'v': PRODUCT_KEY}", "constant PRODUCT_KEY"),
+    ("TOKEN = 'a2025'\nf = lambda id: {'v': len(TOKEN)}", "constant TOKEN"),
+    ("def f(id): return dict(key='2025')", "function f"),
+    ("Y = 2025\nclass A:\n def y(self): return Y\nf = lambda id: {'v': A().y()}", "constant Y"),
+    ("class A:\n Y = 2025\nclass B(A): pass\nf = lambda id: {'v': B().Y}", "class A, attribute Y"),
+    ("class A:\n @property\n def y(self): return 2025\na = A()\nf = lambda id: {'v': a.y}", "function A.y"),
+    ("class A:\n def __call__(self, id): return {'v': self.y}\nf = A()\nf.y = 2025", "attribute y"),
+    (
+        "class A:\n __slots__ = 'y'\n def g(self, id): return self.y\na = A()\na.y = 2025\nf = a.g",
+        "attribute y",
+    ),
+    ("import enum\nclass A(enum.Enum):\n Y = 2025\nf = lambda id: {'v': A.Y.value}", "changed"),
+    ("from dataclasses import *\n@dataclass\nclass A:\n y: int = 2025\nf = lambda id: A()", "attribute y"),
+    ("from collections import *\nA = namedtuple('A', 'y')(2025)\nf = lambda id: A", "constant A"),
+    ("def make(y): return lambda id: {'v': y}\nf = make(2025)", "constant y"),
+    ("Y = 2025\ndef f(id, y=[Y]): return {'v': y}", "function f"),
+    ("from functools import *\nf = partial(lambda id, c: c, c={'y': 2025})", "argument c"),
+    ("from functools import *\n@cache\ndef g(): return 2025\nf = lambda id: {'v': g()}", "function g"),
+    ("import tenacity\n@tenacity.retry\ndef f(id): return {'v': 2025}", "function f"),
+    ("def d(g): return lambda id: {'v': g(id) + 2025}\n@d\ndef f(id): return 1", "<lambda>"),
+    ("def get_password(): return 2025\nf = lambda id: {'v': get_password()}", "function get_password"),
+    ("T = {'A': lambda: 2025, 'B': lambda: 1}\nf = lambda id: {'v': T[id]()}", "<lambda>"),
+    ("def g_A(): return 2025\nf = lambda id: {'v': globals()['g_' + id]()}", "function g_A"),
+    ("def f(id):\n 'In 2025'\n return {'v': f.__doc__}", "__doc__"),
+    ("get = {'A': 2025}.get\nf = lambda id: {'v': get(id)}", "function"),
+    ("import re\nP = re.compile('2025')\nf = lambda id: {'v': P.sub('', id)}", "constant P"),
+    ("import numpy\nA = numpy.array([2025])\nf = lambda id: {'v': A}", "constant A"),
+    ("import pandas\nT = pandas.DataFrame({'y': ['2025']})\nf = lambda id: T", "constant T"),
+    ("import polars\nT = polars.DataFrame({'y': [2025]})\nf = lambda id: T", "constant T"),
+    ("import datetime\nD = datetime.datetime(2025, 1, 1)\nf = lambda id: {'v': D}", "constant D"),
+    ("import httpx\nC = httpx.Client(params={'y': 2025})\nf = lambda id: dict(C.params)", "constant C"),
+]
+
+
+@pytest.mark.parametrize("has_file", [True, False])
+@pytest.mark.parametrize(("source", "label"), YEARS)
+def test_a_constant_counts_by_whatever_path_it_is_reached(source, label, has_file):
+    def macro(text):
+        write(text)
+        return "m.py:f" if has_file else cell(text)
+
+    assert run(macro(source)).done == 1
+    assert run(macro(f"# Why.\n\n{source}  # and how")).calls == 0
+    with pytest.raises(InputError, match=label) as stop:
+        run(macro(source.replace("2025", "2026")))
+    assert "2026" not in str(stop.value)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import lib.calc\nf = lambda id: lib.calc.year()",
+        "from lib.calc import year\nf = lambda id: year()",
+        "from lib import calc\nf = lambda id: getattr(calc, 'year')()",
+        "def f(id):\n from lib.calc import year\n return year()",
+        "def f(id):\n import lib.calc\n return lib.calc.year()",
+        "def f(id):\n from lib import other\n return other.year()",
+        "import importlib\nf = lambda id: importlib.import_module('lib.' + 'calc').year()",
+        "import sys\ndef f(id):\n sys.path.append('lib')\n import calc\n sys.path.pop()\n return calc.year()",
+    ],
+)
+def test_the_users_other_modules_count(source):
+    calc = "Y = 2025\ndef year(): return {'v': Y}"
+    write(source, lib_calc=calc, lib_other="def year():\n from .calc import Y\n return Y")
+    assert run().done == 1
+    write(source, lib_calc=f"'What it is.'\n{calc}  # why")
+    assert run().calls == 0
+    write(source, lib_calc=calc.replace("2025", "2026"))
+    with pytest.raises(InputError, match="lib"):
+        run()
+
+
+def test_a_file_that_was_edited_but_not_loaded_again_is_not_taken_for_the_code_that_ran():
+    write("from calc import g\nf = lambda id: g()", calc="def g(): return 1 + len('a')")
+    run()
+    Path("calc.py").write_text("def g(): return 1 - len('a')")
+    run(fresh=True)
+    forget_modules()
+    with pytest.raises(InputError, match=r"calc\.py: function g"):
+        run()
+
+
+def test_a_connection_counts_by_the_texts_that_made_it():
+    source = (
+        "import sqlite3\nF = 'a.db'\ndb = sqlite3.connect(F, timeout=5)\ndb.close()\nf = lambda id: bool(db)"
+    )
+    write(source)
+    run()
+    write(source.replace("5", "9"))
+    assert run().calls == 0
+    write(source.replace("a.db", "b.db"))
+    with pytest.raises(InputError, match="constant F"):
+        run()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "f = lambda id: os.environ['SALES_YEAR']",
+        "from os import getenv as get\nf = lambda id: get('SALES_YEAR')",
+        "Y = os.getenv('SALES_YEAR')\nf = lambda id: Y",
+        "P = 'SALES'\nf = lambda id: os.environ[f'{P}_YE{id}R']",
+        "def get(name): return os.environ[name.upper()]\nf = lambda id: get('sales_year')",
+        "f = lambda id: os.path.expandvars('in ${SALES_YEAR}')",
+    ],
+)
+def test_the_variables_that_it_reads_count_and_no_others(source, monkeypatch):
+    write(f"import os\n{source}")
+    monkeypatch.setenv("SALES_YEAR", "2025")
+    assert run().done == 1
+    monkeypatch.setenv("OTHER_THING", "1")
+    assert run().calls == 0
+    monkeypatch.setenv("SALES_YEAR", "2026")
+    with pytest.raises(InputError, match=r"variable SALES_YEAR|constant Y"):
+        run()
+
+
+SCRIPT = """
+import argparse, collections, logging, pathlib, random, threading, batchrunner, pandas, polars
+from random import uniform
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--year"), parser.add_argument("--limit", type=int)
+args = parser.parse_args()
+HERE, LOCK, LOG = pathlib.Path(__file__).parent, threading.Lock(), logging.getLogger(__name__)
+FEW, MANY, TALLY = {"a", "b", "c"}, {str(n) for n in range(999)}, collections.Counter()
+FRAMES = pandas.DataFrame({"a": ["x", None]}), polars.DataFrame({"a": ["x", None]})
+
+class Job:
+    def look_up(self, id):
+        with LOCK:
+            TALLY[id] += uniform(0, 1)
+        LOG.debug("%s", HERE / "data")
+        return {"v": args.year, "in": id in FEW | MANY or id in {"d", "e", "f"}, "n": len(FRAMES)}
+
+    def main(self):
+        return batchrunner.run(keys=[*"abc"], macro=self.look_up,
+            output="out.csv", limit=args.limit, retries=2)
+
+print(Job().main().calls, Job().main().calls)
+"""
+
+
+def test_a_script_is_the_same_in_another_process_and_folder_and_with_other_settings():
+    Path("here").mkdir()
+    Path("here/job.py").write_text(SCRIPT)
+    first = python("job.py", "--year=2025", "--limit=1", cwd="here", PYTHONHASHSEED="1")
+    assert first.stdout == "1 1\n", first.stderr
+    shutil.move("here", "there")
+    Path("there/job.py").write_text(SCRIPT.replace("retries=2", "\n  retries=3"))
+    second = python("job.py", "--year=2025", cwd="there", PYTHONHASHSEED="2")
+    assert second.stdout == "1 0\n", second.stderr
+    assert "constant args, attribute year has changed" in python("job.py", "--year=2026", cwd="there").stderr
+
+
+def test_workers_see_the_same_function(cli):
+    source = (
+        "import os\nS = set('abcdef')\ndef f(id):\n import lib.calc\n return [len(S), os.getenv('A_YEAR')][1]"
+    )
+    write(source, lib_calc="Y = {'a', 'b', 'c'}")
+    command = "run", "--keys", write_keys("ab"), "--macro", "m.py:f", "-o", "out.csv"
+    cli(*command, "--workers", 1, "--limit", 1, env={"A_YEAR": "2025"})
+    cli(*command, env={"A_YEAR": "2025"})
+    assert Path("out.csv").read_text().count("2025") == 2
+
+
+def test_a_lambda_is_not_the_call_around_it():
+    write("f, g = lambda id: {'v': 1}, lambda id: {'v': 2}")
+    run()
+    write("f, g = (\n lambda id: {'v': 1},\n lambda id: {'v': 3})")
+    assert run().calls == 0
+    with pytest.raises(InputError, match="lambda"):
+        run("m.py:g")
+
+
+NOTEBOOK = """
+import functools, itertools, types
+CACHE, SEEN, STATE, NUMBERS, calls, model = {}, [], types.SimpleNamespace(n=0), itertools.count(), 0, None
+PARAMS = {"year": 2025}
+
+@functools.cache
+def slow(id): return id
+
+def f(id):
+    global calls, model
+    calls += 1
+    STATE.n += 1
+    model = model or {"token": id}
+    SEEN.append(next(NUMBERS))
+    PARAMS["id"] = id
+    return CACHE.setdefault(id, dict(PARAMS, v=slow(id)))
+"""
+
+
+def test_what_a_run_does_to_a_cache_or_a_tally_is_no_change_but_what_the_user_does_is():
+    macro = cell(NOTEBOOK, names := {})
+    for keys in ("a", "ab", "abc"):
+        assert run(macro, list(keys)).calls == 1
+        cell("unrelated = calls", names)
+    assert run(cell(NOTEBOOK)).calls == 1  # after a restart
+    names["PARAMS"]["year"] = 2026
+    with pytest.raises(InputError, match="filled:\n  constant PARAMS has changed\n"):
+        run(macro)
+
+
+def test_a_version_stands_for_the_code_but_not_for_params():
+    write("def f(id, year): return {'v': 1}")
+    run(version=1, params={"year": 2025})
+    write("import time\nNOW = time.time()\ndef f(id, year): return {'v': NOW}")
+    assert run(version="1", params={"year": 2025}).calls == 0
+    with pytest.raises(InputError, match="version has changed"):
+        run(version=2, params={"year": 2025})
+    with pytest.raises(InputError, match="param year has changed"):
+        run(version=1, params={"year": 2026})
+
+
+KNOWN = [
+    "API_KEY = 'SECRET'\ndef f(id): return use(API_KEY)",
+    "API_KEY = 'SECRET'\nURL = f'https://a.example/{API_KEY}/b'\ndef f(id): return use(URL)",
+    "H = {'Authorization': 'Bearer SECRET'}\ndef f(id): return use(H)",
+    "def f(id): return use(dict(password='SECRET'))",
+    "def f(id, client_secret='SECRET'): return use(client_secret)",
+    "def f(id): return use('postgresql://me:SECRET@host/db')",
+    "def f(id): return use('DRIVER=x;UID=me;PWD=SECRET;')",
+    "def f(id): return use('https://a.example/?api_key=SECRET&id=' + id)",
+    "def f(id): return use(os.environ['SHOP_API_KEY'])",
+    "K = os.environ['SHOP_API_KEY']\ndef f(id): return use(K)",
+    "H = {'X-Shop': 'Key ' + os.environ['SHOP_API_KEY']}\ndef f(id): return use(H)",
+]
+SUSPECTED = [
+    ("TOKEN = 'SECRET'\ndef f(id): return use(TOKEN)", "TOKEN"),
+    ("C = {'appid': 'SECRET', 'year': 1}\ndef f(id): return use(C)", "appid"),
+    ("def f(id): return use(dict(auth=('me', 'SECRET')))", "auth"),
+    ("def f(id): return use(os.environ['TRACK'])", "TRACK"),
+    ("K = os.environ['TRACK']\ndef f(id): return use(K)", "TRACK"),
+]
+USE = "import os\ndef use(value):\n if os.path.exists('broken'): raise ValueError(value)\n"
+
+
+@pytest.fixture
+def install(monkeypatch):
+    def install(source, secret):
+        for name in ("SHOP_API_KEY", "TRACK"):
+            if name in source:
+                monkeypatch.setenv(name, secret)
+        write(USE + source.replace("SECRET", secret))
+
+    return install
+
+
+@pytest.mark.parametrize("source", KNOWN)
+def test_a_new_value_of_a_known_credential_is_no_change(source, install):
+    install(source, "swordfish")
+    assert run().done == 1
+    install(source, "marmalade")
+    assert run().calls == 0
+
+
+@pytest.mark.parametrize(("source", "name"), SUSPECTED)
+def test_any_other_is_a_change_until_it_is_declared(source, name, install):
+    install(source, "swordfish")
+    run()
+    install(source, "marmalade")
+    with pytest.raises(InputError, match="has changed"):
+        run()
+    assert run(secrets=[name]).calls == 0
+
+
+@pytest.mark.parametrize("version", [None, 1])
+@pytest.mark.parametrize("source", KNOWN + [source for source, _ in SUSPECTED])
+def test_no_credential_is_stored(source, version, install):
+    install(source, "swordfish")
+    Path("broken").touch()
+    assert run(version=version).failed == 1
+    assert "Traceback" in on_disk()
+    assert "swordfish" not in on_disk()
+
+
+def test_a_credential_stays_out_without_a_source_file_or_when_only_a_library_reads_it(monkeypatch):
+    monkeypatch.setenv("VENDOR_TOKEN", "marmalade")
+    source = "def f(id): raise ValueError(dict(password='swordfish'), repr(__import__('os').environ.get(id)))"
+    assert run(cell(source), ["VENDOR_TOKEN"]).failed == 1
+    assert "swordfish" not in on_disk()
+    assert "marmalade" not in on_disk()
+
+
+def test_an_error_in_loading_shows_no_credential():
+    write("TOKEN = 'swordfish'\nraise ValueError(TOKEN + ' at mysql://me:marmalade@host')")
+    with pytest.raises(InputError, match=r"m\.py, line 2: ValueError") as stop:
+        run()
+    shown = "".join(traceback.format_exception(stop.value))
+    assert "swordfish" not in shown
+    assert "marmalade" not in shown
+
+
+def test_a_dry_run_shows_no_credential(cli):
+    write("def f(id, password, token, year): ...")
+    params = [f"--param={pair}" for pair in ("password=pw1", "token=swordfish", "year=2025")]
+    shown = cli("run", "--keys", write_keys("a"), "--macro", "m.py:f", "--dry-run", *params)
+    assert "password='[hidden]', token='[hidden]', year='2025'" in shown.stdout + shown.stderr
+
+
+def test_only_a_long_known_credential_is_taken_out_of_a_reply(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "9f8c1b2a7d6e4f30")
+    write(
+        "import os\nKEY, PASSWORD = '0a1b2c3d4e5f6a7b8c', 'admin'\n"
+        "f = lambda id: {'a': KEY, 'b': PASSWORD, 'c': os.getcwd(), 'd': os.environ['SHOP_API_KEY']}"
+    )
+    assert run().frame.row(0) == ("A", "0a1b2c3d4e5f6a7b8c", "admin", str(Path.cwd()), "[hidden]")
