@@ -9,10 +9,11 @@ import polars as pl
 
 from batchrunner.alteryx.advice import describe_run
 from batchrunner.alteryx.document import Document
-from batchrunner.alteryx.fields import HIDDEN, ITERATION
+from batchrunner.alteryx.fields import ITERATION
 from batchrunner.alteryx.flow import Flow, Table
 from batchrunner.alteryx.graph import Graph
 from batchrunner.alteryx.interface import RUNTIME, constants_of, questions_of
+from batchrunner.alteryx.macro_rows import MacroRows
 from batchrunner.alteryx.result import WorkflowResult
 from batchrunner.alteryx.runner import (
     OF_WORKFLOWS,
@@ -25,11 +26,13 @@ from batchrunner.alteryx.runner import (
     rehearse,
     result_of,
 )
+from batchrunner.alteryx.tools.download import Download
 from batchrunner.alteryx.tools.input import with_alteryx_types
 from batchrunner.alteryx.tools.macro import Macro
 from batchrunner.engine.loop import Execute
 from batchrunner.job.export import destination_of
 from batchrunner.job.files import JobFiles, folder_of, inputs_of, refuse_overlap
+from batchrunner.job.rows import InputRows
 from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import InputError, did_you_mean
 from batchrunner.model.settings import ABOUT, Settings
@@ -52,6 +55,11 @@ class MacroJob:
         self.settings, self.path = settings, Path(settings.macro).resolve()
         self.document = Document.load(self.path)
         self.is_batch = self.document.root.find(f"{RUNTIME}/BatchMacro") is not None
+        if settings.rows == "all" and not self.is_batch:
+            raise InputError(
+                f"--rows all needs a batch macro. {self.path.name} takes the keys as one table, so no row of "
+                "its output belongs to one of them. Leave it out: the error log has the requests that fail."
+            )
         self.answers: dict[str, str] = {}
         self.constants: dict[str, str] = {}
         self._take_params()
@@ -87,34 +95,56 @@ class MacroJob:
                 done=0, checkpoint=files.checkpoint, plan=describe_run(graph, self.path.name)
             )
 
-        flow, run, table, rows = Flow(watcher.tell, rehearsal=False), graph.run, None, None
+        flow, run, rows = Flow(watcher.tell, rehearsal=False), graph.run, None
+        if any(isinstance(tool, Download) for tool in graph.walk()):
+            run.downloads.doubt(keys.doubts)
+            if self.is_batch:
+                run.downloads.describe_rows(keys.frame)
         with progress_is_saved(run):
-            if found := graph.plan(flow, given).get("Rows"):
-                frame = found.frame.collect()
-                table = shape(
-                    (_after_their_keys(keys.frame, frame) if self.is_batch else frame).lazy(),
-                    select=settings.select,
-                    types=settings.types,
-                    sql=settings.sql,
-                    params=settings.param_texts,
-                    folder=folder_of(settings),
-                ).collect()
-                if destination and not run.spares(destination.path):
-                    keys.notes.extend(destination.write(table.lazy()))
+            found = graph.plan(flow, given).get("Rows")
+            frame = found.frame.collect() if found else pl.DataFrame(schema={ITERATION: pl.UInt32})
+            unanswered = run.downloads.unanswered if run.has_downloads else {}
+            outcome = MacroRows(keys.frame, frame, unanswered) if self.is_batch else None
+            table = self._shaped(frame, outcome, settings.rows) if found or outcome else pl.DataFrame()
+            if destination and (found or outcome):
+                if (
+                    unanswered
+                    and destination.path.exists()
+                    and not (outcome.answered if outcome else frame.height)
+                ):
+                    run.spared[destination.path] = "no row was answered"
+                elif not run.spares(destination.path):
+                    destination.write(table.lazy())
                     rows = table.height
             downloads = finish(run, flow)
-        output, table = destination and destination.path, pl.DataFrame() if table is None else table
+        if outcome and settings.is_step and sum(outcome.counts) > outcome.counts.with_records:
+            table = self._shaped(frame, outcome, "records")  # what the steps below get
+        has_keys = settings.keys is not None or settings.keys_sql is not None
         return result_of(
             run,
             flow,
             downloads,
             files.checkpoint,
             began,
-            output=output,
+            output=destination and destination.path,
             rows=rows,
+            input_rows=outcome.counts if outcome and has_keys else InputRows(),
             table=table.lazy(),
             notes=keys.notes,
         )
+
+    def _shaped(self, frame: pl.DataFrame, outcome: MacroRows | None, rows: str) -> pl.DataFrame:
+        settings, table = self.settings, outcome.table(rows) if outcome else frame
+        return shape(
+            table.lazy(),
+            select=settings.select,
+            types=settings.types,
+            sql=settings.sql,
+            params=settings.param_texts,
+            folder=folder_of(settings),
+            always=table.columns[-2:] if rows == "all" else (),
+            has_records=not frame.is_empty(),
+        ).collect()
 
     def _take_params(self) -> None:
         """A param answers a question, by its name or its text, or sets a constant."""
@@ -223,15 +253,3 @@ class MacroJob:
             )
         macro.numbered = True
         return graph
-
-
-def _after_their_keys(keys: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
-    """As in any job, a field named like a key column is dropped if it says the same, and else renamed."""
-    own = keys[rows[ITERATION]].get_columns() if keys.width else []
-    by_name, columns = {folded(column.name): column for column in own}, []
-    for column in rows.select(~pl.selectors.starts_with(HIDDEN)):
-        if (key := by_name.get(folded(column.name))) is None:
-            columns.append(column)
-        elif not (as_text(key) == as_text(column)).all():
-            columns.append(column.alias(f"result.{column.name}"))
-    return pl.DataFrame([*own, *columns])

@@ -48,6 +48,8 @@ class WorkflowResult(Result):
         lines = [
             f"{name}: {result}" if len(self.steps) > 1 else str(result) for name, result in self.steps.items()
         ]
+        if any(self.input_rows):
+            lines.append(f"{self.input_rows}.")
         if len(self.files) > _FILES_SHOWN:
             lines.append(f"Wrote {counted(len(self.files) - _FILES_SHOWN, 'file')}, and then:")
         lines += [f"Wrote {file}" for file in self.files[-_FILES_SHOWN:]]

@@ -36,7 +36,7 @@ BROWSE_FORMATS = ("csv", "json", "parquet")
 NO_PARAMS: Mapping[str, str] = MappingProxyType({})
 OF_DOWNLOADS = {
     *(name for name, about in ABOUT.items() if about.group in ("Pace", "Connection", "State")),
-    *("limit", "headers", "idempotent", "fail_if", "retry_if", "max_reply"),
+    *("limit", "headers", "idempotent", "fail_if", "retry_if", "errors_are_data", "max_reply", "sign_in"),
 } - {"checkpoint"}
 OF_WORKFLOWS = {*OF_DOWNLOADS, "checkpoint", "output_dir", "format", "verbose"}
 _COUNTS = ("done", "failed", "in_doubt", "pending", "reused", "calls")
@@ -136,6 +136,11 @@ def equip(graph: Graph, settings: Settings, checkpoint: Path, watcher: Watcher, 
                 downloads.hide(name, str(value))
         return downloads
 
+    names = [tool.job_name for tool in graph.walk() if isinstance(tool, Download)]
+    if unknown := [name for name in settings.sign_in if name not in names]:
+        raise InputError(
+            f"--sign-in {unknown[0]} names no Download tool. There are: {', '.join(names) or 'none'}."
+        )
     graph.run.open_downloads = open_downloads
     if not graph.run.converting:
         for path in [*inputs_of(settings), checkpoint, JobFiles.around(checkpoint).error_log]:

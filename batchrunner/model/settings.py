@@ -227,6 +227,8 @@ class Settings:
 
     output_dir: StrPath | None = setting("Workflow", replace(PATH, metavar="FOLDER"),
         "Put every file that an Alteryx workflow writes in this folder.")
+    sign_in: Mapping[str, Any] = setting("Workflow", pairs("TOOL=yes|no"),
+        "Whether this Download tool signs in: it is then sent in every run, and its reply is not stored.")
     format: str = setting("Workflow", word("NAME"), "Browse results: csv, json or parquet.", default="csv")
     verbose: bool = setting("Workflow", FLAG, "Print each tool's rows and time, and each Browse.", short="-v")
 

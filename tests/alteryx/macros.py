@@ -1,5 +1,6 @@
 """Batch macros and Download tools, for the tests' workflows."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -86,3 +87,31 @@ def stored(folder):
     files = [*folder.rglob("*.checkpoint.db*"), *folder.rglob("*.errors.csv")]
     assert files
     return b"".join(path.read_bytes() for path in files)
+
+
+def calling(folder, url, rows, *, batch=True, token_url="", **settings):
+    """A workflow that browses the replies to a formula's URL, for these rows, with `body` a formula too.
+
+    With `token_url`, a POST to it comes first, and each row has its reply's first value as `t`.
+    """
+    flow = inner = Workflow(folder / "flow.yxmd")
+    table = flow.rows(rows)
+    names = [name.strip() for name in rows.partition(";")[0].split("|")]
+    if token_url:
+        answer = parsed(flow, fetched(flow, flow.rows("n; 1"), token_url, method="POST"))
+        token = keep(flow, flow.add("Formula", formula("JSON_ValueString", "t"), answer), "t")
+        table, names = flow.add("AppendFields", "", table, token), [*names, "t"]
+    if batch:
+        control, inner = table, BatchMacro(folder / "m.yxmc")
+        table = inner.text_input(**dict.fromkeys(names, "x"))
+    if body := settings.pop("body", ""):
+        table, settings["body"] = inner.add("Formula", formula(body, "body"), table), "body"
+    table = keep(inner, fetched(inner, table, url, **settings), "DownloadData")
+    flow.add("BrowseV2", "", inner.call(flow, table, control) if batch else table)
+    flow.save()
+    return flow
+
+
+def numbers(result):
+    """Of the requests whose replies were browsed, when the server answers {"n": number}."""
+    return [json.loads(data)["n"] for data in result.frame["DownloadData"]]

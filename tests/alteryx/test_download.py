@@ -78,16 +78,15 @@ def test_a_lone_reply_is_never_stored(flow, api, tmp_path):
 def test_a_new_token_repeats_nothing_and_is_never_stored(flow, api, tmp_path, inside, place):
     def handler(seen):
         if seen.key == "token":
-            return {"access_token": f"hush{seen.number}hush"}
+            return {"access_token": f"hush{seen.number}hushZq8xT3kV9w"}
         return reply(
             {"saw": seen.target + seen.headers.get("Authorization", "")}, 404 if seen.key == "b" else 200
         )
 
     def signed_in(flow, table):
         form = flow.add("Formula", formula("'hushclient'", "client_secret"), table)
-        answer = parsed(
-            flow, fetched(flow, form, f"'{api.url}/token'", method="POST", values=["client_secret"])
-        )
+        url = f"'{api.url}/token?grant_type=client_credentials'"
+        answer = parsed(flow, fetched(flow, form, url, method="POST", values=["client_secret"]))
         return keep(flow, flow.add("Formula", formula("JSON_ValueString", "t"), answer), "id", "t")
 
     api.handler, macro = handler, BatchMacro(tmp_path / "m.yxmc")
@@ -114,11 +113,11 @@ def test_requests_that_differ_only_in_a_key_get_their_own_replies(flow, api, tmp
     table = fetched(flow, flow.rows(f"{name}; alpha; bravo2"), f"'{api.url}/x'", values=[name])
     browse(flow, parsed(flow, table))
     assert flow.run().frame["JSON_ValueString"].to_list() == ["5", "6"]
-    assert (b"alpha" in stored(tmp_path)) == (name == "key")
+    assert b"alpha" not in stored(tmp_path)
 
 
 def test_a_workflow_that_reads_the_headers_gets_error_replies_as_rows(flow, api, tmp_path):
-    api.handler = lambda seen: {"a": 200, "b": 401, "c": 500}[seen.key]
+    api.handler = lambda seen: {"a": {}, "b": 401, "c": 500}[seen.key]
     macro = BatchMacro(tmp_path / "m.yxmc")
     table = macro.call(
         flow, fetched(macro, macro.text_input(id="x"), f"'{api.url}/' + id"), flow.rows("id;a;b;c")
@@ -146,17 +145,6 @@ def test_the_same_post_on_two_rows_is_ambiguous(flow, api):
     with pytest.raises(InputError, match="one call or several"):
         flow.run()
     assert not api.seen
-
-
-def test_a_lone_post_goes_once_in_each_whole_run(flow, api, tmp_path):
-    flow.add("DbFileOutput", file("out.csv", 0), by_id(flow, api, "id; order", method="POST"))
-    assert [flow.run().calls, flow.run().calls] == [1, 1]
-    (tmp_path / "run/out.csv").unlink()
-    (tmp_path / "run/out.csv").mkdir()
-    for error, message in ((Stopped, "out.csv"), (InputError, "--idempotent")):
-        with pytest.raises(error, match=message):
-            flow.run()
-    assert len(api.seen) == 3
 
 
 def test_throttle_sets_the_rate(flow, api):
@@ -274,21 +262,12 @@ def over_control_rows(folder, api, field, values, body="", method="POST"):
     return flow
 
 
-@pytest.mark.parametrize("method", ["GET", "POST"])
-def test_a_lone_product_key_is_not_taken_for_another(api, tmp_path, method):
-    api.handler = lambda seen: {"n": seen.number}
-    for values, expected in (("hush-a", [1]), ("hush-b", [2]), ("hush-b; hush-c; hush-a", [2, 3, 1])):
-        result = over_control_rows(tmp_path, api, "product_key", values, method=method).run()
-        assert [json.loads(data)["n"] for data in result.frame["DownloadData"]] == expected
-        assert len(expected) > 1 or b"hush" not in stored(tmp_path)
-
-
 def test_finished_iterations_do_not_post_again_because_a_body_changed(api, tmp_path):
     def run(values, **settings):
         return over_control_rows(tmp_path, api, "id", values, "id + UuidCreate()").run(**settings)
 
     assert [run("a; b").calls, run("c; d").calls] == [2, 2]
-    with pytest.raises(InputError, match="for these control rows"):
+    with pytest.raises(InputError, match="might be sent twice"):
         run("d; e")
     assert (len(api.seen), run("d; e", keep=True).calls) == (4, 2)
 
@@ -297,28 +276,6 @@ def test_a_password_that_is_a_number_is_not_stored(api, tmp_path):
     body = """'{"password": 98765432, "key": ' + id + '}'"""
     assert over_control_rows(tmp_path, api, "id", "11111; 22222", body).run().calls == 2
     assert b"98765432" not in stored(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("sent", "got", "again"), [("item", "token", False), ("password", "token", True), ("item", "jwt", True)]
-)
-def test_a_token_in_a_receipt_does_not_make_a_lone_post_repeatable(flow, api, tmp_path, sent, got, again):
-    api.handler = lambda seen: {got: "hush" * 5}
-    table = by_id(flow, api, f"id|{sent}; new|value", method="POST", values=[sent])
-    flow.add("DbFileOutput", file("out.csv", 0), table)
-    (tmp_path / "run/out.csv").mkdir(parents=True)
-    for error in (Stopped, Stopped if again else InputError):
-        with pytest.raises(error):
-            flow.run()
-    assert len(api.seen) == 1 + again
-    assert b"hush" not in stored(tmp_path)
-
-
-@pytest.mark.parametrize(("sent", "again"), [("amount", 0), ("password", 2)])
-def test_a_path_for_each_row_is_no_sign_in_without_a_password(flow, api, sent, again):
-    rows = flow.rows(f"id|{sent}; 17|5; 18|5")
-    fetched(flow, rows, f"'{api.url}/' + ToString(id) + '/auth'", method="POST", values=[sent])
-    assert [flow.run().calls, flow.run().calls] == [2, again]
 
 
 def test_ids_that_would_share_a_file_are_named_and_lose_no_reply(flow, api):

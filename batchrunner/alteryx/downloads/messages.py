@@ -1,5 +1,6 @@
 """What a Download tool asks for, and what it gets."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -19,6 +20,11 @@ class Source(NamedTuple):
     in_loop: bool = False
     expects_json: bool = False
     handles_errors: bool = False
+    reads: str = ""  # the error fields that later formulas name, and "http" if they read the status
+    # Of an unsafe call: what may change its requests from run to run, which is "clock" or other Downloads.
+    fresh: str = ""
+    fresh_rows: str = ""  # the same of what names its rows: the control values, or else the requests
+    recipe: str = ""  # outside a batch macro, a hash of the settings and formulas that build them
 
 
 class Ask(NamedTuple):
@@ -38,7 +44,9 @@ class Answer(msgspec.Struct, gc=False, rename={"data": "DownloadData", "headers"
 class Want(NamedTuple):
     source: Source
     asks: list[Ask]
-    context: pl.DataFrame  # for each request, its control values and its fields named like credentials
+    rows: Sequence[int]  # for each request, the number of its control row, or else its own, from 0
+    control: pl.DataFrame  # its control values
+    fields: pl.DataFrame  # its fields that are named like credentials
 
 
 Answers = list[Answer | None]  # None where the request failed, or was not sent

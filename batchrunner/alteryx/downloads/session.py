@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from batchrunner.alteryx.downloads.identity import may_be_data, named_like_credential
 from batchrunner.alteryx.downloads.job import DownloadJob, facts_in
 from batchrunner.alteryx.downloads.macro import Access
 from batchrunner.alteryx.downloads.messages import Answers, Source, Want
@@ -20,9 +19,11 @@ from batchrunner.job.progress import watcher_for
 from batchrunner.job.result import Result
 from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import BatchrunnerError, InputError
+from batchrunner.model.secrets import HIDDEN, SHORTEST, looks_secret
 from batchrunner.model.settings import Settings
 
 T = TypeVar("T")
+_SHORTEST_CONSTANT = 6  # a shorter credential, such as 2026, may stand in a request as data
 WAVE = 2000  # iterations that wait together; each holds its own tools and tables
 
 
@@ -56,9 +57,31 @@ class Downloads:
             self.hide(name, value)
 
     def hide(self, name: str, value: str) -> None:
-        """Keep a constant out of the checkpoints, if it is named like a credential."""
-        if named_like_credential(name) and not may_be_data(name):
-            self._access.secrets.add_header(value)
+        """Keep a constant out of the checkpoints, if it may be a credential."""
+        access, name = self._access, name.removeprefix("user.").removeprefix("question.")
+        if name.startswith("engine."):
+            return
+        if access.secrets.note(name, value) and len(value) >= _SHORTEST_CONSTANT:
+            access.vault.add(value.removeprefix("Bearer "))
+        elif self.may_be_secret(name) and len(value) >= SHORTEST:
+            access.vault.suspected[value] = "" if access.secrets.is_known(name) else name
+
+    def may_be_secret(self, name: str) -> bool:
+        return looks_secret(name) or self._access.secrets.is_known(name)
+
+    def describe_rows(self, table: pl.DataFrame) -> None:
+        """Have the error log show these columns of a control row, in place of its control values."""
+        masks = {name: pl.lit(HIDDEN) for name in table.columns if self.may_be_secret(name)}
+        self._access.row_details = table.with_columns(**masks)
+
+    def doubt(self, doubts: Sequence[str]) -> None:
+        """Send nothing unsafe for keys that were read on a guess."""
+        self._access.doubts = doubts
+
+    @property
+    def unanswered(self) -> dict[int, tuple[str, str | None]]:
+        """The state and the error of each control row that lacks a reply."""
+        return {row: why for job in reversed(self._jobs.values()) for row, why in job.unanswered.items()}
 
     @property
     def has_called(self) -> bool:
@@ -70,7 +93,7 @@ class Downloads:
 
     def answers(self, want: Want) -> Answers:
         """The replies to one table's requests. Within an iteration, it is all or nothing."""
-        source, asks, context = want
+        source, asks, rows, control, fields = want
         if not asks:
             return []
         if source.user and not self._access.settings.basic_auth:
@@ -83,13 +106,17 @@ class Downloads:
             asks = [ask._replace(turn=visits[source.name]) for ask in asks]
             visits[source.name] += 1
         if turn is not None:
-            control = [pl.Series(name, [value] * len(asks)) for name, value in turn.control.items()]
-            context = pl.DataFrame([*control, *(each for each in context if each.name not in turn.control)])
+            outer = [pl.Series(name, [value] * len(asks)) for name, value in turn.control.items()]
+            rows = [turn.number] * len(asks)
+            control = pl.DataFrame([*outer, *(each for each in control if each.name not in turn.control)])
+            named = [each for each in outer if self.may_be_secret(each.name) and each.name not in fields]
+            fields = pl.DataFrame([*fields, *named])
+        want = Want(source, asks, rows, control, fields)
         if self.rehearsal:
             if self._access.settings.dry_run and turn is None and not source.in_loop:
-                self.plans[source.name] = self._job(source).plan(Want(source, asks, context))
+                self.plans[source.name] = self._job(source).plan(want)
             return [None] * len(asks)
-        (answers,) = self._fetch([Want(source, asks, context)])
+        (answers,) = self._fetch([want])
         if turn is not None and None in answers:
             raise IterationFailed
         return answers
@@ -123,8 +150,8 @@ class Downloads:
         )
         if own.exists() or plain in (job.checkpoint for job in self._jobs.values()):
             return own
-        if identity := facts_in(plain)["identity"]:
-            return plain if identity.get("tool") == source.name else own
+        if tool := facts_in(plain)["tool"]:
+            return plain if tool == source.name else own
         return plain if self.tools == 1 else own
 
     def _fetch(self, wants: Sequence[Want]) -> list[Answers]:
@@ -136,9 +163,20 @@ class Downloads:
         found = {}
         for source, alike in by_source.items():
             asks = [ask for want in alike for ask in want.asks]
-            context = pl.concat([want.context for want in alike], how="diagonal")
-            found[source] = iter(self._job(source).fetch(Want(source, asks, context)))
+            rows = [row for want in alike for row in want.rows]
+            control = _stacked([(len(want.asks), want.control) for want in alike])
+            fields = _stacked([(len(want.asks), want.fields) for want in alike])
+            found[source] = iter(self._job(source).fetch(Want(source, asks, rows, control, fields)))
         return [list(islice(found[want.source], len(want.asks))) for want in wants]
+
+
+def _stacked(parts: Sequence[tuple[int, pl.DataFrame]]) -> pl.DataFrame:
+    """Tables of these heights, of which some may have no columns."""
+    if not any(table.width for _, table in parts):
+        return pl.DataFrame()
+    return pl.concat(
+        [table if table.width else pl.DataFrame(height=height) for height, table in parts], how="diagonal"
+    )
 
 
 def wait_for_earlier_iterations() -> None:

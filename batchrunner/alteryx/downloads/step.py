@@ -7,9 +7,8 @@ from urllib.parse import quote, urlencode
 
 import polars as pl
 
-from batchrunner.alteryx.downloads.messages import Ask, Source, Want
+from batchrunner.alteryx.downloads.messages import Answers, Ask, Source, Want
 from batchrunner.alteryx.fields import HIDDEN, ITERATION, as_text, distinct_names
-from batchrunner.model.secrets import looks_secret
 
 if TYPE_CHECKING:
     from batchrunner.alteryx.downloads.session import Downloads
@@ -45,13 +44,16 @@ def download(
         payloads = (column if column.dtype == pl.Binary else _text(column)).to_list()
     elif values or value_fields:
         payloads = (urlencode(pairs, quote_via=quote) for pairs in _pairs(frame, values, value_fields))
-    rows = zip(_text(frame[url]).to_list(), _pairs(frame, headers, header_fields), payloads, strict=False)
-    asks = [_ask(source.method, *row) for row in rows]
+    parts = zip(_text(frame[url]).to_list(), _pairs(frame, headers, header_fields), payloads, strict=False)
+    asks = [_ask(source.method, *row) for row in parts]
 
-    context = [] if control is None else control.collect()[frame[ITERATION]].get_columns()
-    taken = (HIDDEN, *(each.name for each in context))
-    context += [_text(each) for each in frame if looks_secret(each.name) and not each.name.startswith(taken)]
-    answers = downloads.answers(Want(source, asks, pl.DataFrame(context))) if downloads else []
+    answers: Answers = []
+    if downloads:
+        rows = range(frame.height) if control is None else frame[ITERATION].to_list()
+        values_of_rows = pl.DataFrame() if control is None else control.collect()[frame[ITERATION]]
+        named = {each.name: each for each in [*values_of_rows, *frame] if downloads.may_be_secret(each.name)}
+        fields = pl.DataFrame([_text(each) for name, each in named.items() if not name.startswith(HIDDEN)])
+        answers = downloads.answers(Want(source, asks, rows, values_of_rows, fields))
 
     names = distinct_names(["DownloadData", "DownloadHeaders"], frame.columns)
     data = pl.Series(names[0], [answer and answer.data for answer in answers], pl.String)

@@ -23,10 +23,11 @@ class IterationFailed(Exception):
 
 
 class Turn(greenlet):
-    def __init__(self, control: Mapping[str, str], work: Callable[[], Any]) -> None:
+    def __init__(self, number: int, control: Mapping[str, str], work: Callable[[], Any]) -> None:
         super().__init__()
         outer = current_turn()
         self.control: Mapping[str, str] = {**({} if outer is None else outer.control), **control}
+        self.number: int = number if outer is None else outer.number  # of the outermost control row
         self.visits = Counter[str]()
         self.result: Any = None
         self._work = work
@@ -50,8 +51,8 @@ def current_turn() -> Turn | None:
 
 def side_by_side(tasks: Iterable[Task[T]], fetch: Fetch, width: int) -> Iterator[T | None]:
     """Each task's result, in order, or None if it failed."""
-    remaining = iter(tasks)
-    while wave := [Turn(*task) for task in islice(remaining, width)]:
+    remaining = enumerate(tasks)
+    while wave := [Turn(number, *task) for number, task in islice(remaining, width)]:
         due: dict[Turn, list[Answers]] = {turn: [] for turn in wave}
         while due:
             waiting = {turn: wants for turn, answers in due.items() if (wants := turn.switch(answers))}

@@ -1,10 +1,12 @@
 """Download and Throttle. The requests themselves are made in `downloads/`."""
 
+import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 from tempfile import mkdtemp
 from typing import Any
+from xml.etree.ElementTree import tostring
 
 import polars as pl
 
@@ -13,13 +15,18 @@ from batchrunner.alteryx.downloads.step import download
 from batchrunner.alteryx.fed_files import FileGuard
 from batchrunner.alteryx.fields import distinct_names
 from batchrunner.alteryx.flow import Flow, Table, Variable
+from batchrunner.alteryx.interface import RUNTIME
 from batchrunner.alteryx.paths import locate, unmapped
 from batchrunner.alteryx.tool import Settings, Tool
 from batchrunner.alteryx.tools.control import has_rows
 from batchrunner.alteryx.tools.input import encoding_of
+from batchrunner.macros.documents import squashed
+from batchrunner.macros.signs.errors import may_report_error
 from batchrunner.tables.atomic import replacing
 
 METHODS = ("GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "Custom")
+VOLATILE = re.compile(r"(?i)\b(DateTime(Now|Today|Start|FirstOf|LastOf)\w*|Rand(Int)?|UuidCreate)\s*\(")
+STATUS = re.compile(r"\b[2-5]\d\d\b|HTTP\\?/|\bOK\b|(?i:status)|,\s*9\s*,\s*3\s*\)")
 PASSING_ON = ("Select", "Formula", "Record ID", "Block Until Done", "Macro Output")
 
 
@@ -47,6 +54,12 @@ def save_downloads(
             temporary.write_bytes(content)
     names = pl.Series(distinct_names(["DownloadFileName"], frame.columns)[0], map(str, paths), pl.String)
     return frame.drop(data, headers).with_columns(names, frame[headers]).lazy()
+
+
+def looks_at_status(reader: Tool) -> bool:
+    """A workflow that reads the headers only for a next page's link does not handle errors."""
+    tools = [reader, *(tool for tool in reader.downstream() if tool.name in ("Filter", "Message", "Test"))]
+    return any(STATUS.search(note) for tool in tools for note in tool.settings.notes)
 
 
 class Throttle(Tool):
@@ -90,11 +103,11 @@ class Download(Tool):
             self.per_minute = settings.integer(tags[0] if tags else "RPM", least=1)
 
     def source(self) -> Source:
-        callers = list(self.callers())
+        callers, readers = list(self.callers()), self.readers_of_headers()
         before = [*self.upstream(), *(tool for macro in callers for tool in macro.upstream())]
         throttles = (tool.per_minute for tool in before if isinstance(tool, Throttle))
         return Source(
-            "-".join(["download", *(str(tool.node.id) for tool in reversed([self, *callers]))]),
+            self.job_name,
             self.method,
             self.encoding,
             self.settings.number("Timeout") or None,
@@ -103,8 +116,57 @@ class Download(Tool):
             in_batch_macro=any(macro.batch is not None for macro in callers),
             in_loop=any(macro.iterative is not None for macro in callers),
             expects_json=self.mode == "String" and self.feeds_json_parse(self),
-            handles_errors=self.headers_are_read(),
+            handles_errors=bool(readers),
+            reads=" ".join(self.error_fields_read() + ["http"] * any(map(looks_at_status, readers))),
+            **({} if self.method in ("GET", "HEAD", "PUT", "DELETE") else self.what_may_change()),
         )
+
+    def what_may_change(self) -> dict[str, Any]:
+        """From one run to the next, with the same input files."""
+        callers = list(self.callers())
+
+        def before(tool: Tool) -> list[Tool]:
+            tools = tool.graph.tools
+            earlier = [tools[number] for number in tool.graph.waits_for.get(tool.node.id, ())]
+            loops = tool in callers and getattr(tool, "iterative", None) is not None
+            inner = tool.inner_tools() if loops or tool not in callers else ()
+            return [*tool.feeders(), *earlier, *inner, *filter(None, [tool.graph.caller])]
+
+        def fresh(tools: Iterable[Tool]) -> str:
+            found = {tool.job_name for tool in tools if isinstance(tool, Download)}
+            return " ".join(sorted(found | {"clock" for tool in tools if VOLATILE.search(formulas(tool))}))
+
+        def formulas(tool: Tool) -> str:
+            actions = tool.graph.document.root.iterfind(f"{RUNTIME}/Actions//Expression")
+            own = [] if tool.name == "Filter" else tool.settings.notes
+            return "\n".join([*own, *(each.text or "" for each in actions)])
+
+        earlier = self._reached(before)
+        if batches := [macro for macro in callers if macro.batch is not None]:
+            edges = [
+                (m, edge) for m in batches for edge in m.graph.feeding[m.node.id] if edge.input == "Control"
+            ]
+            sources = [macro.graph.tools[edge.origin] for macro, edge in edges]
+            control = [tool for source in sources for tool in (source, *source._reached(before))]
+            return {"fresh": fresh(earlier), "fresh_rows": fresh(control)}
+        parts = [
+            tostring(each, "unicode") for tag in ("Headers", "Payload") for each in self.settings.all(tag)
+        ]
+        recipe = hashlib.sha256("\n".join([*parts, *map(formulas, earlier)]).encode()).hexdigest()[:8]
+        return {"fresh": fresh(earlier), "fresh_rows": fresh(earlier), "recipe": recipe}
+
+    @property
+    def job_name(self) -> str:
+        return "-".join(["download", *(str(tool.node.id) for tool in reversed([self, *self.callers()]))])
+
+    def error_fields_read(self) -> list[str]:
+        words = {
+            word
+            for tool in self.downstream()
+            for note in tool.settings.notes
+            for word in re.findall(r"\w+", note)
+        }
+        return sorted(map(squashed, filter(may_report_error, words)))
 
     def feeds_json_parse(self, tool: Tool) -> bool:
         """Whether good replies go to JSON Parse as they came. One that is no JSON then fails only its row."""
@@ -118,17 +180,17 @@ class Download(Tool):
                 return True
         return False
 
-    def headers_are_read(self) -> bool:
-        """By a formula, a filter or a parsing tool. To be listed in a Select is not to be read."""
-        names = {"downloadheaders"}
+    def readers_of_headers(self) -> list[Tool]:
+        """Formulas, filters and parsing tools. To be listed in a Select is not to be read."""
+        names, readers = {"downloadheaders"}, []
         for tool in self.downstream():
             for item in tool.settings.all("SelectFields/SelectField[@rename]"):
                 if item.get("field", "").lower() in names and item.get("selected") != "False":
                     names.add(item.get("rename", "").lower() or "downloadheaders")
             texts = "\n".join([*tool.settings.notes, tool.settings.text("Field")]).lower()
             if any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", texts) for name in names):
-                return True
-        return False
+                readers.append(tool)
+        return readers
 
     def plan(self, flow: Flow, table: Table, control: Table | None = None) -> Table:
         settings, run = self.settings, self.graph.run

@@ -1,0 +1,136 @@
+"""A Download's POST is sent once, unless it is known to be a sign-in."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from batchrunner import BatchrunnerError, InputError
+from batchrunner.alteryx import convert_workflow
+from tests.alteryx.macros import calling, stored
+
+BOTH = pytest.mark.parametrize("batch", [False, True], ids=["plain", "in a batch macro"])
+
+
+@pytest.fixture
+def api(serve, quick_retries):
+    return serve(lambda seen: {"token": f"hush{seen.number}"})
+
+
+def posting(folder, api, path, rows, **more):
+    values = [] if "body" in more else rows.partition(";")[0].split("|")
+    return calling(folder, f"'{api.url}{path}'", rows, method="POST", values=values, **more)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("path", "rows"),
+    [
+        ("/payments/auth", "amount; 1; 2; 3"),
+        ("/payments/auth", "amount|api_key; 1|abcdef"),
+        ("/cards/token", "card; 1; 2; 3"),
+        ("/orders", "item; tea"),
+        ("/orders", "note; grant_type is missing"),
+        ("/grants", "grant_type; fellowship"),
+        ("/users", "name|password; ann|abcdef; bob|ghijkl"),
+        ("/users", "name|mail|role|password; ann|a@b.c|cook|abcdef"),
+    ],
+)
+def test_neither_its_path_nor_its_row_count_repeats_it(api, tmp_path, batch, path, rows):
+    flow = posting(tmp_path, api, path, rows, batch=batch)
+    assert [flow.run().calls, flow.run().calls, flow.run(fresh=True).calls] == [rows.count(";"), 0, 0]
+
+
+@BOTH
+def test_a_grant_type_makes_a_sign_in(api, tmp_path, batch):
+    flow = posting(tmp_path, api, "/anything", "grant_type; client_credentials", batch=batch)
+    assert [flow.run().calls, flow.run().calls] == [1, 1]
+    assert b"hush" not in stored(tmp_path)
+
+
+@pytest.mark.parametrize(("answer", "calls"), [("yes", 2), ("no", 1)])
+@pytest.mark.parametrize(
+    ("path", "rows"),
+    [("/login", "user; me"), ("/auth", "user|password; me|pw"), ("/x", "id|client_secret; me|pw")],
+)
+def test_what_looks_like_a_sign_in_is_not_sent_until_the_user_says(
+    api, tmp_path, cli, path, rows, answer, calls
+):
+    flow = posting(tmp_path, api, path, rows)
+    assert "looks like a sign-in" in str(flow.run(dry_run=True))
+    offered = re.search(rf"--sign-in \S+={answer}", cli("run", flow.path, code=2).stderr)[0]
+    assert not api.seen
+    for _ in range(2):
+        cli("run", flow.path, *offered.split())
+    assert (len(api.seen), b"hush" in stored(tmp_path)) == (calls, answer == "no")
+
+
+@pytest.mark.parametrize(
+    ("given", "said"), [({"download-9": "yes"}, "There are: download-3"), ({"download-3": "x"}, "yes or no")]
+)
+def test_a_wrong_answer_is_refused(api, tmp_path, given, said):
+    with pytest.raises(InputError, match=said):
+        posting(tmp_path, api, "/x", "id; a", batch=False).run(sign_in=given)
+
+
+@BOTH
+@pytest.mark.parametrize("rows", ["id; a", "id; a; b"])
+@pytest.mark.parametrize("changing", ["t", "UuidCreate()", "ToString(Rand())"])
+def test_a_fresh_value_under_an_unknown_name_sends_nothing_again(api, tmp_path, batch, rows, changing):
+    api.handler = lambda seen: {"n": f"v{seen.number}"}
+    token_url = f"'{api.url}/next?grant_type=password'" * (changing == "t")
+    flow = posting(
+        tmp_path, api, "/pay", rows, batch=batch, body=f"'id=' + id + '&x=' + {changing}", token_url=token_url
+    )
+    flow.run()
+    for more in ({}, {"fresh": True}):
+        with pytest.raises(BatchrunnerError, match=r"(?s)might be sent twice.*--keep"):
+            flow.run(**more)
+    assert api.keys.count("pay") == rows.count(";")
+    assert (flow.run(keep=True).ok, api.keys.count("pay")) == (True, 2 * rows.count(";"))
+
+
+@BOTH
+def test_a_token_from_a_sign_in_is_no_change_and_new_rows_go(api, tmp_path, batch):
+    for rows in ("id; a; b", "id; a; b", "id; c; d"):
+        token_url = f"'{api.url}/in?grant_type=password'"
+        assert (
+            posting(tmp_path, api, "/pay", rows, batch=batch, body="id + '&x=' + t", token_url=token_url)
+            .run()
+            .ok
+        )
+    assert (api.keys.count("in"), api.keys.count("pay")) == (3, 4)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (("id; 0870; x", "id"), ("id; 870; x", "id")),
+        (("id; a; b", "id"), ("id; a; b", "id + '&more=1'")),
+        (("id|v; a|one; b|one", "id + '&token=' + v"), ("id|v; a|two; b|two", "id + '&token=' + v")),
+    ],
+    ids=["saved again", "an edited formula", "a new token in the table"],
+)
+def test_the_same_rows_in_another_form_are_not_sent_again(api, tmp_path, batch, before, after):
+    posting(tmp_path, api, "/pay", before[0], batch=batch, body=before[1]).run()
+    with pytest.raises(InputError, match="might be sent twice"):
+        posting(tmp_path, api, "/pay", after[0], batch=batch, body=after[1]).run()
+    assert len(api.seen) == 2
+
+
+@BOTH
+def test_new_rows_go_without_a_question(api, tmp_path, batch):
+    days = ["id; a; b", "id; c", "id; c; d", "id; Zq8xT3kV9wRb2LmX7c; Jx4vN8qZt6Kd1WpB5h", "id; e; a"]
+    assert [posting(tmp_path, api, "/pay", rows, batch=batch).run().calls for rows in days] == [2, 1, 1, 2, 1]
+
+
+def test_a_converted_script_signs_in_again_and_posts_once(api, tmp_path):
+    flow = posting(tmp_path, api, "/pay", "id; a; b", body="id + '&x=' + t", token_url=f"'{api.url}/login'")
+    (script := tmp_path / "s.py").write_text(source := convert_workflow(flow.path), encoding="utf-8")
+    assert subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True).returncode == 2
+    script.write_text(source.replace("tools=2", "tools=2, sign_in={'download-4': 'yes'}"), encoding="utf-8")
+    for _ in range(2):
+        subprocess.run([sys.executable, script], cwd=tmp_path, check=True)
+    assert api.keys == ["login", "pay", "pay", "login"]
