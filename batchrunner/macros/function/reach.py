@@ -1,6 +1,7 @@
 """Following a function to all the code, constants and variables that it can reach."""
 
 import ast
+import contextlib
 import functools
 import importlib.util
 import inspect
@@ -21,7 +22,7 @@ from batchrunner.macros.function.values import Values, fits_a_label
 
 _READS_ENVIRONMENT = {"environ", "environb", "getenv", "expandvars"}
 _LOADS_ANY_FILE = {"import_module", "__import__", "spec_from_file_location", "run_path", "exec"}
-_DESCRIBE_A_CLASS = {"__annotations__", "__pydantic_fields__", "__tablename__"}
+_DESCRIBE_A_CLASS = {"__pydantic_fields__", "__tablename__"}
 
 
 class Reach(Values):
@@ -215,8 +216,12 @@ class Reach(Values):
     def _add_class(self, label: str, kind: type) -> None:
         self._begin(label, kind)
         texts = [self._text(kind.__bases__)]
+        with contextlib.suppress(NameError):  # from Python 3.14, they are worked out only now
+            texts.append(self._text(inspect.get_annotations(kind)))
         for name, value in list(vars(kind).items()):
-            is_pythons = name.startswith("_abc_") or (name[0] == name[-1] == "_" and not _is_method(value))
+            is_pythons = name.startswith(("_abc_", "__annotate")) or (
+                name[0] == name[-1] == "_" and not _is_method(value)
+            )
             if (name in _DESCRIBE_A_CLASS and value) or not (is_pythons or _starts_a_job(value)):
                 texts.append(self._part("attribute", name, value, apart=type(value) in (int, float, str)))
         self._put(label, repr(texts))
