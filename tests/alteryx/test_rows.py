@@ -103,7 +103,7 @@ def test_a_result_that_is_not_ready_and_a_sign_in_page_are_not_done(api, tmp_pat
 
 
 @pytest.fixture(params=["at once", "in a loop"])
-def job(request, api, tmp_path):
+def job(request, api, tmp_path, folder):
     api.handler = lambda seen: {"a": {"v": 1, "w": 2}, "b": {"skip": 0}}.get(seen.key, 404)
     macro = BatchMacro(tmp_path / "m.yxmc")
     table = parsed(macro, fetched(macro, macro.text_input(id="x"), f"'{api.url}/' + id"))
