@@ -59,36 +59,36 @@ def on_disk():
 
 YEARS = [
     ("def f(id): return {'v': 2025}", "function f"),
-    ("C = {'a': {'year': 2025}}\nf = lambda id: {'v': C['a']['year']}", "constant C, entry a, entry year"),
+    ("C = {'a': {'year': 2025}}\nf = lambda id: {'v': C['a']['year']}", "constant C"),
     ("C = {}\nC.update(year=2025)\nf = lambda id: dict(C)", "constant C"),
     ("C = {'year': 2025}\ndef f(id):\n C['id'] = id\n return C", "constant C"),
     ("C = [*range(5000), 2025]\nf = lambda id: {'v': C[len(C) - 1]}", "constant C"),
     ("from decimal import *\nC = [Decimal(n) for n in range(2025)]\nf = lambda id: max(C)", "constant C"),
-    ("PRODUCT_KEY = '2025'\nf = lambda id: {'v': PRODUCT_KEY}", "constant PRODUCT_KEY"),
-    ("TOKEN = 'a2025'\nf = lambda id: {'v': len(TOKEN)}", "constant TOKEN"),
-    ("def f(id): return dict(key='2025')", "function f"),
+    ("PRODUCT_KEY = '2025'\nf = lambda id: {'v': PRODUCT_KEY}", "value of PRODUCT_KEY"),
+    ("TOKEN = 'a2025'\nf = lambda id: {'v': len(TOKEN)}", "value of TOKEN"),
+    ("def f(id): return dict(key='2025')", "function f|value of key"),
     ("Y = 2025\nclass A:\n def y(self): return Y\nf = lambda id: {'v': A().y()}", "constant Y"),
-    ("class A:\n Y = 2025\nclass B(A): pass\nf = lambda id: {'v': B().Y}", "class A, attribute Y"),
+    ("class A:\n Y = 2025\nclass B(A): pass\nf = lambda id: {'v': B().Y}", "class A"),
     ("class A:\n @property\n def y(self): return 2025\na = A()\nf = lambda id: {'v': a.y}", "function A.y"),
-    ("class A:\n def __call__(self, id): return {'v': self.y}\nf = A()\nf.y = 2025", "attribute y"),
+    ("class A:\n def __call__(self, id): return {'v': self.y}\nf = A()\nf.y = 2025", "macro"),
     (
         "class A:\n __slots__ = 'y'\n def g(self, id): return self.y\na = A()\na.y = 2025\nf = a.g",
-        "attribute y",
+        "macro",
     ),
     ("import enum\nclass A(enum.Enum):\n Y = 2025\nf = lambda id: {'v': A.Y.value}", "changed"),
-    ("from dataclasses import *\n@dataclass\nclass A:\n y: int = 2025\nf = lambda id: A()", "attribute y"),
+    ("from dataclasses import *\n@dataclass\nclass A:\n y: int = 2025\nf = lambda id: A()", "class A"),
     ("from collections import *\nA = namedtuple('A', 'y')(2025)\nf = lambda id: A", "constant A"),
     ("def make(y): return lambda id: {'v': y}\nf = make(2025)", "constant y"),
     ("Y = 2025\ndef f(id, y=[Y]): return {'v': y}", "function f"),
-    ("from functools import *\nf = partial(lambda id, c: c, c={'y': 2025})", "argument c"),
+    ("from functools import *\nf = partial(lambda id, c: c, c={'y': 2025})", "macro"),
     ("from functools import *\n@cache\ndef g(): return 2025\nf = lambda id: {'v': g()}", "function g"),
     ("import tenacity\n@tenacity.retry\ndef f(id): return {'v': 2025}", "function f"),
     ("def d(g): return lambda id: {'v': g(id) + 2025}\n@d\ndef f(id): return 1", "<lambda>"),
     ("def get_password(): return 2025\nf = lambda id: {'v': get_password()}", "function get_password"),
     ("T = {'A': lambda: 2025, 'B': lambda: 1}\nf = lambda id: {'v': T[id]()}", "<lambda>"),
     ("def g_A(): return 2025\nf = lambda id: {'v': globals()['g_' + id]()}", "function g_A"),
-    ("def f(id):\n 'In 2025'\n return {'v': f.__doc__}", "__doc__"),
-    ("get = {'A': 2025}.get\nf = lambda id: {'v': get(id)}", "function"),
+    ("def f(id):\n 'In 2025'\n return {'v': f.__doc__}", "function f"),
+    ("get = {'A': 2025}.get\nf = lambda id: {'v': get(id)}", "constant get"),
     ("import re\nP = re.compile('2025')\nf = lambda id: {'v': P.sub('', id)}", "constant P"),
     ("import numpy\nA = numpy.array([2025])\nf = lambda id: {'v': A}", "constant A"),
     ("import pandas\nT = pandas.DataFrame({'y': ['2025']})\nf = lambda id: T", "constant T"),
@@ -142,7 +142,7 @@ def test_a_file_that_was_edited_but_not_loaded_again_is_not_taken_for_the_code_t
     Path("calc.py").write_text("def g(): return 1 - len('a')")
     run(fresh=True)
     forget_modules()
-    with pytest.raises(InputError, match=r"calc\.py: function g"):
+    with pytest.raises(InputError, match="calc: function g"):
         run()
 
 
@@ -155,7 +155,7 @@ def test_a_connection_counts_by_the_texts_that_made_it():
     write(source.replace("5", "9"))
     assert run().calls == 0
     write(source.replace("a.db", "b.db"))
-    with pytest.raises(InputError, match="constant F"):
+    with pytest.raises(InputError, match="constant db"):
         run()
 
 
@@ -216,7 +216,7 @@ def test_a_script_is_the_same_in_another_process_and_folder_and_with_other_setti
     Path("there/job.py").write_text(SCRIPT.replace("retries=2", "\n  retries=3"))
     second = python("job.py", "--year=2025", cwd="there", PYTHONHASHSEED="2")
     assert second.stdout == "1 0\n", second.stderr
-    assert "constant args, attribute year has changed" in python("job.py", "--year=2026", cwd="there").stderr
+    assert "constant args has changed" in python("job.py", "--year=2026", cwd="there").stderr
 
 
 def test_workers_see_the_same_function(cli):

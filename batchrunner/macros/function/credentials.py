@@ -1,17 +1,18 @@
 """Where a function's credentials stand: in its source, its constants and the environment."""
 
 import ast
+import linecache
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from batchrunner.macros.function.code import Source
-from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret, without_passwords
+from batchrunner.macros.function.sources import parsed
+from batchrunner.model.secrets import HIDDEN, SHORTEST, Secrets, looks_secret, without_passwords
 
 _IN_A_QUERY = re.compile(r"(?<=[?&])([\w-]+)=([^&\s'\"{%$][^&\s'\"]*)")
-_SHORTEST_PART = 8
+SHORTEST_PART = 8
 """A shorter credential may stand inside another text by chance."""
 
 
@@ -20,8 +21,10 @@ class Credentials:
 
     def __init__(self, named: Sequence[str] = ()) -> None:
         self.secrets = Secrets(named)
-        self._names: dict[str, str] = {}
-        """Of the known values."""
+        self._known: set[str] = set()
+        self.names: dict[str, str] = {}
+        """The name under which each value that may be a credential was first seen."""
+        self._files: set[str] = set()
 
     def note(self, name: str, value: Any) -> bool:
         """Learn a named value. True if it is a known credential."""
@@ -30,43 +33,51 @@ class Credentials:
         if type(value) not in (str, bytes, int):
             return False
         text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-        return self.secrets.note(name, text)
-
-    def note_names(self, names: Mapping[str, Any]) -> None:
-        """Learn a module's globals, from which a URL or a header may have been built."""
-        for name, value in list(names.items()):
-            if type(value) is str and value and self.may_name_one(name) and self.note(name, value):
-                self._names.setdefault(value, name)
+        if is_known := bool(text) and self.secrets.note(name, text):
+            self._known.add(text)
+        if len(text) >= SHORTEST and self.may_name_one(name):
+            self.names.setdefault(text, name)
+        return is_known
 
     def note_environment(self) -> None:
         """All of it, since a library may read any variable and quote it in an exception."""
-        variables = {name: os.environ[name] for name in sorted(os.environ) if name not in ("PWD", "OLDPWD")}
-        self.note_names(variables)
-        for name, value in variables.items():
-            if not Path(value).is_absolute():
+        for name, value in os.environ.items():
+            if not Path(value).is_absolute():  # such as PWD
                 self.note(name, value)
 
-    def note_source(self, source: Source) -> None:
-        """A traceback shows whole lines."""
-        reads_environment = "environ" in source.text or "getenv" in source.text
-        for name, literal in literals(source.tree):
-            self.note(name, literal.value)
-            if reads_environment and isinstance(literal.value, str) and literal.value.isidentifier():
-                self.secrets.suspect(os.environ.get(literal.value, ""))
-        for comment in re.findall("#.*", source.text):
-            self.secrets.scan(comment)
+    def note_file(self, file: str, names: Mapping[str, Any], mentioned: Sequence[Any] = ()) -> None:
+        """A traceback shows whole lines, and a URL may have been built from any of a module's constants."""
+        if file not in self._files:
+            self._files.add(file)
+            self.note_source(parsed(file))
+            self.secrets.scan("\n".join(re.findall("#.*", "".join(linecache.getlines(file)))))
+        texts = [
+            text
+            for each in mentioned
+            for text in (each if type(each) is tuple else [each])
+            if type(text) is str
+        ]
+        if not linecache.getlines(file) and any(map(self.may_name_one, texts)):
+            for text in texts:  # with no source, any of them may be the credential that it names
+                self.secrets.suspect(text)
+        for name, value in list(names.items()):
+            if type(value) is str and self.may_name_one(name):
+                self.note(name, value)
 
-    def is_declared(self, value: object) -> bool:
-        """Whether this is the value of a variable or constant that the setting `secrets` names."""
-        return type(value) is str and self._names.get(value, "").casefold() in self.secrets.named
+    def note_source(self, tree: ast.AST) -> None:
+        for name, literal in _literals(tree):
+            self.note(name, literal.value)
+            if isinstance(literal.value, str) and literal.value.isidentifier():
+                self.secrets.suspect(os.environ.get(literal.value, ""))
+
+    def is_known(self, value: str) -> bool:
+        return value in self._known
 
     def without_known(self, text: str) -> str:
         """A text that stays the same when a known credential in it is renewed."""
-        if text in self._names:
-            return f"${{{self._names[text]}}}"
-        for value, name in self._names.items():
-            if len(value) >= _SHORTEST_PART and value in text:
-                text = re.sub(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", f"${{{name}}}", text)
+        self.secrets.scan(text[:100_000])
+        for value in sorted(self._known, key=len, reverse=True):
+            text = text.replace(value, HIDDEN) if len(value) >= SHORTEST_PART else text
         return without_passwords(
             _IN_A_QUERY.sub(lambda pair: pair[1] if self.secrets.is_known(pair[1]) else pair[0], text)
         )
@@ -83,7 +94,7 @@ class Credentials:
         return looks_secret(name) or self.secrets.is_known(name)
 
 
-def literals(tree: ast.AST) -> list[tuple[str, ast.Constant]]:
+def _literals(tree: ast.AST) -> list[tuple[str, ast.Constant]]:
     """Each literal, with the name that it gets by assignment, keyword, default or dict entry, or none."""
     names = {
         part: _name(target)

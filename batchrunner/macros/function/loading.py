@@ -8,9 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from batchrunner.macros.function.code import Source
 from batchrunner.macros.function.credentials import Credentials
-from batchrunner.macros.function.libraries import is_library
+from batchrunner.macros.function.sources import is_library
 from batchrunner.model.errors import InputError, did_you_mean
 
 
@@ -42,8 +41,7 @@ def _cannot_load(where: str, error: BaseException, found: Credentials) -> str:
     for frame, line in traceback.walk_tb(error.__traceback__):
         if not is_library(frame.f_globals):
             place = f"{frame.f_code.co_filename}, line {line}"
-            found.note_names(frame.f_globals)
-            found.note_source(Source(frame.f_code.co_filename))
+            found.note_file(frame.f_code.co_filename, frame.f_globals)
     return f"Cannot load {place}: {type(error).__name__}: {found.hide(str(error))}"
 
 

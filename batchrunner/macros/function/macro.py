@@ -13,11 +13,11 @@ from typing import Any
 from batchrunner.macros.batches import BatchMatcher
 from batchrunner.macros.documents import excerpt
 from batchrunner.macros.function.credentials import Credentials
-from batchrunner.macros.function.fingerprint import Fingerprint
+from batchrunner.macros.function.fingerprint import Fingerprint, Walk
 from batchrunner.macros.function.loading import load_function
 from batchrunner.macros.function.results import as_json
 from batchrunner.macros.function.threads import Threads
-from batchrunner.macros.protocol import Call, Macro
+from batchrunner.macros.protocol import Call, Identity, Macro
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key, Outcome, Reply, Retry, Transient
@@ -52,9 +52,16 @@ class FunctionMacro(Macro):
 
         self._credentials = Credentials(settings.secrets)
         self._credentials.note_environment()
-        self._fingerprint = Fingerprint(function, self._bound, settings.version, self._credentials)
+        # Under a version too, since the walk finds the credentials.
+        self._fingerprint = Fingerprint(function, self._credentials)
+        hashed = self._fingerprint.hashes if settings.version is None else {"version": str(settings.version)}
+        hashed = hashed | Walk(function, self._credentials, self._bound).hashes()
+        if settings.version is None:
+            self.about_changes = [
+                'To decide for yourself when the function has changed, give it a version = "1".'
+            ]
         secrets = self._credentials.secrets
-        super().__init__(self._fingerprint.identity, secrets, ReplyRules(settings, secrets))
+        super().__init__(Identity(hashed=hashed), secrets, ReplyRules(settings, secrets))
 
         self._bound_by_partial = function.keywords if isinstance(function, functools.partial) else {}
         free = [p for p in named_ones if p.name not in self._bound and p.name not in self._bound_by_partial]
