@@ -228,6 +228,10 @@ class Checkpoint:
                 values,
             )
 
+    def rename_keys(self, names: Iterable[tuple[str, int]]) -> None:
+        """Give each id its new key."""
+        self.db.conn.executemany("update keys set key = ? where id = ?", names)
+
     def inherit_sent(self, old: Path) -> None:
         """Copy from another checkpoint the keys whose unsafe calls may have taken effect."""
         self.db.execute("attach ? as old", [str(old)])

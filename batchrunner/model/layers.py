@@ -48,7 +48,7 @@ def refuse_unused(layer: Layer, job: Layer) -> None:
     if str(job.get("macro")).lower().endswith(".yxmc") or not (kind or _is_query(job)):
         return  # an Alteryx macro has a list of its own, and a job with no macro has a worse fault
     rules = [
-        (("output_dir", "format", "verbose"), "an Alteryx workflow or macro", False),
+        (("output_dir", "format", "verbose", "sign_in"), "an Alteryx workflow or macro", False),
         (("poll", "deadline"), "a remote job", kind in REMOTES),
         (("method",), "a job with --url", kind == "url"),
         (("errors_are_data",), "a request or a function", kind in ("url", "macro")),

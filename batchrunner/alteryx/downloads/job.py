@@ -262,7 +262,7 @@ class DownloadJob:
             Checkpoint.open(self.checkpoint) as log,
             log.snapshot(),
         ):
-            log.db.conn.executemany("update keys set key = ? where id = ?", names)
+            log.rename_keys(names)
             log.remember(key_salt=self._namer.salt)
         self._is_renamed = True
 

@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from http.client import responses
 from typing import Any
@@ -28,6 +27,7 @@ from batchrunner.alteryx.downloads.sign_ins import (
 from batchrunner.macros.documents import outline, squashed
 from batchrunner.macros.http import web_pages
 from batchrunner.macros.http.client import Client, oauth_for
+from batchrunner.macros.http.hosts import is_trusted
 from batchrunner.macros.http.messages import Request, Response, header_lines, split_url
 from batchrunner.macros.http.request import REPEATABLE, describe
 from batchrunner.macros.protocol import Call, Identity, Macro, Memory
@@ -86,9 +86,7 @@ class Access:
     def trusts(self, origin: str) -> bool:
         if not self.settings.trust_hosts:
             return self.home in (None, origin)
-        host = origin.lower().partition("://")[2]
-        names = [name.strip().lower().rpartition("://")[2].rstrip("/") for name in self.settings.trust_hosts]
-        return any(fnmatchcase(each, name) for name in names for each in (host, re.sub(r":\d+$", "", host)))
+        return is_trusted(origin, self.settings.trust_hosts)
 
 
 class AnswerRules(ReplyRules):

@@ -1,6 +1,7 @@
 """Which hosts may get the credentials, when a column chooses the host."""
 
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -17,9 +18,7 @@ class Hosts:
     def __init__(self, template: RequestTemplate, settings: Settings) -> None:
         self._url = template.url
         self._has_credentials = template.has_credentials or settings.oauth_url is not None
-        self._trusted = [
-            host.strip().lower().rpartition("://")[2].rstrip("/") for host in settings.trust_hosts
-        ]
+        self._trusted = settings.trust_hosts
 
     def check(self, keys: Iterable[Key]) -> str | None:
         """Refuse hosts that are not named. A sole host needs no name: it is returned, for the identity."""
@@ -32,7 +31,7 @@ class Hosts:
         hosts = list(dict.fromkeys(map(_host, origins)))
         if not self._trusted and len(hosts) <= 1:
             return hosts[0] if hosts else None
-        if strangers := [host for host in hosts if not self._trusts(host)]:
+        if strangers := [host for host in hosts if not is_trusted(host, self._trusted)]:
             more = f" and {len(strangers) - _MOST_LISTED:,} more" if len(strangers) > _MOST_LISTED else ""
             listed = json.dumps([*self._trusted, *strangers[:_MOST_LISTED]])
             raise InputError(
@@ -43,14 +42,19 @@ class Hosts:
             )
         return None
 
-    def _trusts(self, host: str) -> bool:
-        without_port = host.rpartition(":")[0] if host.rpartition(":")[2].isdecimal() else host
-        return any(
-            each == name or fnmatchcase(each, name) for name in self._trusted for each in (host, without_port)
-        )
+
+def is_trusted(origin: str, trust_hosts: Iterable[str]) -> bool:
+    """A name without a port stands for every port."""
+    host = _host(origin)
+    names = [_host(name.strip().rstrip("/")) for name in trust_hosts]
+    return any(
+        each == name or fnmatchcase(each, name)
+        for name in names
+        for each in (host, re.sub(r":\d+$", "", host))
+    )
 
 
 def _host(origin: str) -> str:
     """With its port, unless that is the scheme's own."""
-    scheme, _, rest = origin.lower().partition("://")
+    scheme, _, rest = origin.lower().rpartition("://")
     return rest.rpartition("@")[2].removesuffix(":443" if scheme == "https" else ":80")
