@@ -58,17 +58,12 @@ def tally(log: Checkpoint, *, running: bool) -> Tally:
     return Tally(Counts(total - done - failed - in_doubt, done, failed, in_doubt), *rest)
 
 
-def input_rows(log: Checkpoint, *, running: bool) -> dict[str, int]:
-    """The input's rows by the state of their keys, with done ones told apart by whether they have records."""
-    return dict(
-        _execute(
-            log,
-            f"""select case when {_IN_FLIGHT} then 'pending' when state != 'done' then state
-                            when empty then 'empty' else 'with_records' end, sum(input_rows)
-                from keys where listed and input_rows group by 1""",
-            running=running,
-        )
-    )
+def input_rows(log: Checkpoint, *, running: bool) -> tuple[int, ...]:
+    """The input's rows whose keys have records, have none, are failed, are in doubt, or are pending."""
+    tests = ["state = 'done' and not empty", "state = 'done' and empty", "state = 'failed'"]
+    tests += f"state = 'in_doubt' and not {_IN_FLIGHT}", f"state = 'pending' or {_IN_FLIGHT}"
+    sums = ", ".join(f"coalesce(sum(input_rows) filter (where {test}), 0)" for test in tests)
+    return tuple(_execute(log, f"select {sums} from keys where listed", running=running).fetchone())
 
 
 def troubles(log: Checkpoint, *, running: bool) -> Iterator[tuple[str, str, int | None, bytes]]:

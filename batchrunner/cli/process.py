@@ -1,5 +1,6 @@
 """What a library must not do to its host, a command may do to its own process."""
 
+import atexit
 import gc
 import io
 import signal
@@ -8,7 +9,8 @@ import sys
 
 def tune_process() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)  # a last search for garbage would only delay the exit
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a Windows pipe cannot spell every name

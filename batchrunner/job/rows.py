@@ -26,7 +26,7 @@ class InputRows(NamedTuple):
     @classmethod
     def of(cls, log: Checkpoint, *, running: bool = False) -> "InputRows":
         """All are zero if the job has no key table, or has not run since format 1."""
-        return cls(**reading.input_rows(log, running=running)) if log.recall("has_input") else cls()
+        return cls(*reading.input_rows(log, running=running)) if log.recall("has_input") else cls()
 
     def __str__(self) -> str:
         parts = [f"{number:,} {_WORDS[name]}" for name, number in self._asdict().items() if number]

@@ -2,14 +2,15 @@
 
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from batchrunner.macros.documents import decode, excerpt, is_list, paths, quoting, reader_for, split_pages
-from batchrunner.macros.signs.errors import reported_error
+from batchrunner.macros.signs.errors import may_report_error, reported_error
+from batchrunner.macros.signs.fields import may_tell_of_pages
 from batchrunner.macros.signs.pages import Sign, read_signs
 from batchrunner.model.outcomes import ErrorReply, Failure, Misshapen, Reply, Transient, Unsettled
 from batchrunner.model.secrets import Secrets
@@ -51,12 +52,17 @@ class ReplyRules:
         self._can_page = settings.macro is None and settings.idempotency_key is None
         self._secrets = secrets
         self._read = decode if self._tests or self._batched else reader_for(self.records)
+        self._usual: Callable[[bytes], bool | None] | None = None
+        self._may_learn = not (self._tests or self._batched)
 
     def accept(self, body: bytes, status: int | None = None, headers: Mapping[str, str] = {}) -> Reply:
         """The body as a reply that is fit to store, or else a raised Failure.
 
         The records of a batch are tested later, key by key. `headers` are those that tell of pages.
         """
+        if self._usual and not headers and (empty := self._usual(body)) is not None:
+            redacted = self._secrets.redact(body)
+            return Reply(redacted, status, 1, empty, redacted is not body)
         return self._accept(body, status, headers, is_stored=False)
 
     def review(self, stored: Reply) -> Reply:
@@ -66,10 +72,7 @@ class ReplyRules:
 
     def _accept(self, body: bytes, status: int | None, headers: Mapping[str, str], is_stored: bool) -> Reply:
         try:
-            if not body.isascii():
-                body.decode()
-            if len(body) > 1000:
-                _has_headroom(body)
+            _check_text(body)
             document = self._read(body)
         except ValueError:
             raise self.failure(
@@ -99,6 +102,8 @@ class ReplyRules:
             if sign := read_signs(document, self.records, counts=counts, headers=headers).more:
                 failure = self.unfetched(sign, status)
                 raise failure if headers else self._keeping(failure, reply)  # headers are not stored
+        if self._may_learn and not reply.empty:
+            self._usual, self._may_learn = _reader_of_its_like(document, self.records), False
         return reply
 
     def _refuse_an_error(self, document: Any, reply: Reply) -> None:
@@ -175,12 +180,40 @@ def joined(pages: Sequence[Reply]) -> Reply:
     )
 
 
+def _reader_of_its_like(document: Any, records: str | None) -> Callable[[bytes], bool | None] | None:
+    """The quick way through replies that have no field but this one's, if none of those could be a sign.
+
+    It builds no record, and says whether there are none; or None, if the reply needs a closer look.
+    """
+    if type(document) is not dict or not is_list(document.get(records)):
+        return None
+    if any(may_report_error(name) or may_tell_of_pages(name) or not name.isidentifier() for name in document):
+        return None
+    plain = str | int | float | bool | list[msgspec.Raw] | None
+    names = {f"f{n}": name for n, name in enumerate(sorted(document, key=lambda name: name != records))}
+    fields: Any = [("f0", list[msgspec.Raw]), *((each, plain, None) for each in list(names)[1:])]
+    shape = msgspec.defstruct("Usual", fields, rename=names, forbid_unknown_fields=True, gc=False)
+    read: Any = msgspec.json.Decoder(shape).decode
+
+    def has_none(body: bytes) -> bool | None:
+        try:
+            _check_text(body)
+            return not read(body).f0
+        except (ValueError, RecursionError):
+            return None
+
+    return has_none
+
+
 def _start_of(items: msgspec.Raw) -> list[Any]:
     """As much of a long list in an outline as a message can show."""
     return list(decode(bytes(items))[:10])
 
 
-def _has_headroom(body: bytes) -> None:
-    """Raise RecursionError if the body is too deep."""
-    with suppress(msgspec.DecodeError):
-        _skim(b"%b%b%b" % (b"[" * _HEADROOM, body, b"]" * _HEADROOM))
+def _check_text(body: bytes) -> None:
+    """Raise ValueError unless it is UTF-8, and RecursionError if it is nested too deep."""
+    if not body.isascii():
+        body.decode()
+    if len(body) > 1000:
+        with suppress(msgspec.DecodeError):
+            _skim(b"%b%b%b" % (b"[" * _HEADROOM, body, b"]" * _HEADROOM))

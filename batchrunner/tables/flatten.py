@@ -231,7 +231,7 @@ class _Builder:
 
 def _owners(repeats: pl.Series) -> pl.Series:
     """Each reply's number, as often as it has rows."""
-    return pl.select(pl.int_range(len(repeats)).repeat_by(repeats).explode().drop_nulls()).to_series()
+    return pl.int_range(len(repeats), eager=True).repeat_by(repeats).list.explode().drop_nulls()
 
 
 def _echoes(rows: pl.DataFrame, columns: dict[Field, pl.Series]) -> set[Field]:

@@ -1,5 +1,6 @@
 """A reply that announces more is not done, and one that only looks so is."""
 
+import contextlib
 import json
 import re
 import shlex
@@ -34,6 +35,7 @@ SIGNS = [
     *({name: False} for name in ("isLast", "end_of_stream", "done", "last")),
     {"next": URL},
     {"next": 2},
+    {"links": [{"rel": "self", "href": "/"}, {"rel": "next", "href": URL}]},
     {"next": {"href": URL}},
     {"next": {"after": "17"}},
     {"has_more": "true"},
@@ -86,6 +88,16 @@ def test_every_sign_under_every_parent(records, size):
 )
 def test_what_only_looks_like_a_sign(serve, fetch, document, records):
     assert fetch(serve(lambda _: document).url + "/{id}", records=records).done == 1
+
+
+@pytest.mark.parametrize(
+    "late", [{"has_more": True}, {"about": {"has_more": True}, "meta": {"next": URL}}, {"error": "x"}]
+)
+def test_a_sign_is_seen_after_many_plain_replies(serve, fetch, late):
+    api = serve(lambda seen: {"items": [1], "about": "x"} | (late if seen.key == "19" else {}))
+    with contextlib.suppress(Stopped):
+        fetch(api.url + "/{id}", range(20), records="items", concurrency=1)
+    assert fetch(api.url + "/{id}", range(20), records="items", limit=0).errors["id"].to_list() == ["19"]
 
 
 def test_a_connection_deep_in_a_graphql_reply():

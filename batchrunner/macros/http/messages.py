@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote, urljoin
 
@@ -72,20 +72,22 @@ class Response(NamedTuple):
     """The last one, after any redirects."""
 
     def text(self) -> str:
-        """Servers say Latin-1 when they do not know, so the bytes' own word goes before that label."""
-        label = re.search(r'charset="?([\w-]+)', self.headers.get("Content-Type", ""), re.IGNORECASE)
-        own = json.detect_encoding(self.body)
-        charsets = (
-            [own]
-            if not label
-            else [own, "cp1252", label[1]]
-            if _LATIN.fullmatch(label[1])
-            else [label[1], own]
-        )
+        labelled, charsets = _charsets(self.headers.get("Content-Type", ""))
         for charset in charsets:
-            with suppress(LookupError, UnicodeError):
-                return self.body.decode(charset).removeprefix("\ufeff")
-        raise Failure(f"The reply is not text in {label[1] if label else 'UTF-8'}.", status=self.status)
+            try:
+                return self.body.decode(charset or json.detect_encoding(self.body)).removeprefix("\ufeff")
+            except (LookupError, UnicodeError):
+                continue
+        raise Failure(f"The reply is not text in {labelled}.", status=self.status)
+
+
+@lru_cache(64)
+def _charsets(content_type: str) -> tuple[str, list[str | None]]:
+    """The label, and what to try. None is the bytes' own word, which goes before a mere default."""
+    label = re.search(r'charset="?([\w-]+)', content_type, re.IGNORECASE)
+    if not label:
+        return "UTF-8", [None]
+    return label[1], [None, "cp1252", label[1]] if _LATIN.fullmatch(label[1]) else [label[1], None]
 
 
 def header_lines(headers: Mapping[str, str]) -> str:

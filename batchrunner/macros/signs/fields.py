@@ -57,6 +57,7 @@ _ABOUT_PAGES = re.compile(
 )
 """The names of objects that describe the reply, and hold no data."""
 _WRAPPER = re.compile(r"data|payload|info|params|records|results?|response")
+_LISTS_OF_LINKS = ("links", "_links", "link")
 _MOST_FIELDS, _DEEPEST = 100, 6
 
 HEADERS = {
@@ -96,6 +97,11 @@ def _role(name: str) -> Role | None:
     return next((role for role, names in _NAMES.items() if re.fullmatch(names, squashed(name))), None)
 
 
+def may_tell_of_pages(name: str) -> bool:
+    """Of a field that holds no object."""
+    return _role(name) is not None or name in _LISTS_OF_LINKS
+
+
 @lru_cache(4096)
 def _is_about_pages(name: str, in_record: bool) -> bool:
     return bool(_ABOUT_PAGES.fullmatch(squashed(name))) and (not in_record or "pag" in name.lower())
@@ -120,6 +126,8 @@ def _search(
     for name, value in level.items():
         if (role := _role(name)) and (not in_record or role is Role.MORE):
             found.append(Field(role, path + name, value, about))
+        if name in _LISTS_OF_LINKS and type(value) is list and not in_record:
+            found += _next_links(value, path + name)
         if type(value) is not dict or len(level) > _MOST_FIELDS or path.count(".") >= _DEEPEST:
             continue
         inner, (step, _, rest) = f"{path}{name}.", records.partition(".")
@@ -131,6 +139,14 @@ def _search(
             _search(value, "", inner, found, about)
         elif not records:
             _search(value, "", inner, found, in_record=True)
+
+
+def _next_links(links: list[Any], path: str) -> Iterator[Field]:
+    """As in [{"rel": "next", "href": "..."}]."""
+    for place, link in enumerate(links[:_MOST_FIELDS]):
+        if type(link) is dict and "next" in (link.get("rel"), link.get("relation")):
+            address = "href" if "href" in link else "url"
+            yield Field(Role.MAYBE_POINTER, f"{path}.{place}.{address}", link.get(address), True)
 
 
 def lists_in(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
