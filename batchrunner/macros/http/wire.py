@@ -84,6 +84,10 @@ class _Protocol(ResponseHandler):
         super().connection_made(transport)
         self._tls = transport.get_extra_info("ssl_object")
 
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        if self._reading_paused:  # aiohttp would run its parser again for every body that is read
+            super().resume_reading(resume_parser)
+
     def eof_received(self) -> None:
         # libuv reports a reset that comes right behind data as a clean close. The socket still knows.
         if self._in_body and self.transport and not self._tls:
