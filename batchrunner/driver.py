@@ -20,7 +20,7 @@ from batchrunner.job.rows import InputRows
 from batchrunner.job.unsafe_keys import refuse_doubtful_keys
 from batchrunner.job.watch import Watcher
 from batchrunner.macros import build_macro
-from batchrunner.macros.protocol import Macro
+from batchrunner.macros.base import JobMacro
 from batchrunner.model.errors import InputError, Stopped
 from batchrunner.model.secrets import HIDDEN, Secrets
 from batchrunner.model.settings import Settings
@@ -29,7 +29,7 @@ from batchrunner.tables.shape import check_shape
 from checkpoints import Checkpoint, locked
 
 
-def run_job(settings: Settings, watcher: Watcher, execute: Execute, macro: Macro | None = None) -> Result:
+def run_job(settings: Settings, watcher: Watcher, execute: Execute, macro: JobMacro | None = None) -> Result:
     """Run the job that the settings describe, or the given macro under those settings."""
     began = time.time()
     if (fitting := affordable_concurrency(settings.concurrency)) < settings.concurrency:
@@ -128,7 +128,7 @@ def _result(
     notes: list[str],
     began: float,
 ) -> Result:
-    counts, reused = log.counts(), log.stock(before=began)
+    counts, reused = log.counts(), log.reply_stats(before=began)
     troubled = counts.failed + counts.in_doubt
     if redacted := log.count_redacted():
         notes.append(

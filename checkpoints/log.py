@@ -32,7 +32,7 @@ class Counts(NamedTuple):
     in_doubt: int = 0
 
 
-class Stock(NamedTuple):
+class ReplyStats(NamedTuple):
     """The good replies of the latest key table."""
 
     replies: int
@@ -345,8 +345,8 @@ class Checkpoint:
         self.db.execute("vacuum")
         self.db.execute("pragma wal_checkpoint(truncate)")
 
-    def stock(self, *, before: float = math.inf) -> Stock:
-        return Stock(
+    def reply_stats(self, *, before: float = math.inf) -> ReplyStats:
+        return ReplyStats(
             *self._one(
                 """select count(*), min(done_at), max(done_at), total(done_at - cast(done_at as integer) + id)
                    from keys where listed and done_at < ?""",

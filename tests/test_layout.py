@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     "cli",
     "demo",
-    "report",
+    "commands",
     "api",
     "alteryx",
     "steps",

@@ -5,7 +5,7 @@ from textwrap import fill, indent
 
 from batchrunner.alteryx.graph import Graph
 from batchrunner.alteryx.tools.download import Download
-from batchrunner.alteryx.tools.macro import Macro
+from batchrunner.alteryx.tools.macro import MacroTool
 from batchrunner.alteryx.tools.output import OutputData
 
 
@@ -16,7 +16,7 @@ def describe_run(graph: Graph, name: str) -> str:
     for tool in graph.walk():
         if isinstance(tool, Download) and (plan := graph.run.downloads.plans.get(tool.source().name)):
             lines += "", f"{tool.title}:", indent(plan, "  ")
-    macros = [tool for tool in graph.walk() if isinstance(tool, Macro) and tool.batch is not None]
+    macros = [tool for tool in graph.walk() if isinstance(tool, MacroTool) and tool.batch is not None]
     if points := [point for macro in macros for point in advice_on(macro)]:
         lines += (
             "",
@@ -29,18 +29,18 @@ def describe_run(graph: Graph, name: str) -> str:
 def order_of(graph: Graph, margin: str) -> Iterator[str]:
     for tool in graph.sequence:
         line = margin + tool.title.removeprefix(graph.prefix)
-        if isinstance(tool, Macro):
+        if isinstance(tool, MacroTool):
             line += f" {tool.node.plugin}"
             if tool.batch is not None:
                 line += ", for each control row" if tool.hindrance else ", once over all control rows"
         if waits := graph.waits_for.get(tool.node.id):
             line += f", when these have finished: {', '.join(map(str, sorted(waits)))}"
         yield line
-        if isinstance(tool, Macro):
+        if isinstance(tool, MacroTool):
             yield from order_of(tool.body, margin + "  ")
 
 
-def advice_on(macro: Macro) -> Iterator[str]:
+def advice_on(macro: MacroTool) -> Iterator[str]:
     if macro.hindrance:
         yield (
             f"{macro.title} runs once for each control row, because {macro.hindrance}. It is many times "

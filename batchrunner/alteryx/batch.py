@@ -45,7 +45,7 @@ from batchrunner.model.errors import InputError
 
 if TYPE_CHECKING:
     from batchrunner.alteryx.graph import Graph
-    from batchrunner.alteryx.tools.macro import Macro
+    from batchrunner.alteryx.tools.macro import MacroTool
 
 MAX_ROWS_AT_ONCE = 5_000_000  # of an input that every iteration gets whole
 MAX_WRITTEN_OUT = 200
@@ -56,7 +56,7 @@ def pairs(text: str) -> dict[str, str]:
 
 
 class Batch:
-    def __init__(self, macro: "Macro", flow: Flow, connected: Mapping[str, Table]) -> None:
+    def __init__(self, macro: "MacroTool", flow: Flow, connected: Mapping[str, Table]) -> None:
         assert macro.batch is not None
         self.macro, self.flow, self.run = macro, flow, macro.graph.run
         self.mode = value_of(macro.batch.find("OutputMode")) or "AllSame"

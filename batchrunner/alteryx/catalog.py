@@ -18,7 +18,7 @@ from batchrunner.alteryx.tools.generate_rows import GenerateRows
 from batchrunner.alteryx.tools.input import InputData
 from batchrunner.alteryx.tools.join import AppendFields, Join, JoinMultiple
 from batchrunner.alteryx.tools.json_parse import JSONParse
-from batchrunner.alteryx.tools.macro import Macro, MacroInput, MacroOutput
+from batchrunner.alteryx.tools.macro import MacroInput, MacroOutput, MacroTool
 from batchrunner.alteryx.tools.multi_row import MultiRowFormula
 from batchrunner.alteryx.tools.output import Browse, OutputData
 from batchrunner.alteryx.tools.rename import DynamicRename
@@ -45,7 +45,7 @@ CATEGORIES: dict[str, list[type[Tool]]] = {
         *(BlockUntilDone, ControlContainer, Detour, DetourEnd, Download, DynamicInput, DynamicRename),
         *(DynamicSelect, FieldInfo, Message, Test, Throttle),
     ],
-    "Macros": [Macro, MacroInput, MacroOutput],
+    "Macros": [MacroTool, MacroInput, MacroOutput],
 }
 TOOLS = {plugin.lower(): tool for tools in CATEGORIES.values() for tool in tools for plugin in tool.plugins}
 
@@ -77,7 +77,7 @@ RUNS_CODE = {"RunCommand", "R", "JupyterCode"}
 
 
 def tool_for(node: Node) -> type[Tool] | None:
-    return TOOLS.get(node.plugin.lower(), Macro if node.macro else None)
+    return TOOLS.get(node.plugin.lower(), MacroTool if node.macro else None)
 
 
 def why_not(node: Node) -> str:

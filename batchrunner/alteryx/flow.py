@@ -93,7 +93,7 @@ class Block:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class Operation:
     block: Block
     function: Callable[..., Any]
     args: tuple[Any, ...]
@@ -110,7 +110,7 @@ class Routine:
 
     name: str
     parameters: list[Table | Variable]
-    steps: list[Step]
+    steps: list[Operation]
     results: dict[str, Table]
     value: Callable[..., Any]  # what does the same work now
 
@@ -153,7 +153,7 @@ def expect_fields(table: pl.LazyFrame, names: list[str]) -> pl.LazyFrame:
 
 @dataclass(frozen=True)
 class Write:
-    step: Step
+    step: Operation
     path: Path | None  # where Alteryx would write, before any redirection
     phase: Phase
 
@@ -164,7 +164,7 @@ class Flow:
         self.rehearsal = rehearsal  # a dry run or a conversion: nothing outside may change
         self.without_rows = False  # a rehearsal in which no field depends on the data
         self.inert = False  # a rehearsal within a run, only to learn a macro's fields
-        self.steps: list[Step] = []
+        self.steps: list[Operation] = []
         self.block = Block("")
         self.label = "table"
         self.writes: list[Write] = []
@@ -188,7 +188,7 @@ class Flow:
         table = Table(frame.clear() if self.without_rows else frame, self.label, sized)
         table.open = any(each.open for each in inputs)
         table.depth = 0 if function is hold else 1 + max((each.depth for each in inputs), default=0)
-        self.steps.append(Step(self.block, function, args, kwargs, table))
+        self.steps.append(Operation(self.block, function, args, kwargs, table))
         return self.hold(table) if table.depth >= MAX_LAZY_STEPS else table
 
     def call_many(
@@ -197,15 +197,17 @@ class Flow:
         """Take a step that gives several tables by name."""
         whole = Table(pl.LazyFrame(), f"{self.label}_outputs")
         frames = function(*actual(list(args)), **actual(kwargs))
-        self.steps.append(Step(self.block, function, args, kwargs, whole))
+        self.steps.append(Operation(self.block, function, args, kwargs, whole))
         tables = {name: Table(frame, self.label, open=True, depth=1) for name, frame in frames.items()}
-        self.steps += [Step(self.block, getitem, (whole, name), {}, table) for name, table in tables.items()]
+        self.steps += [
+            Operation(self.block, getitem, (whole, name), {}, table) for name, table in tables.items()
+        ]
         return tables
 
     def check_early(self, table: Table, check: Callable[..., None], /, *args: Any) -> None:
         """Put a check right after the step that gave a table, now that it is known what the rest assumes."""
         place = next(place for place, step in enumerate(self.steps) if step.result is table)
-        self.steps.insert(place + 1, Step(self.steps[place].block, check, (table, *args), {}))
+        self.steps.insert(place + 1, Operation(self.steps[place].block, check, (table, *args), {}))
 
     def branch(self, *, inert: bool = False) -> "Flow":
         """A flow for one iteration of a macro. It shares only the record of the files written."""
@@ -215,7 +217,7 @@ class Flow:
         return branch
 
     @contextmanager
-    def apart(self) -> Iterator[list[Step]]:
+    def apart(self) -> Iterator[list[Operation]]:
         """Gather the steps of one pass of a macro by themselves. Its writes are done when the pass ends."""
         outer = self.steps, self.writes
         self.steps, self.writes = [], []
@@ -248,7 +250,7 @@ class Flow:
         **kwargs: Any,
     ) -> None:
         """Put a step with effects off until `flush`, so that a mistake further on leaves no file behind."""
-        self.writes.append(Write(Step(self.block, function, args, kwargs), writes, phase))
+        self.writes.append(Write(Operation(self.block, function, args, kwargs), writes, phase))
 
     def flush(self, *, execute: bool = True, final: bool = False, only: Phase | None = None) -> None:
         """Take the deferred steps. What they write is on disk when this returns."""

@@ -10,13 +10,13 @@ from batchrunner.alteryx.catalog import DECORATIONS, tool_for, why_not
 from batchrunner.alteryx.document import Document, Edge
 from batchrunner.alteryx.flow import DATA_ERRORS, Flow, Table, Unforeseeable
 from batchrunner.alteryx.ordering import Ordering
-from batchrunner.alteryx.run import Run
+from batchrunner.alteryx.run import WorkflowRun
 from batchrunner.alteryx.tool import Tool
 from batchrunner.alteryx.tools.control import ControlContainer
 from batchrunner.model.errors import InputError
 
 if TYPE_CHECKING:
-    from batchrunner.alteryx.tools.macro import Macro
+    from batchrunner.alteryx.tools.macro import MacroTool
 
 MAX_MACRO_DEPTH = 32
 
@@ -25,7 +25,11 @@ Tables = dict[tuple[int, str], Table]
 
 class Graph:
     def __init__(
-        self, document: Document, constants: Mapping[str, Any], run: Run, caller: "Macro | None" = None
+        self,
+        document: Document,
+        constants: Mapping[str, Any],
+        run: WorkflowRun,
+        caller: "MacroTool | None" = None,
     ) -> None:
         self.document = document
         self.constants = {name.lower(): value for name, value in constants.items()}
@@ -51,7 +55,7 @@ class Graph:
         self.sequence = self.connect()
         self.mark_ordered()
 
-    def child(self, document: Document, constants: Mapping[str, Any], caller: "Macro") -> "Graph":
+    def child(self, document: Document, constants: Mapping[str, Any], caller: "MacroTool") -> "Graph":
         return Graph(document, constants, self.run, caller)
 
     def fill(self, text: str) -> str:

@@ -28,7 +28,7 @@ from batchrunner.alteryx.runner import (
 )
 from batchrunner.alteryx.tools.download import Download
 from batchrunner.alteryx.tools.input import with_alteryx_types
-from batchrunner.alteryx.tools.macro import Macro
+from batchrunner.alteryx.tools.macro import MacroTool
 from batchrunner.engine.loop import Execute
 from batchrunner.job.export import destination_of
 from batchrunner.job.files import JobFiles, folder_of, inputs_of, refuse_overlap
@@ -37,8 +37,8 @@ from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import InputError, did_you_mean
 from batchrunner.model.settings import ABOUT, Settings
 from batchrunner.tables.columns import as_text, folded, unique_names
-from batchrunner.tables.keys import KeyTable, query_keys, read_keys
 from batchrunner.tables.shape import check_shape, shape
+from batchrunner.tables.sources.keys import KeyTable, query_keys, read_keys
 
 _FITTING = {
     *(name for name, about in ABOUT.items() if about.group in ("Keys", "Output", "Steps")),
@@ -176,7 +176,7 @@ class MacroJob:
             else None
         )
         if len(found := [name for name in names if (name == chosen if chosen else name != looped)]) != 1:
-            kind = plugin.removeprefix("Macro")
+            kind = plugin.removeprefix("MacroTool")
             remedy = f"{remedy}: {', '.join(names)}" if names else f"Add a Macro {kind} tool"
             raise InputError(
                 f"--macro needs one Macro {kind}, and {self.path.name} has {len(names)}. {remedy}."
@@ -245,7 +245,7 @@ class MacroJob:
         graph = Graph(driver, constants_of(driver, now()), run)
         graph.check()
         macro = graph.tools[1]
-        assert isinstance(macro, Macro)
+        assert isinstance(macro, MacroTool)
         if graph.skipped:
             needed = [name for name in macro.inputs if name not in (*macro.optional, self.input)]
             raise InputError(

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Run:
+class WorkflowRun:
     folder_mappings: Mapping[str, str]
     output_dir: Path | None
     home: Path  # the folder of the file that was run

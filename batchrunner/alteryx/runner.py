@@ -17,7 +17,7 @@ from batchrunner.alteryx.graph import Graph
 from batchrunner.alteryx.interface import apply_params
 from batchrunner.alteryx.paths import is_path_mapping
 from batchrunner.alteryx.result import WorkflowResult
-from batchrunner.alteryx.run import Run
+from batchrunner.alteryx.run import WorkflowRun
 from batchrunner.alteryx.tools.checks import CheckFailed
 from batchrunner.alteryx.tools.download import Download
 from batchrunner.engine.loop import Execute, execute
@@ -92,12 +92,12 @@ def refuse_other_settings(settings: Settings, fitting: set[str], subject: str) -
             raise InputError(f"{flag(name)} is not for {subject}. {remedy}")
 
 
-def new_run(settings: Settings, home: Path, package: Path | None = None) -> Run:
+def new_run(settings: Settings, home: Path, package: Path | None = None) -> WorkflowRun:
     if settings.format not in BROWSE_FORMATS:
         raise InputError(f"--format should be one of {', '.join(BROWSE_FORMATS)}, not {settings.format!r}.")
     mappings = {name: value for name, value in settings.param_texts.items() if is_path_mapping(name)}
     output_dir = None if settings.output_dir is None else Path(settings.output_dir).absolute()
-    return Run(mappings, output_dir, home, settings.format, settings.verbose, package=package)
+    return WorkflowRun(mappings, output_dir, home, settings.format, settings.verbose, package=package)
 
 
 def now() -> dt.datetime:
@@ -159,7 +159,7 @@ def rehearse(graph: Graph, given: Mapping[str, Table] | None = None) -> Flow:
 
 
 @contextmanager
-def progress_is_saved(run: Run) -> Iterator[None]:
+def progress_is_saved(run: WorkflowRun) -> Iterator[None]:
     """Once a request has gone, an error is no longer one before which nothing was sent."""
     try:
         yield
@@ -171,7 +171,7 @@ def progress_is_saved(run: Run) -> Iterator[None]:
         ) from error
 
 
-def finish(run: Run, flow: Flow) -> dict[str, Result]:
+def finish(run: WorkflowRun, flow: Flow) -> dict[str, Result]:
     """Write the files, and only then mark the downloads as used."""
 
     def downloads() -> dict[str, Result]:
@@ -186,7 +186,7 @@ def finish(run: Run, flow: Flow) -> dict[str, Result]:
 
 
 def result_of(
-    run: Run, flow: Flow, downloads: Mapping[str, Result], checkpoint: Path, began: float, **more: Any
+    run: WorkflowRun, flow: Flow, downloads: Mapping[str, Result], checkpoint: Path, began: float, **more: Any
 ) -> WorkflowResult:
     parts = downloads.values()
     more |= {name: sum(getattr(part, name) for part in parts) for name in _COUNTS}

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from batchrunner.alteryx.document import unpack
-from batchrunner.alteryx.flow import Block, Routine, Step, Table, Variable, tables_in
+from batchrunner.alteryx.flow import Block, Operation, Routine, Table, Variable, tables_in
 from batchrunner.alteryx.graph import Graph
 from batchrunner.alteryx.sources import PACKAGE, Library
 from batchrunner.model.errors import BatchrunnerError
@@ -144,7 +144,7 @@ class Printer:
         return Brackets(f"{self.name_of(function)}(", items, ")")
 
     def body(
-        self, steps: Sequence[Step], given: Iterable[Table] = (), results: Iterable[Table] = ()
+        self, steps: Sequence[Operation], given: Iterable[Table] = (), results: Iterable[Table] = ()
     ) -> list[str]:
         last_use = {table: index for index, step in enumerate(steps) for table in step.tables()}
         last_use |= dict.fromkeys(results, len(steps))
@@ -187,7 +187,7 @@ def dependencies(packages: set[str]) -> list[str]:
     return [bounds.get(name, name) for name in sorted(name.replace("_", "-") for name in packages)]
 
 
-def print_script(steps: Sequence[Step], source: Path, graph: Graph) -> str:
+def print_script(steps: Sequence[Operation], source: Path, graph: Graph) -> str:
     folder = graph.document.path.parent
     folders = {"OUTPUT_FOLDER": graph.run.output_dir or Path(), "WORKFLOW_FOLDER": folder}
     printer = Printer(folders, ENGINE if graph.run.has_downloads else ())

@@ -15,7 +15,7 @@ from batchrunner.model.errors import InputError
 
 if TYPE_CHECKING:
     from batchrunner.alteryx.graph import Graph
-    from batchrunner.alteryx.tools.macro import Macro
+    from batchrunner.alteryx.tools.macro import MacroTool
 
 UNKNOWN = "*Unknown"
 UNBOUNDED = 1_073_741_823
@@ -57,7 +57,7 @@ class Tool:
         self.graph = graph
         self.connections: list[str] = []
         self.ordered: set[str] = set()  # the outputs whose row order shows in some result
-        self.settings = Settings(node.configuration, graph, node.id)
+        self.settings = Configuration(node.configuration, graph, node.id)
 
     @property
     def title(self) -> str:
@@ -82,7 +82,7 @@ class Tool:
     def inner_tools(self) -> Iterator["Tool"]:
         return iter(())
 
-    def callers(self) -> Iterator["Macro"]:
+    def callers(self) -> Iterator["MacroTool"]:
         """The macros around it, from the innermost."""
         if caller := self.graph.caller:
             yield caller
@@ -114,7 +114,7 @@ class Tool:
         """The tables at an input that takes many, by name, in the order that their connections were saved."""
         return dict(zip(distinct_names(self.connections), tables, strict=True))
 
-    def read(self, settings: "Settings") -> None:
+    def read(self, settings: "Configuration") -> None:
         pass
 
     def protect(self) -> None:
@@ -138,7 +138,7 @@ class FieldChoice:
         return [name for name in table.types if listed.get(name.lower(), self.unknown)]
 
 
-class Settings:
+class Configuration:
     """A tool's XML. What cannot be used is noted in `problems`, and reading goes on."""
 
     def __init__(self, element: Element, graph: "Graph", tool: int) -> None:
@@ -148,8 +148,8 @@ class Settings:
         self.problems: list[str] = []
         self.notes: list[str] = []  # for the tool's comment in a script
 
-    def within(self, element: Element) -> "Settings":
-        inner = Settings(element, self.graph, self.tool)
+    def within(self, element: Element) -> "Configuration":
+        inner = Configuration(element, self.graph, self.tool)
         inner.problems, inner.notes = self.problems, self.notes
         return inner
 

@@ -74,7 +74,7 @@ def _check(job: Path, output: str | None) -> None:
             f"{job} exists, and was left as it is. Name another, as in: batchrunner init new.toml"
         )
     if output:
-        from batchrunner.tables.output import Destination
+        from batchrunner.tables.sinks.output import Destination
 
         Destination(Path(output)).check()
 
@@ -119,7 +119,7 @@ def _key_table(keys: str, sheet: str | None) -> tuple["pl.DataFrame", dict[str, 
     import polars as pl
 
     from batchrunner.tables.columns import as_keys
-    from batchrunner.tables.keys import read_keys
+    from batchrunner.tables.sources.keys import read_keys
 
     if keys == "-":
         raise InputError("init needs --keys to be a file, which the job can read again.")
@@ -137,7 +137,7 @@ def _form(text: str) -> str:
 
 
 def _about_keys(draft: "Draft", table: "pl.DataFrame | None") -> Iterator[str]:
-    from batchrunner.report.words import printable
+    from batchrunner.commands.words import printable
 
     for spot in draft.placeholders:
         where = "the path" if spot.place == "path" else spot.label

@@ -15,7 +15,7 @@ from batchrunner.model.errors import InputError
 from batchrunner.model.settings import ABOUT
 
 if TYPE_CHECKING:
-    from batchrunner.report.locate import Job
+    from batchrunner.commands.locate import FoundJob
 
 _CAUSES_SHOWN = 15
 _OUTPUT_SETTINGS = [name for name, about in ABOUT.items() if about.group == "Output" and name != "table"]
@@ -35,9 +35,9 @@ def _epilog(*examples: str) -> str:
     )
 
 
-def _find(job: str | None, table: str | None, *, unrun_too: bool = False) -> "Job":
+def _find(job: str | None, table: str | None, *, unrun_too: bool = False) -> "FoundJob":
     import_sqlite_utils_quickly()
-    from batchrunner.report.locate import find_job
+    from batchrunner.commands.locate import find_job
 
     return find_job(job, table, unrun_too=unrun_too)
 
@@ -53,7 +53,7 @@ def _print(lines: Iterable[str], *, err: bool = False) -> None:
 def status(job: str | None, table: str | None, step: str | None, watch: bool, as_json: bool) -> None:
     """Say where a job stands, even while it runs."""
     steps = _find(job, table, unrun_too=True).chosen(step)
-    from batchrunner.report.terminal import show_status
+    from batchrunner.cli.terminal import show_status
 
     show_status(steps, watch=watch, as_json=as_json)
 
@@ -70,7 +70,7 @@ def errors(
 ) -> None:
     """Show what failed, grouped by cause."""
     steps = _find(job, table).started(step)
-    from batchrunner.report import causes
+    from batchrunner.commands import causes
 
     if key is not None:
         stories = causes.stories_of(steps, key)
@@ -97,7 +97,7 @@ def export(job: str | None, table: str | None, step: str | None, **options: Any)
     Without --output, it is printed as CSV.
     """
     from batchrunner.model.paths import check_paths
-    from batchrunner.tables.output import Destination
+    from batchrunner.tables.sinks.output import Destination
 
     def table_of(path: str) -> str | None:
         """--table is meant for the job's output, the new one, or both: whichever is a database."""
@@ -105,7 +105,7 @@ def export(job: str | None, table: str | None, step: str | None, **options: Any)
 
     found = _find(job, table_of(job or "."))
     chosen = found.one(step)
-    from batchrunner.report.export import export_to, scratch_csv
+    from batchrunner.commands.export import export_to, scratch_csv
 
     flags = given_settings(options)
     check_paths(flags)
@@ -124,7 +124,7 @@ def export(job: str | None, table: str | None, step: str | None, **options: Any)
 
 
 def _print_file(path: Path) -> None:
-    from batchrunner.report.words import printable
+    from batchrunner.commands.words import printable
 
     if sys.stdout.isatty():
         with path.open(encoding="utf-8-sig") as lines:
@@ -142,7 +142,7 @@ def _print_file(path: Path) -> None:
 def report(job: str | None, table: str | None, step: str | None, output: str | None, launch: bool) -> None:
     """Write a job's progress, pace and errors as one HTML page."""
     found = _find(job, table)
-    from batchrunner.report.page import write_page
+    from batchrunner.commands.report.page import write_page
 
     path = write_page(found, step, Path(output) if output else None)
     click.echo(f"Wrote {path}", err=True)
@@ -185,6 +185,6 @@ def reset(
     if everything == any(filters.values()):
         raise InputError("Say which keys to reset: with --key, --state or --status, or else with --all.")
     chosen = _find(job, table).one(step)
-    from batchrunner.report.reset import reset_keys
+    from batchrunner.commands.reset import reset_keys
 
     _print(reset_keys(chosen, dry_run=dry_run, **filters))

@@ -17,7 +17,7 @@ from batchrunner.model.outcomes import (
     Failure,
     InDoubt,
     Misaddressed,
-    Misshapen,
+    RecordsMissing,
     Retry,
     Throttled,
     Unreachable,
@@ -97,7 +97,11 @@ class Health:
         """An answer that fails its key. A login page or a spent quota can do so for all, with status 200."""
         in_a_row = self.newest_answer == self._newest_unusable
         self.answered(started)
-        if not failure.came_as_success or failure.status == call.bad_status or isinstance(failure, Misshapen):
+        if (
+            not failure.came_as_success
+            or failure.status == call.bad_status
+            or isinstance(failure, RecordsMissing)
+        ):
             return
         self._unusable, self._newest_unusable = self._unusable + 1 if in_a_row else 1, self.newest_answer
         if self._unusable == self._unusable_alarm:

@@ -13,15 +13,15 @@ from batchrunner.engine.gate import Gate
 from batchrunner.engine.health import Health, Standing
 from batchrunner.engine.pace import Pacer, concurrency_at
 from batchrunner.engine.slots import Slots
-from batchrunner.macros.protocol import Arguments, Macro, T
+from batchrunner.model.contract import Arguments, Macro, Safety, T, Workload
 from batchrunner.model.errors import Stopped
 from batchrunner.model.outcomes import (
     Denied,
     Failure,
     InDoubt,
     Key,
-    Misshapen,
     Outcome,
+    RecordsMissing,
     Throttled,
     Transient,
     Unsettled,
@@ -81,7 +81,7 @@ class Journal(Protocol):
 
 
 class PoolCall(Standing):
-    """The engine's side of `macros.protocol.Call`."""
+    """The engine's side of `model.contract.Call`."""
 
     note: Any = None
     sent = left_running = False
@@ -145,7 +145,7 @@ class _WitnessCall(PoolCall):
 class Pool:
     def __init__(self, macro: Macro, work: Work, pace: Pace, journal: Journal) -> None:
         self.journal = journal
-        self.keeps_places = macro.keeps_its_place
+        self.keeps_places = macro.workload is Workload.REMOTE_JOBS
         self.slots = Slots(self._start_worker)
         health = Health(pace.patience, work.has_answered, self._call_witness, journal.tell)
         self.gate = Gate(Pacer(pace.rate, monotonic()), health, pace.retries, journal.tell)
@@ -176,7 +176,11 @@ class Pool:
         age, size, gate = 0.0, 0, self.gate
         while size < self._concurrency:
             allowed = concurrency_at(age, gate.pacer.sent - gate.in_flight)
-            size = min(self._concurrency, allowed) if self._macro.needs_gentle_start else self._concurrency
+            size = (
+                min(self._concurrency, allowed)
+                if self._macro.workload is Workload.REQUESTS
+                else self._concurrency
+            )
             gate.pacer.mark(before := monotonic())
             self.slots.grow(size)
             await asyncio.sleep(0.01)
@@ -230,7 +234,7 @@ class Pool:
         try:
             outcomes = await self._macro(call)
         except Failure as failure:
-            if len(call.ids) > 1 and not call.sent and not isinstance(failure, Misshapen | Unsettled):
+            if len(call.ids) > 1 and not call.sent and not isinstance(failure, RecordsMissing | Unsettled):
                 for half in call.halves():
                     await self._settle(half)
                 return
@@ -253,10 +257,10 @@ class Pool:
 
         Only a call that is sure to change nothing is made again. Any other takes a key that is still to do.
         """
-        if self._macro.unsafe or self._macro.keeps_its_place:
+        if self._macro.safety is Safety.UNSAFE or self.keeps_places:
             return None
         call: PoolCall
-        if self._macro.only_reads and self._work.witness:
+        if self._macro.safety is Safety.READ_ONLY and self._work.witness:
             call = _WitnessCall(self, (), self._work.witness)
         elif batch := self._take_untried():
             call = _UntriedCall(self, *batch)
@@ -286,7 +290,9 @@ class Pool:
     async def _wind_down(self) -> None:
         self.gate.closed = True
         stopped = self._error is not None
-        deadline = monotonic() + (_GRACE_FOR_UNSAFE_CALLS if stopped and self._macro.unsafe else GRACE)
+        deadline = monotonic() + (
+            _GRACE_FOR_UNSAFE_CALLS if stopped and self._macro.safety is Safety.UNSAFE else GRACE
+        )
         if self.gate.in_flight and not stopped:
             self.journal.tell("Finishing the calls in flight. Press Ctrl-C again to stop at once.")
         try:

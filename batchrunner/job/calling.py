@@ -12,7 +12,8 @@ from batchrunner.engine.pool import Pace, Past, Pool, PoolCall, Work
 from batchrunner.job.journal import LogJournal
 from batchrunner.job.keylist import KeyList
 from batchrunner.job.watch import Progress, Watcher
-from batchrunner.macros.protocol import Macro
+from batchrunner.macros.base import JobMacro
+from batchrunner.model.contract import Safety
 from batchrunner.model.settings import Settings
 from batchrunner.model.units import per_second, seconds
 from checkpoints import Checkpoint, GroupWriter
@@ -20,7 +21,7 @@ from checkpoints import Checkpoint, GroupWriter
 
 class Calling:
     def __init__(
-        self, settings: Settings, macro: Macro, keys: KeyList, log: Checkpoint, watcher: Watcher
+        self, settings: Settings, macro: JobMacro, keys: KeyList, log: Checkpoint, watcher: Watcher
     ) -> None:
         if settings.workers or settings.cluster:
             from batchrunner.engine.spread.macro import SpreadMacro
@@ -49,7 +50,7 @@ class Calling:
         self._work.from_the_end = (
             (start // size, next(keys.batches(rows.slice(start, size), size))) for start in reversed(starts)
         )
-        if known_good and self.asked and macro.only_reads:
+        if known_good and self.asked and macro.safety is Safety.READ_ONLY:
             self._work.witness = keys.keys_at(keys.rows_of(pl.Series([known_good], dtype=pl.UInt32)))
 
     async def run(self) -> None:

@@ -7,14 +7,14 @@ from pathlib import Path
 from batchrunner.job.identity import Parts, changed, difference, name_in, parts_of, stored_parts
 from batchrunner.job.keylist import KeyList
 from batchrunner.job.review import review, scrub
-from batchrunner.macros.protocol import Identity, Macro
+from batchrunner.macros.base import Identity, JobMacro
 from batchrunner.model.errors import InputError
 from batchrunner.model.secrets import looks_secret
 from batchrunner.model.units import counted
 from checkpoints import Checkpoint, set_aside
 
 
-def refuse_change(macro: Macro, keys: KeyList | None, log: Checkpoint, *, keep: bool) -> None:
+def refuse_change(macro: JobMacro, keys: KeyList | None, log: Checkpoint, *, keep: bool) -> None:
     """Keys that are not known yet count as unchanged."""
     old, new = _then_and_now(macro, keys, log)
     if old is None or not (labels := changed(old, new)):
@@ -40,7 +40,7 @@ def refuse_change(macro: Macro, keys: KeyList | None, log: Checkpoint, *, keep: 
         )
 
 
-def refuse_unmatchable(macro: Macro, keys: KeyList, log: Checkpoint) -> None:
+def refuse_unmatchable(macro: JobMacro, keys: KeyList, log: Checkpoint) -> None:
     """Refuse a change after which the unsafe calls that have gone out would be forgotten."""
     if not (sent := log.count_sent()):
         return
@@ -59,7 +59,7 @@ def refuse_unmatchable(macro: Macro, keys: KeyList, log: Checkpoint) -> None:
         )
 
 
-def adopt(macro: Macro, keys: KeyList, log: Checkpoint) -> None:
+def adopt(macro: JobMacro, keys: KeyList, log: Checkpoint) -> None:
     """Make the checkpoint this job's."""
     if log.recall("salt") is None:
         log.remember(salt=os.urandom(16).hex())
@@ -69,7 +69,7 @@ def adopt(macro: Macro, keys: KeyList, log: Checkpoint) -> None:
     review(macro, log, old or {}, new)
 
 
-def start_over(macro: Macro, keys: KeyList, path: Path) -> list[str]:
+def start_over(macro: JobMacro, keys: KeyList, path: Path) -> list[str]:
     """Put a new checkpoint in the old one's place, in one step. What must not be repeated stays known."""
     new = path.with_name(f"{path.name}.new")
     for ending in ("", "-wal", "-shm"):  # left by a kill at this very step
@@ -90,11 +90,11 @@ def start_over(macro: Macro, keys: KeyList, path: Path) -> list[str]:
     return notes
 
 
-def _identity(macro: Macro, keys: KeyList | None, log: Checkpoint) -> Identity:
+def _identity(macro: JobMacro, keys: KeyList | None, log: Checkpoint) -> Identity:
     names = keys.names if keys else log.recall("key_columns") or {}
     return Identity(macro.identity.shown | {"key columns": ", ".join(sorted(names))}, macro.identity.hashed)
 
 
-def _then_and_now(macro: Macro, keys: KeyList | None, log: Checkpoint) -> tuple[Parts | None, Parts]:
+def _then_and_now(macro: JobMacro, keys: KeyList | None, log: Checkpoint) -> tuple[Parts | None, Parts]:
     identity = _identity(macro, keys, log)
     return stored_parts(log, identity), parts_of(identity, macro.secrets, log)

@@ -51,7 +51,7 @@ def error_table(log: Checkpoint) -> "pl.DataFrame":
 def write_error_log(log: Checkpoint, path: Path) -> list[str]:
     """Bring the file up to date. It only mirrors the checkpoint, so trouble with it is just a note."""
     from batchrunner.model.errors import BatchrunnerError
-    from batchrunner.tables.output import Destination
+    from batchrunner.tables.sinks.output import Destination
 
     counts = log.counts()
     try:

@@ -21,11 +21,11 @@ from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
 from batchrunner.model.settings import Settings
 from batchrunner.model.units import counted
 from batchrunner.tables.columns import unique_names
-from batchrunner.tables.flatten import Chunk, Table, flatten
-from batchrunner.tables.output import Destination
+from batchrunner.tables.flatten.builder import Chunk, Table, flatten
 from batchrunner.tables.replies import lookup
 from batchrunner.tables.scratch import Scratch
 from batchrunner.tables.shape import shape
+from batchrunner.tables.sinks.output import Destination
 from checkpoints import Checkpoint
 
 _ROWS_A_QUERY = 20_000
@@ -135,23 +135,23 @@ def write_output(log: Checkpoint, form: Shape, destination: Destination, *, cut_
     """Write a run's output, unless it is up to date, or holds more than a trial run could put there."""
     outputs: dict[str, Any] = log.recall("outputs") or {}
     name = f"{destination.path.name} {destination.table or ''}".strip()
-    last, stamp, stock = outputs.get(name, {}), destination.stamp(), log.stock()
+    last, stamp, stats = outputs.get(name, {}), destination.stamp(), log.reply_stats()
     troubled = [row["error"] for row in unfinished(log)] if form.rows == "all" else None
-    inputs = [log.key_table_digest(), stock, log.recall("checks"), troubled]
+    inputs = [log.key_table_digest(), stats, log.recall("checks"), troubled]
     recipe = digest(log, repr([__version__, inputs, form, destination.partition_by]))
     if last.get("stamp") == stamp and last.get("recipe") == recipe and not form.sql:  # SQL may read files
         return Written(last["rows"], last["notes"])
-    nothing_is_done = not stock.replies and any(log.counts())
-    if (cut_short or nothing_is_done) and _may_hold_more(destination, last, stock.replies):
+    nothing_is_done = not stats.replies and any(log.counts())
+    if (cut_short or nothing_is_done) and _may_hold_more(destination, last, stats.replies):
         return Written(
             None,
             [
                 f"{destination.path} was left as it is: it may hold more than the "
-                f"{counted(stock.replies, 'key')} done so far. See them with batchrunner export."
+                f"{counted(stats.replies, 'key')} done so far. See them with batchrunner export."
             ],
         )
     written = export(log, form, destination)
-    outputs[name] = {"stamp": destination.stamp(), "recipe": recipe, "keys": stock.replies, **asdict(written)}
+    outputs[name] = {"stamp": destination.stamp(), "recipe": recipe, "keys": stats.replies, **asdict(written)}
     log.remember(outputs=outputs)
     return replace(written, notes=[*written.notes, *written.removed])
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from batchrunner.macros.protocol import SOLE_HOST, Identity
+from batchrunner.macros.base import SOLE_HOST, Identity
 from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
 from checkpoints import Checkpoint
 

@@ -6,11 +6,11 @@ from batchrunner.engine.pool import PoolCall
 from batchrunner.job.watch import Watcher
 from batchrunner.macros.documents import excerpt
 from batchrunner.model.errors import Stopped
-from batchrunner.model.outcomes import Failure, InDoubt, Misshapen, Outcome, Reply, Unsettled
+from batchrunner.model.outcomes import Failure, InDoubt, Outcome, RecordsMissing, Reply, Unsettled
 from batchrunner.model.secrets import Secrets
 from checkpoints import Entry, GroupWriter, State
 
-_MISSHAPEN_IN_A_ROW = 10
+_MISSING_IN_A_ROW = 10
 _NOTICES_OF_A_KIND = 3
 _FIRST_REPLIES = 30
 """So many are looked at more closely, for what the user should hear of early."""
@@ -26,7 +26,7 @@ class LogJournal:
         self._hide = secrets.hide
         self._watcher = watcher
         self._any_done = any_done
-        self._misshapen: list[Misshapen] = []
+        self._records_missing: list[RecordsMissing] = []
         self._empty: list[Reply] = []
         self._told: dict[str, set[str]] = {}
 
@@ -63,7 +63,7 @@ class LogJournal:
         self._writer.add(entries)
         if unsettled:
             raise Stopped(self._hide(unsettled.message))
-        if len(self._misshapen) >= _MISSHAPEN_IN_A_ROW:
+        if len(self._records_missing) >= _MISSING_IN_A_ROW:
             self._refuse_wrong_records()
 
     def finish(self) -> None:
@@ -107,8 +107,8 @@ class LogJournal:
 
     def _refuse_wrong_records(self) -> None:
         """Stop if the records path has matched no reply at all."""
-        if self._misshapen and not (self.done or self._any_done):
-            last = self._misshapen[-1]
+        if self._records_missing and not (self.done or self._any_done):
+            last = self._records_missing[-1]
             reuse = "; the stored replies will be reused" if last.reply else ""
             raise Stopped(
                 f"No reply fits --records. {self._hide(last.message)} Correct the path{reuse}. "
@@ -116,8 +116,8 @@ class LogJournal:
             )
 
     def _unfinished(self, key_id: int, call: PoolCall, failure: Failure, state: State = "failed") -> Entry:
-        if isinstance(failure, Misshapen):
-            self._misshapen = [*self._misshapen[-_MISSHAPEN_IN_A_ROW:], failure]
+        if isinstance(failure, RecordsMissing):
+            self._records_missing = [*self._records_missing[-_MISSING_IN_A_ROW:], failure]
         return Entry(
             key_id,
             "in_doubt" if isinstance(failure, InDoubt) else state,

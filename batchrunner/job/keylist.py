@@ -9,12 +9,12 @@ import polars as pl
 
 from batchrunner.engine.pool import Batch
 from batchrunner.job.files import folder_of
-from batchrunner.macros.protocol import Macro
+from batchrunner.macros.base import JobMacro
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Key
 from batchrunner.model.settings import Settings
 from batchrunner.tables.columns import as_keys, as_text, folded
-from batchrunner.tables.keys import KeyTable, query_keys, read_keys
+from batchrunner.tables.sources.keys import KeyTable, query_keys, read_keys
 from checkpoints import Checkpoint, Entry
 
 _SLICE = 50_000
@@ -23,7 +23,7 @@ _LARGEST_KEY_TABLE = 900_000_000
 
 
 class KeyList:
-    def __init__(self, settings: Settings, macro: Macro) -> None:
+    def __init__(self, settings: Settings, macro: JobMacro) -> None:
         table = _read(settings, macro)
         self.rows, self.lines, self.notes = table.frame, table.lines, table.notes
         self.doubts = table.doubts
@@ -129,7 +129,7 @@ def on_lines(lines: Sequence[int]) -> str:
     return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:20]))}{more}"
 
 
-def _read(settings: Settings, macro: Macro) -> KeyTable:
+def _read(settings: Settings, macro: JobMacro) -> KeyTable:
     if settings.keys_sql is not None:
         return query_keys(
             settings.keys_sql,

@@ -10,14 +10,14 @@ from batchrunner.job.files import JobFiles
 from batchrunner.job.keylist import KeyList, on_lines
 from batchrunner.job.result import Result
 from batchrunner.job.unsafe_keys import refuse_doubtful_keys
-from batchrunner.macros.protocol import Macro
+from batchrunner.macros.base import JobMacro
 from batchrunner.model.outcomes import Failure
 from batchrunner.model.settings import Settings
 from batchrunner.model.units import counted, per_second, span
 from checkpoints import Checkpoint
 
 
-def plan(settings: Settings, macro: Macro, keys: KeyList, files: JobFiles) -> Result:
+def plan(settings: Settings, macro: JobMacro, keys: KeyList, files: JobFiles) -> Result:
     if macro.unsafe:
         refuse_doubtful_keys(keys, files.checkpoint)
     settled: list[str] = []

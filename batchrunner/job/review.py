@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from batchrunner.job.export import Shape
 from batchrunner.job.identity import Parts, digest, is_of_format_1
-from batchrunner.macros.protocol import Macro, Paging
+from batchrunner.macros.base import JobMacro, Paging
 from batchrunner.macros.replies import IF_IT_IS_DATA
 from batchrunner.model.errors import InputError, Stopped
-from batchrunner.model.outcomes import ErrorReply, Failure, Misshapen, Reply, Unsettled
+from batchrunner.model.outcomes import ErrorReply, Failure, RecordsMissing, Reply, Unsettled
 from batchrunner.model.secrets import HIDDEN, Secrets
 from batchrunner.model.units import counted
 from checkpoints import Checkpoint, Stored, Verdict
 
 
-def review(macro: Macro, log: Checkpoint, old: Parts, new: Parts) -> None:
+def review(macro: JobMacro, log: Checkpoint, old: Parts, new: Parts) -> None:
     """Judge the stored replies again if the checks have changed, and take on the new identity."""
     checks = digest(log, repr(macro.rules.fingerprint))
     if log.recall("checks") == checks:
@@ -24,9 +24,9 @@ def review(macro: Macro, log: Checkpoint, old: Parts, new: Parts) -> None:
     macro.study(_reply(each) for each in log.stored_replies())
     with log.snapshot():
         log.rejudge(judge.verdicts(log))
-        if judge.misshapen and not judge.passed:
+        if judge.records_missing and not judge.passed:
             raise InputError(
-                f"No stored reply fits --records. {judge.misshapen.message} Nothing was changed."
+                f"No stored reply fits --records. {judge.records_missing.message} Nothing was changed."
             )
         log.remember(checks=checks, identity=new)
     scrub(macro.secrets, log, new)
@@ -41,12 +41,12 @@ class _Rewritten(Failure):
 
 
 class _Judge:
-    def __init__(self, macro: Macro, paged_as: Paging, *, guessed: bool) -> None:
+    def __init__(self, macro: JobMacro, paged_as: Paging, *, guessed: bool) -> None:
         """`guessed`: format 1 replaced any loosely named value in a reply, also where it stood by chance."""
         self._macro, self._paged_as, self._guessed = macro, paged_as, guessed
         self._distrusts_hidden = guessed and macro.secrets.may_be_data()
         self.passed = 0
-        self.misshapen: Misshapen | None = None
+        self.records_missing: RecordsMissing | None = None
         self.unsettled: list[Failure] = []
 
     def verdicts(self, log: Checkpoint) -> Iterator[Verdict]:
@@ -55,8 +55,8 @@ class _Judge:
             try:
                 reply = self._judged(stored)
             except Failure as failure:
-                if stored.is_good and isinstance(failure, Misshapen):
-                    self.misshapen = failure
+                if stored.is_good and isinstance(failure, RecordsMissing):
+                    self.records_missing = failure
                 if stored.is_good and isinstance(failure, Unsettled):
                     self.unsettled.append(self.unsettled[0] if self.unsettled else failure)
                 body = self._macro.secrets.redact(stored.body)

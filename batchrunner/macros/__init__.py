@@ -1,11 +1,11 @@
-"""Macros: each turns keys into replies, behind the protocol in `protocol.py`."""
+"""Macros: each turns keys into replies, behind the contract in `model/contract.py`."""
 
-from batchrunner.macros.protocol import Macro
+from batchrunner.macros.base import JobMacro
 from batchrunner.model.errors import InputError
 from batchrunner.model.settings import REMOTES, Settings
 
 
-def build_macro(settings: Settings) -> Macro:
+def build_macro(settings: Settings) -> JobMacro:
     """The macro that the settings describe. Each kind is imported only if it is used."""
     if settings.url is not None:
         from batchrunner.macros.http.macro import HttpMacro

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from batchrunner.macros.documents import excerpt, squashed
-from batchrunner.macros.protocol import Call
 from batchrunner.macros.replies import ReplyRules
+from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key, Outcome, Reply, Retry, Transient, Unsettled
 from batchrunner.tables.replies import MISSING, lookup, parse

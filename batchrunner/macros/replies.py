@@ -12,7 +12,7 @@ from batchrunner.macros.documents import decode, excerpt, is_list, paths, quotin
 from batchrunner.macros.signs.errors import may_report_error, reported_error
 from batchrunner.macros.signs.fields import may_tell_of_pages
 from batchrunner.macros.signs.pages import Sign, read_signs
-from batchrunner.model.outcomes import ErrorReply, Failure, Misshapen, Reply, Transient, Unsettled
+from batchrunner.model.outcomes import ErrorReply, Failure, RecordsMissing, Reply, Transient, Unsettled
 from batchrunner.model.secrets import Secrets
 from batchrunner.model.settings import Settings
 from batchrunner.tables.replies import MISSING, lookup
@@ -94,7 +94,9 @@ class ReplyRules:
         if records is MISSING and not self.records_optional:
             found = paths(document)
             has = f"It has: {found}." if found else "It has no fields, so it needs no --records."
-            raise self._keeping(Misshapen(f"The reply has no {self.records!r}. {has}", status=status), reply)
+            raise self._keeping(
+                RecordsMissing(f"The reply has no {self.records!r}. {has}", status=status), reply
+            )
         if self._batched and is_stored and type(records) is list:
             self.test_records(document, records, status)
         if self.expects_one_page:

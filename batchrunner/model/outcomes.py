@@ -2,7 +2,7 @@
 
 Reply              the key is done
 Failure            the key failed; the run goes on
-├── Misshapen      the records path is absent: if no reply has it, the run stops
+├── RecordsMissing      the records path is absent: if no reply has it, the run stops
 ├── Unsettled      only a setting can say what the reply means: the run stops and asks
 ├── ErrorReply     the status says success, and the body says otherwise
 ├── InDoubt        an unsafe call may have taken effect
@@ -61,7 +61,7 @@ class Failure(Exception):
         return 200 <= (self.status or 0) < 300
 
 
-class Misshapen(Failure):
+class RecordsMissing(Failure):
     pass
 
 

@@ -104,7 +104,10 @@ def setting(
     about = {"about": About(group, kind, help, short, flag or None)}
     if kind.form == "pairs":
         return field(default_factory=dict, metadata=about)
-    return field(default={"flag": False, "list": ()}.get(kind.form, default), metadata=about)
+    return field(
+        default={"flag": None if "Whether" in help else False, "list": ()}.get(kind.form, default),
+        metadata=about,
+    )
 
 
 # fmt: off
@@ -142,7 +145,8 @@ class Settings:
     json: Any = setting("Macro", Kind("TEMPLATE", "JSON text or a table", (str, Mapping, list)),
         'A JSON body, such as {"id": "{id}", "n": "{n:number}"}.')
     form: Mapping[str, str] = setting("Macro", pairs("NAME=VALUE"), "A field of a form body.")
-    idempotent: bool = setting("Macro", FLAG, "This POST or PATCH is safe to repeat: retry it like a GET.")
+    idempotent: bool | None = setting("Macro", FLAG,
+        "Whether a call is safe to repeat. Default: yes, but for a POST, a PATCH and a remote job.")
     idempotency_key: str | None = setting("Macro", word("HEADER"),
         "Send a stable value for each key in this header, and retry on the strength of it.")
     macro: Callable[..., Any] | StrPath | None = setting("Macro", Kind("NAME", "a macro", object),

@@ -12,7 +12,7 @@ from batchrunner.job.keylist import KeyList
 from batchrunner.job.unsafe_keys import refuse_doubtful_keys
 from batchrunner.job.watch import Watcher
 from batchrunner.macros import build_macro
-from batchrunner.macros.protocol import Macro
+from batchrunner.macros.base import JobMacro
 from batchrunner.model.errors import InputError, did_you_mean
 from batchrunner.model.jobfile import in_step
 from batchrunner.model.settings import REMOTES, Settings
@@ -20,15 +20,15 @@ from batchrunner.model.units import quoted
 from batchrunner.steps.functions import required_parameters
 from batchrunner.steps.links import Step
 from batchrunner.tables.columns import folded
-from batchrunner.tables.keys import read_keys
 from batchrunner.tables.shape import check_shape
+from batchrunner.tables.sources.keys import read_keys
 from batchrunner.tables.sql import check_query
 from checkpoints import Checkpoint, CheckpointError
 
 
 def check_steps(steps: Sequence[Step], watcher: Watcher, execute: Execute) -> None:
     _check_outputs(steps)
-    unstarted: dict[str, Macro] = {}
+    unstarted: dict[str, JobMacro] = {}
     for step in steps:
         with in_step(step.name):
             check_output_and_sql(step)
@@ -39,7 +39,7 @@ def check_steps(steps: Sequence[Step], watcher: Watcher, execute: Execute) -> No
             elif step.above and _is_remote(step.settings) and not step.settings.dry_run:
                 unstarted[step.name] = macro
     for name, macro in unstarted.items():  # last, since this asks a server
-        from batchrunner.macros.remote.ahead import look_ahead
+        from batchrunner.macros.remote.preflight import look_ahead
 
         with in_step(name):
             execute(look_ahead(macro))
@@ -77,7 +77,7 @@ def _check_outputs(steps: Sequence[Step]) -> None:
                 )
 
 
-def _checked_macro(step: Step, watcher: Watcher) -> Macro | None:
+def _checked_macro(step: Step, watcher: Watcher) -> JobMacro | None:
     """Hold the macro against the keys, if they can be read now. None for a function that is not loaded."""
     settings, knows_keys = step.settings, _keys_can_be_read(step, watcher)
     named = fspath(settings.macro) if isinstance(settings.macro, str | PathLike) else None
@@ -125,7 +125,7 @@ def _is_remote(settings: Settings) -> bool:
     return any(getattr(settings, kind) is not None for kind in REMOTES)
 
 
-def _refuse_change(step: Step, macro: Macro) -> None:
+def _refuse_change(step: Step, macro: JobMacro) -> None:
     settings = step.settings
     # A function's identity takes in the globals that it reads, which the steps above may yet set.
     if settings.fresh or settings.keep or settings.macro is not None:

@@ -10,7 +10,7 @@ from batchrunner.job.export import destination_of
 from batchrunner.job.files import inputs_of
 from batchrunner.model.errors import InputError
 from batchrunner.model.settings import Settings
-from batchrunner.tables.output import Destination
+from batchrunner.tables.sinks.output import Destination
 from batchrunner.tables.sql import quoted
 
 

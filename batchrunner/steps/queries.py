@@ -10,8 +10,8 @@ from batchrunner.job.files import folder_of
 from batchrunner.model.errors import Stopped
 from batchrunner.model.settings import Settings
 from batchrunner.steps.results import QueryResult
-from batchrunner.tables.output import Destination
 from batchrunner.tables.shape import shape
+from batchrunner.tables.sinks.output import Destination
 from batchrunner.tables.sql import query
 
 

@@ -15,7 +15,7 @@ from batchrunner.alteryx.fields import HIDDEN
 from batchrunner.alteryx.flow import Flow, Table
 from batchrunner.alteryx.graph import Graph
 from batchrunner.alteryx.interface import constants_of
-from batchrunner.alteryx.run import Run
+from batchrunner.alteryx.run import WorkflowRun
 from batchrunner.model.errors import InputError
 from tests.alteryx.build import Workflow, answers, cells, fields, file, formula, rows_xml, summarize, tags
 from tests.alteryx.rules import RULES, cross_tab, simple
@@ -179,7 +179,9 @@ def test_hidden_columns_ride_through_row_by_row_tools(flow, rule):
     flow.add("MacroOutput", tags(Name="Out"), anchor[output or anchor.name])
     flow.add("MacroOutput", tags(Name="Rows"), flow.rows(rows))
     document, steps = Document.load(flow.save()), Flow(print, rehearsal=False)
-    graph = Graph(document, constants_of(document, dt.datetime.now()), Run({}, None, flow.path.parent))
+    graph = Graph(
+        document, constants_of(document, dt.datetime.now()), WorkflowRun({}, None, flow.path.parent)
+    )
     if graph.tools[2].row_by_row:
         source = graph.tools[4].plan(steps)
         marked = Table(source.frame.with_columns(pl.lit(7).alias(f"{HIDDEN}pass")), "", source.types)

@@ -182,7 +182,7 @@ def test_a_next_link_to_a_locked_origin_is_not_blamed_on_the_credentials(serve, 
 def test_a_link_that_forgets_tls_stays_on_it():
     first = Request.of("GET", "https://api.example.com/a", {"X-Api-Key": "FAKE-header"})
     assert first.leading_to("http://api.example.com/b") == first._replace(target="/b")
-    assert first.leading_to("http://api.example.com:8080/b").abroad
+    assert first.leading_to("http://api.example.com:8080/b").cross_origin
 
 
 @pytest.mark.parametrize("from_environment", [False, True])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import batchrunner
 from batchrunner import Stopped
-from batchrunner.tables.flatten import Chunk, flatten
+from batchrunner.tables.flatten.builder import Chunk, flatten
 from tests.support import read_csv
 
 KEYS = {"id": ["two", "none", "bad", "two", "bad"], "line": [1, 2, 3, 4, 5]}

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from batchrunner.tables import flatten as flattening
-from batchrunner.tables.flatten import Chunk, flatten
-from batchrunner.tables.output import Destination
+from batchrunner.tables.flatten import builder as flattening
+from batchrunner.tables.flatten.builder import Chunk, flatten
+from batchrunner.tables.sinks.output import Destination
 
 
 @pytest.fixture

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 
 from batchrunner.model.errors import InputError
 from batchrunner.tables.columns import as_keys
-from batchrunner.tables.keys import read_keys
-from batchrunner.tables.number_formats import shown_id
-from batchrunner.tables.workbook import _format_codes
+from batchrunner.tables.sources.keys import read_keys
+from batchrunner.tables.sources.number_formats import shown_id
+from batchrunner.tables.sources.workbook import _format_codes
 from tests.support import read_csv
 
 

@@ -19,8 +19,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from batchrunner.model.errors import InputError
-from batchrunner.tables import delimited
-from batchrunner.tables.keys import as_text, query_keys, read_keys
+from batchrunner.tables.sources import delimited
+from batchrunner.tables.sources.keys import as_text, query_keys, read_keys
 
 CLEAN = "id,city\n0870,Zürich\nNA,Köln\n1E5,\n"
 ROWS = [("0870", "Zürich"), ("NA", "Köln"), ("1E5", None)]
@@ -202,7 +202,7 @@ def test_parquet_keeps_its_types(tmp_path):
 
 def test_standard_input_needs_no_heavy_library():
     program = (
-        "import sys; from batchrunner.tables.keys import read_keys;"
+        "import sys; from batchrunner.tables.sources.keys import read_keys;"
         "print(*read_keys('-', wanted=['id']).frame['id'],"
         " *{'duckdb', 'pandas', 'pyarrow'} & sys.modules.keys())"
     )

@@ -16,7 +16,7 @@ from batchrunner.model.errors import InputError
 from batchrunner.tables.atomic import replacing
 from batchrunner.tables.columns import as_text
 from batchrunner.tables.excel import read_sheet, write_sheets
-from batchrunner.tables.output import Destination
+from batchrunner.tables.sinks.output import Destination
 
 ENDINGS = [".parquet", ".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".duckdb", ".sqlite", ".yxdb"]
 every_format = pytest.mark.parametrize("ending", ENDINGS)
@@ -78,7 +78,7 @@ def test_a_failure_half_way_leaves_the_old_output(tmp_path, ending):
 def test_a_full_disk_is_enospc_and_leaves_the_old_output(tmp_path):
     program = """
 import errno, pathlib, resource, sys, polars as pl
-from batchrunner.tables.output import Destination
+from batchrunner.tables.sinks.output import Destination
 resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 rows = pl.select(pl.int_range(50_000).hash().cast(pl.String)).lazy()
 for name in sys.argv[1:]:

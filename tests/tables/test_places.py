@@ -14,8 +14,8 @@ import pytest
 
 import batchrunner
 from batchrunner.model.errors import InputError
-from batchrunner.tables.output import Destination
 from batchrunner.tables.scratch import Scratch
+from batchrunner.tables.sinks.output import Destination
 from batchrunner.tables.sql import query
 from tests.support import read_csv, write_keys
 

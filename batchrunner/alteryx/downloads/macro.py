@@ -24,16 +24,17 @@ from batchrunner.alteryx.downloads.sign_ins import (
     named_values,
     tokens_among,
 )
+from batchrunner.macros.base import Identity, JobMacro, Memory
 from batchrunner.macros.documents import outline, squashed
 from batchrunner.macros.http import web_pages
 from batchrunner.macros.http.client import Client, oauth_for
 from batchrunner.macros.http.hosts import is_trusted
 from batchrunner.macros.http.messages import Request, Response, header_lines, split_url
-from batchrunner.macros.http.request import REPEATABLE, describe
-from batchrunner.macros.protocol import Call, Identity, Macro, Memory
+from batchrunner.macros.http.request import describe, safety_of
 from batchrunner.macros.replies import IF_IT_IS_DATA, ReplyRules
 from batchrunner.macros.signs.errors import reported_error
 from batchrunner.macros.templates import Scope
+from batchrunner.model.contract import Call, Safety
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Denied, ErrorReply, Failure, Key, Outcome, Reply, Retry, Transient
 from batchrunner.model.secrets import HIDDEN, SHORTEST, Secrets
@@ -165,7 +166,7 @@ def _is_json(data: str) -> bool:
     return True
 
 
-class DownloadMacro(Macro):
+class DownloadMacro(JobMacro):
     columns = (KEY,)
 
     def __init__(
@@ -182,8 +183,7 @@ class DownloadMacro(Macro):
         said = access.sign_in.get(source.name)
         self.signs_in = bool(asks) and all(map(has_grant_type, asks.values())) if said is None else said
         self.may_sign_in = said is None and look_like_sign_ins(asks.values())
-        self.unsafe = not (source.method in REPEATABLE or settings.idempotent or self.signs_in)
-        self.only_reads = source.method in ("GET", "HEAD") and not self.signs_in
+        self.safety = Safety.IDEMPOTENT if self.signs_in else safety_of(source.method, settings.idempotent)
         # To ask again for what is safe to repeat costs a call, and to keep it may keep a token.
         is_lone = len(asks) == 1 and not (source.in_batch_macro or source.in_loop)
         self._spares_tokens = said is None and not self.unsafe

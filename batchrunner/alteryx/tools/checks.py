@@ -9,7 +9,7 @@ from batchrunner.alteryx.flow import Flow, Phase, Table
 from batchrunner.alteryx.formula import Formula
 from batchrunner.alteryx.formula.engine import Sql, evaluate, keep_where
 from batchrunner.alteryx.formula.translate import columns
-from batchrunner.alteryx.tool import Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Tool
 from batchrunner.alteryx.tools.rows import number_rows
 from batchrunner.model.errors import BatchrunnerError, InputError
 
@@ -69,7 +69,7 @@ class Message(Tool):
 
     name, plugins, options = "Message", ("Message",), "When Filter Type Priority Transient MessageExpression"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.when = settings.choice("When", ("First", "Filter", "Last", "All"))
         self.type = settings.text("Type", "Message")
         self.message = settings.formula(settings.text("MessageExpression", "''"), "message")
@@ -100,8 +100,8 @@ class Test(Tool):
     name, plugins, options = "Test", ("Test",), "Tests DontReportSubsequent"
     many, outputs = True, ()
 
-    def read(self, settings: Settings) -> None:
-        self.tests: list[tuple[Settings, str, Formula | None]] = []
+    def read(self, settings: Configuration) -> None:
+        self.tests: list[tuple[Configuration, str, Formula | None]] = []
         for item in settings.all("Tests/Test"):
             test = settings.within(item)
             kind = test.choice("Type", ("RecCountValue", "RecCountMatch", "ExpAll", "ExpFirst"))

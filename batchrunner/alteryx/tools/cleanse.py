@@ -7,7 +7,7 @@ import polars as pl
 
 from batchrunner.alteryx.fields import convert, field_type, visible_names
 from batchrunner.alteryx.flow import Flow, Table
-from batchrunner.alteryx.tool import Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Tool
 
 REMOVABLE = {"letters": r"\p{L}", "digits": r"\d", "punctuation": "[[:punct:]]", "all spaces": r"\s"}
 
@@ -85,7 +85,7 @@ class Cleanse(Tool):
     options = rf"Check.Box..({'|'.join(map(str, CLEANSE_BOXES))}|77). List.Box..11. Drop.Down..81."
     inputs, outputs, order = ("Input2",), ("Output26",), "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.steps = [
             step for number, step in CLEANSE_BOXES.items() if settings.ticked(f"Check Box ({number})")
         ]

@@ -3,7 +3,7 @@
 import polars as pl
 
 from batchrunner.alteryx.flow import Flow, Table
-from batchrunner.alteryx.tool import Outputs, Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Outputs, Tool
 from batchrunner.model.errors import InputError
 
 
@@ -42,7 +42,7 @@ class ControlContainer(Tool):
     name, plugins, options = "Control Container", ("ControlContainer",), ".*"
     inputs, optional, many, outputs = ("Control",), ("Control",), True, ("Log",)
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         nodes, edges = self.graph.document.nodes, self.graph.document.edges
         self.members = {int(each.attrib["ToolID"]) for each in self.node.element.iterfind("ChildNodes//Node")}
         self.controls = [
@@ -79,7 +79,7 @@ class Detour(Tool):
     outputs = ("Left", "Right")
     row_by_row, order = True, "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.unused = ("Left",) if settings.flag("DetourRight") else ("Right",)
 
     def plan(self, flow: Flow, table: Table) -> Outputs:

@@ -7,7 +7,7 @@ import polars as pl
 
 from batchrunner.alteryx.fields import as_text, distinct_names
 from batchrunner.alteryx.flow import Flow, Table
-from batchrunner.alteryx.tool import Settings, Tool, unescape
+from batchrunner.alteryx.tool import Configuration, Tool, unescape
 from batchrunner.alteryx.tools.summarize import Summary, aggregate
 from batchrunner.model.errors import InputError
 
@@ -94,7 +94,7 @@ class CrossTab(Tool):
     )
     shaped_by_data = True
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         chosen = [item.get("method", "") for item in settings.all("Methods/Method")]
         self.methods = [method for method in (*METHODS, *METHODS_OF_TEXT) if method in chosen]
         self.total = "TotCol" in chosen

@@ -17,7 +17,7 @@ from batchrunner.alteryx.fields import distinct_names
 from batchrunner.alteryx.flow import Flow, Table, Variable
 from batchrunner.alteryx.interface import RUNTIME
 from batchrunner.alteryx.paths import locate, unmapped
-from batchrunner.alteryx.tool import Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Tool
 from batchrunner.alteryx.tools.control import has_rows
 from batchrunner.alteryx.tools.input import encoding_of
 from batchrunner.macros.documents import squashed
@@ -68,7 +68,7 @@ class Throttle(Tool):
     name, plugins, options = "Throttle", ("Throttle",), "RecordsPerMinute"
     row_by_row, order = True, "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.per_minute = settings.integer("RecordsPerMinute", least=1)
 
     def plan(self, flow: Flow, table: Table) -> Table:
@@ -85,7 +85,7 @@ class Download(Tool):
     )
     needs_rows = True
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         settings.required("URLField")
         self.mode = settings.choice("OutputMode", ("String", "Blob", "SpecificFile", "TempFile"), "String")
         self.row_by_row = self.mode in ("String", "Blob")

@@ -8,7 +8,7 @@ import polars as pl
 
 from batchrunner.alteryx.fields import as_text, distinct_names
 from batchrunner.alteryx.flow import Flow, Table
-from batchrunner.alteryx.tool import Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Tool
 
 PLACES = {"FindAny": "anywhere", "FindBegin": "start", "FindStart": "start", "FindWhole": "whole"}
 
@@ -102,7 +102,7 @@ class FindReplace(Tool):
     options = r"FieldFind FieldSearch FindMode NoCase MatchWholeWord Replace\w+"
     inputs = ("Targets", "Source")
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.place = PLACES[settings.choice("FindMode", PLACES)]
         self.appends = settings.choice("ReplaceMode", ("Replace", "Append")) == "Append"
 

@@ -13,7 +13,7 @@ from batchrunner.alteryx.fed_files import FileGuard
 from batchrunner.alteryx.fields import as_text
 from batchrunner.alteryx.flow import Flow, Table, Variable
 from batchrunner.alteryx.paths import find, locate, matching_files, name_matches, unmapped
-from batchrunner.alteryx.tool import Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Tool
 from batchrunner.alteryx.tools.input import InputData, excel_part, read_files
 from batchrunner.alteryx.tools.union import union
 from batchrunner.model.errors import InputError
@@ -123,7 +123,7 @@ class DynamicInput(InputData):
     inputs = ("Input",)
     shaped_by_data = True
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         settings.choice("Mode", ("ReadList",), "ReadList")
         self.naming = NAMINGS[settings.choice("ReadList_Type", NAMINGS, "Path")]
         template = settings.all("InputConfiguration/Configuration")

@@ -10,7 +10,7 @@ from batchrunner.alteryx.formula.engine import Sql, evaluate, keep_where
 from batchrunner.alteryx.formula.syntax import FormulaError
 from batchrunner.alteryx.formula.terms import NULL, Term, coerce, literal
 from batchrunner.alteryx.formula.translate import column, columns
-from batchrunner.alteryx.tool import Outputs, Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Outputs, Tool
 from batchrunner.alteryx.tools.select import select_fields
 from batchrunner.model.errors import InputError
 
@@ -49,7 +49,7 @@ class Filter(Tool):
     outputs = ("True", "False")
     row_by_row, order = True, "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.simple = settings.choice("Mode", ("Custom", "Simple"), "Custom") == "Simple"
         if settings.text("Expression") and not settings.all("Simple/Operands"):
             self.simple = False  # as older versions saved a basic filter
@@ -114,7 +114,7 @@ class FormulaTool(Tool):
     name, plugins, options = "Formula", ("Formula",), "FormulaFields"
     row_by_row, order = True, "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.assignments = [
             (
                 item.get("field", ""),
@@ -141,7 +141,7 @@ class MultiFieldFormula(Tool):
     options = "FieldType Fields CopyOutput NewFieldAddOn(Pos)? Expression (Change|Output)FieldType"
     row_by_row, order = True, "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.formula = settings.formula(settings.text("Expression"))
         self.kind = settings.choice("FieldType", ("All", "Text", "Numeric", "DateTime"), "All")
         self.to = None
@@ -223,7 +223,7 @@ class DateTime(Tool):
     )
     row_by_row, order = True, "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         written = settings.required("Format")
         tokens = "|".join(sorted(DATE_TOKENS, key=len, reverse=True))
         self.format = re.sub(f"%-?.|{tokens}", lambda found: DATE_TOKENS.get(found[0], found[0]), written)

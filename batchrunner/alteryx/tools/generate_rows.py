@@ -8,7 +8,7 @@ from batchrunner.alteryx.formula.engine import Sql, evaluate, identifier, operan
 from batchrunner.alteryx.formula.syntax import Tree
 from batchrunner.alteryx.formula.terms import NULL, coerce, fill, stored
 from batchrunner.alteryx.formula.translate import columns
-from batchrunner.alteryx.tool import Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Tool
 from batchrunner.alteryx.tools.multi_row import target_of
 from batchrunner.model.errors import InputError
 
@@ -75,7 +75,7 @@ class GenerateRows(Tool):
     optional = ("Input",)
     row_by_row, order = True, "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         parts = {"Init": "first", "Cond": "while", "Loop": "next"}
         self.first, self.condition, self.following = (
             settings.formula(settings.text(f"Expression_{part}"), purpose) for part, purpose in parts.items()

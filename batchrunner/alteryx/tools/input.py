@@ -13,7 +13,7 @@ from batchrunner.alteryx.fields import FieldType, convert, distinct_names, field
 from batchrunner.alteryx.flow import Flow, Table, Unforeseeable
 from batchrunner.alteryx.formula.bodies import codec_of
 from batchrunner.alteryx.paths import find, has_wildcard, locate, matching_files, name_matches
-from batchrunner.alteryx.tool import Settings, Tool, unescape
+from batchrunner.alteryx.tool import Configuration, Tool, unescape
 from batchrunner.alteryx.tools.delimited import read_csv
 from batchrunner.alteryx.tools.json_parse import json_leaves
 from batchrunner.model.errors import InputError
@@ -123,7 +123,7 @@ def read_files(
     return pl.concat(tables, how="vertical_relaxed").slice(0, limit)
 
 
-def format_of(settings: Settings, saved: str) -> str:
+def format_of(settings: Configuration, saved: str) -> str:
     code, suffix = settings.text("File/@FileFormat"), PureWindowsPath(saved).suffix.lower()
     if re.match(r"\w{3,}:", saved):  # its text may hold a password, so it is not shown
         settings.refuse(f"a connection of type {saved.partition(':')[0]}")
@@ -142,7 +142,7 @@ def excel_part(part: str) -> dict[str, Any]:
     return {"sheet": sheet or None, "cells": cells}
 
 
-def encoding_of(settings: Settings, default: int, path: str = "FormatSpecificOptions/CodePage") -> str:
+def encoding_of(settings: Configuration, default: int, path: str = "FormatSpecificOptions/CodePage") -> str:
     code_page = settings.integer(path, default)
     try:
         codecs.lookup(codec_of(code_page))
@@ -161,7 +161,7 @@ class InputData(Tool):
     )
     inputs: tuple[str, ...] = ()
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.saved, _, part = settings.required("File").replace("|||", "|").partition("|")
         self.format = format_of(settings, self.saved)
         known = "CodePage Delimeter IgnoreErrors FieldLen AllowShareWrite HeaderRow IgnoreQuotes ImportLine"

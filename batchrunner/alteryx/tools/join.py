@@ -6,7 +6,7 @@ import polars as pl
 
 from batchrunner.alteryx.fields import FieldType, common_type, convert
 from batchrunner.alteryx.flow import Flow, Table
-from batchrunner.alteryx.tool import Outputs, Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Outputs, Tool
 from batchrunner.alteryx.tools.select import Selection
 from batchrunner.model.errors import InputError
 
@@ -100,7 +100,7 @@ def prefixed_types(tables: Mapping[str, Table]) -> dict[str, FieldType]:
     return {prefix + name: each for prefix, table in tables.items() for name, each in table.types.items()}
 
 
-def key_fields(settings: Settings, path: str, connection: str, table: Table) -> list[str]:
+def key_fields(settings: Configuration, path: str, connection: str, table: Table) -> list[str]:
     lists = (info for info in settings.all(path) if info.get("connection") == connection)
     return [table.field(item.get("field", "")) for info in lists for item in info]
 
@@ -116,7 +116,7 @@ class Join(Tool):
     name, plugins, options = "Join", ("Join",), "JoinInfo SelectConfiguration"
     inputs, outputs = ("Left", "Right"), ("Join", "Left", "Right")
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.selection = Selection(settings, SELECT)
         self.by_position = settings.flag("./@joinByRecordPos")
         self.order = "needs" if self.by_position else "passes"
@@ -152,7 +152,7 @@ class JoinMultiple(Tool):
     options = "JoinByRecPos OutputJoinOnly JoinFields CartesianMode SelectConfiguration"
     many = True
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.selection = Selection(settings, SELECT)
 
     def plan(self, flow: Flow, *tables: Table) -> Table:
@@ -174,7 +174,7 @@ class AppendFields(Tool):
     name, plugins, options = "Append Fields", ("AppendFields",), "CartesianMode SelectConfiguration"
     inputs, order = ("Targets", "Source"), "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.selection = Selection(settings, SELECT)
 
     def plan(self, flow: Flow, targets: Table, source: Table) -> Table:

@@ -7,7 +7,7 @@ import polars as pl
 
 from batchrunner.alteryx.fields import distinct_names
 from batchrunner.alteryx.flow import Flow, Table
-from batchrunner.alteryx.tool import Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Tool
 from batchrunner.model.errors import InputError
 
 
@@ -96,7 +96,7 @@ class JSONParse(Tool):
     name, plugins, options = "JSON Parse", ("JSONParse",), "JSON_Field IncludeInOutput SingleField Mode"
     row_by_row, order = True, "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         if settings.text("Mode") in ("Unnest", "Flatten"):
             settings.refuse(f"the mode {settings.text('Mode')}")
 

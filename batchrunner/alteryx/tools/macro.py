@@ -14,7 +14,7 @@ from batchrunner.alteryx.flow import Flow, Routine, Table, Variable
 from batchrunner.alteryx.interface import RUNTIME, answered, constants_of, number, unsupported_actions
 from batchrunner.alteryx.iterations import Frames, stack
 from batchrunner.alteryx.paths import find
-from batchrunner.alteryx.tool import Outputs, Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Outputs, Tool
 from batchrunner.alteryx.tools.select import select_fields
 from batchrunner.alteryx.tools.text_input import plan_rows
 from batchrunner.model.errors import InputError
@@ -84,14 +84,14 @@ class MacroOutput(Tool):
         self.graph.results[self.settings.text("Name")] = table
 
 
-class Macro(Tool):
+class MacroTool(Tool):
     """Standard, iterative and batch macros, nested, with their questions, actions and field maps."""
 
     name, plugins, options = "Macro", (), ".*"
     numbered = False  # a batch macro's rows keep the number of their control row
     hindrance: str | None = None  # why it was not run over all control rows at once
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.inputs = self.outputs = ()
         self.document = Document.load(self.find_file())
         self.iterative = self.document.root.find(f"{RUNTIME}/IterativeMacro")

@@ -17,7 +17,7 @@ from batchrunner.alteryx.formula.engine import Sql, evaluate, identifier, operan
 from batchrunner.alteryx.formula.syntax import Tree
 from batchrunner.alteryx.formula.terms import NULL, Term, kind_of, stored
 from batchrunner.alteryx.formula.translate import column, columns
-from batchrunner.alteryx.tool import Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Tool
 from batchrunner.model.errors import InputError
 
 ROW_REFERENCE = re.compile(r"Row([-+]\d+):(.*)", re.IGNORECASE | re.DOTALL)
@@ -145,7 +145,7 @@ def multi_row_recursive(
     return frame.with_columns(values).drop("row starts", *neighbours).lazy()
 
 
-def target_of(settings: Settings, table: Table | None) -> tuple[str, FieldType]:
+def target_of(settings: Configuration, table: Table | None) -> tuple[str, FieldType]:
     """The field that this tool, or Generate Rows, updates or creates."""
     if table and settings.flag("UpdateField"):
         name = table.field(settings.text("UpdateField_Name"))
@@ -162,7 +162,7 @@ class MultiRowFormula(Tool):
     name, plugins = "Multi-Row Formula", ("MultiRowFormula",)
     options = "UpdateField\\w* CreateField_\\w+ OtherRows NumRows Expression GroupByFields"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.formula = settings.formula(settings.text("Expression"))
         self.edges = settings.choice("OtherRows", ("Empty", "NULL", "Nearest"), "Empty")
         target_of(settings, None)

@@ -14,7 +14,7 @@ from batchrunner.alteryx.fields import ITERATION, as_text
 from batchrunner.alteryx.flow import Flow, Table, Variable
 from batchrunner.alteryx.interface import FED_VALUES, SAVED_FILE
 from batchrunner.alteryx.paths import locate, unmapped
-from batchrunner.alteryx.tool import Settings, Tool, unescape
+from batchrunner.alteryx.tool import Configuration, Tool, unescape
 from batchrunner.alteryx.tools.input import encoding_of, format_of
 from batchrunner.model.errors import InputError
 from batchrunner.tables.atomic import replacing
@@ -269,7 +269,7 @@ class OutputData(Tool):
     options = "File FormatSpecificOptions Passwords Disable MultiFile MultiFileType MultiFileField KeepField"
     outputs = ()
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.saved, _, sheet = settings.required("File").replace("|||", "|").partition("|")
         self.format = format_of(settings, self.saved)
         known = "LineEndStyle Delimeter ForceQuotes HeaderRow CodePage WriteBOM OutputOption NoSpatialIndex"

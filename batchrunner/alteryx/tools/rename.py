@@ -9,7 +9,7 @@ from batchrunner.alteryx.fields import TEXT, as_text, distinct_names, visible_na
 from batchrunner.alteryx.flow import Flow, Table
 from batchrunner.alteryx.formula.engine import Sql, evaluate
 from batchrunner.alteryx.formula.translate import column
-from batchrunner.alteryx.tool import Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Tool
 from batchrunner.model.errors import InputError
 
 
@@ -88,7 +88,7 @@ class DynamicRename(Tool):
     )
     inputs, optional = ("Targets", "Source"), ("Source",)
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         modes = ("Formula", "Add", "Remove", "FirstRow", "RightInputRows", "RightInputMetadata")
         self.mode = settings.choice("RenameMode", modes)
         if self.mode in ("Formula", "Add", "Remove"):

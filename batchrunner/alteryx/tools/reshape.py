@@ -6,7 +6,7 @@ import polars as pl
 
 from batchrunner.alteryx.fields import HIDDEN, common_type, convert, distinct_names, visible_names
 from batchrunner.alteryx.flow import Flow, Table
-from batchrunner.alteryx.tool import Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Tool
 from batchrunner.model.errors import InputError
 
 
@@ -81,7 +81,7 @@ class Arrange(Tool):
     name, plugins, options = "Arrange", ("Arrange",), "KeyFields OutputFields"
     row_by_row, order = True, "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         headings = settings.all("OutputFields/Columns/Column")
         names = distinct_names(each.get("name", "") for each in headings)
         rows = [

@@ -8,7 +8,7 @@ import polars as pl
 
 from batchrunner.alteryx.fields import FieldType, convert, distinct_names, per_group, sort_by_group
 from batchrunner.alteryx.flow import Flow, Table
-from batchrunner.alteryx.tool import Outputs, Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Outputs, Tool
 
 
 def dictionary_ranks(text: pl.Series) -> pl.Series:
@@ -119,7 +119,7 @@ class Unique(Tool):
     name, plugins, options = "Unique", ("Unique",), "UniqueFields"
     outputs = ("Unique", "Duplicates")
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         settings.required("UniqueFields/Field/@field")
 
     def plan(self, flow: Flow, table: Table) -> Outputs:
@@ -135,7 +135,7 @@ class Sample(Tool):
 
     name, plugins, options = "Sample", ("Sample",), "Mode N GroupFields"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.mode = settings.choice("Mode", ("First", "Last", "Skip", "Sample", "Random", "NPercent"))
         self.n = settings.number("N") if self.mode == "NPercent" else settings.integer("N", least=0)
 
@@ -151,7 +151,7 @@ class RecordID(Tool):
     name, plugins = "Record ID", ("RecordID",)
     options = "FieldName StartValue FieldType FieldSize Position GroupFields"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         size = settings.text("FieldSize") or settings.text("FieldType/@size")
         self.to = settings.field_type(settings.text("FieldType", "Int32"), size)
         self.start = settings.integer("StartValue", 1)
@@ -167,7 +167,7 @@ class SelectRecords(Tool):
 
     name, plugins, options = "Select Records", ("SelectRecords.yxmc",), "Ranges"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.ranges: list[list[int | None]] = []
         for text in re.sub(r" *([-+]) *", r"\1", settings.answer("Ranges")).replace(",", " ").split() or [""]:
             if found := re.fullmatch(r"(?=.*\d)(\d*)([-+]?)(\d*)", text):

@@ -9,7 +9,7 @@ from batchrunner.alteryx.fields import HIDDEN, TEXT, FieldType, convert, distinc
 from batchrunner.alteryx.flow import Flow, Table
 from batchrunner.alteryx.formula.engine import keep_where
 from batchrunner.alteryx.formula.translate import columns
-from batchrunner.alteryx.tool import UNKNOWN, Settings, Tool
+from batchrunner.alteryx.tool import UNKNOWN, Configuration, Tool
 from batchrunner.model.errors import InputError
 
 
@@ -68,7 +68,7 @@ class Entry:
 
 
 class Selection:
-    def __init__(self, settings: Settings, path: str = ".") -> None:
+    def __init__(self, settings: Configuration, path: str = ".") -> None:
         self.settings = settings
         self.reordered = settings.flag(f"{path}/OrderChanged")
         self.decimal_comma = settings.flag(f"{path}/CommaDecimal")
@@ -120,7 +120,7 @@ class Select(Tool):
     name, plugins, options = "Select", ("AlteryxSelect",), "OrderChanged CommaDecimal SelectFields"
     row_by_row, order = True, "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.selection = Selection(settings)
 
     def plan(self, flow: Flow, table: Table) -> Table:
@@ -147,7 +147,7 @@ class DynamicSelect(Tool):
     name, plugins, options = "Dynamic Select", ("DynamicSelect",), "Mode Expression FieldTypes"
     row_by_row, order = True, "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         by_type = settings.choice("Mode", ("FieldTypes", "Formula")) == "FieldTypes"
         self.formula = None if by_type else settings.formula(settings.text("Expression"))
 

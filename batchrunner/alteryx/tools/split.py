@@ -12,7 +12,7 @@ from batchrunner.alteryx.formula.patterns import Pattern
 from batchrunner.alteryx.formula.syntax import FormulaError
 from batchrunner.alteryx.formula.terms import Term, coerce, literal
 from batchrunner.alteryx.formula.translate import column, needs_of
-from batchrunner.alteryx.tool import Settings, Tool, unescape
+from batchrunner.alteryx.tool import Configuration, Tool, unescape
 from batchrunner.alteryx.tools.formulas import set_field
 from batchrunner.model.errors import InputError
 
@@ -21,7 +21,7 @@ SKIP_EMPTY_FLAG = 16
 MAX_COLUMNS = 32_000
 
 
-def column_count(settings: Settings, path: str, default: int) -> int:
+def column_count(settings: Configuration, path: str, default: int) -> int:
     if (count := settings.integer(path, default, least=1)) > MAX_COLUMNS:
         raise InputError(f"it would split into more than {MAX_COLUMNS:,} fields. Split to rows instead.")
     return count
@@ -140,7 +140,7 @@ class TextToColumns(Tool):
     )
     row_by_row, order = True, "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.delimiters = "".join(dict.fromkeys(unescape(settings.required("Delimeters"))))
         self.count = column_count(settings, "NumFields", 1)
         self.extra = settings.choice("ErrorHandling", ("Last", "Warn", "Ignore", "Error"), "Last")
@@ -165,7 +165,7 @@ class RegEx(Tool):
     options = "Field RegExExpression CaseInsensitve Method Replace ParseSimple ParseComplex Match"
     row_by_row, order = True, "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.method = settings.choice("Method", ("Replace", "ParseSimple", "ParseComplex", "Match"))
         source = settings.required("RegExExpression")
         settings.notes.append(f"{self.method} [{settings.text('Field')}]: {source}")

@@ -7,7 +7,7 @@ import polars as pl
 
 from batchrunner.alteryx.fields import FieldType, as_text, convert, distinct_names, per_group, sort_by_group
 from batchrunner.alteryx.flow import Flow, Table
-from batchrunner.alteryx.tool import Settings, Tool, unescape
+from batchrunner.alteryx.tool import Configuration, Tool, unescape
 from batchrunner.model.errors import InputError
 
 NUMERIC_ACTIONS = ("Sum", "Avg", "Median", "StdDev", "Variance", "Percentile", "Product")
@@ -111,7 +111,7 @@ class Summarize(Tool):
 
     name, plugins, options = "Summarize", ("Summarize",), "SummarizeFields Separator"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.summaries = []
         settings.required("SummarizeFields/SummarizeField/@field")
         for item in settings.all("SummarizeFields/SummarizeField"):

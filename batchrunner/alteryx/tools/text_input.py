@@ -7,7 +7,7 @@ import polars as pl
 
 from batchrunner.alteryx.fields import FieldType, convert, distinct_names
 from batchrunner.alteryx.flow import Flow, Table
-from batchrunner.alteryx.tool import Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Tool
 
 
 def typed_rows(types: Mapping[str, FieldType], rows: Sequence[Sequence[str | None]]) -> pl.LazyFrame:
@@ -56,7 +56,7 @@ def type_of_cells(cells: tuple[str | None, ...]) -> FieldType:
     return smallest_type(pl.Series(cells, dtype=pl.String))
 
 
-def plan_rows(settings: Settings, flow: Flow, path: str = ".") -> Table:
+def plan_rows(settings: Configuration, flow: Flow, path: str = ".") -> Table:
     """The table that is typed into a Text Input, or into a Macro Input as its sample."""
     names = distinct_names(field.get("name", "") for field in settings.all(f"{path}/Fields/Field"))
     cells = [

@@ -7,7 +7,7 @@ import polars as pl
 
 from batchrunner.alteryx.fields import distinct_names, per_group, sort_by_group
 from batchrunner.alteryx.flow import Flow, Table
-from batchrunner.alteryx.tool import Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Tool
 from batchrunner.alteryx.tools.rows import sort_rows
 
 
@@ -73,7 +73,7 @@ class Tile(Tool):
     name, plugins = "Tile", ("Tile",)
     options = "Method EqualRecords EqualSum Manual UniqueValue SmartTile GroupFields"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.method = method = settings.choice(
             "Method", ("EqualRecords", "EqualSum", "Manual", "UniqueValue")
         )
@@ -129,7 +129,7 @@ class MultiFieldBinning(Tool):
     options = r"List.Box..297. Radio.Button..(299|301). Numeric.Up.Down..(298|300)."
     order = "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         self.equal_records = settings.ticked("Radio Button (299)")
         self.tiles = settings.integer(
             f"Value[@name='Numeric Up Down ({298 if self.equal_records else 300})']", least=1

@@ -7,7 +7,7 @@ import polars as pl
 
 from batchrunner.alteryx.fields import FieldType, common_type, convert, distinct_names
 from batchrunner.alteryx.flow import Flow, Table
-from batchrunner.alteryx.tool import Settings, Tool
+from batchrunner.alteryx.tool import Configuration, Tool
 from batchrunner.alteryx.tools.select import select_fields
 from batchrunner.model.errors import InputError
 
@@ -66,7 +66,7 @@ class Union(Tool):
     options = "Mode ByName_ErrorMode ByName_OutputMode SetOutputOrder OutputOrder MultiMetaInfo AutoResetMode"
     many, order = True, "passes"
 
-    def read(self, settings: Settings) -> None:
+    def read(self, settings: Configuration) -> None:
         mode = settings.choice("Mode", ("ByName", "ByPos", "Manual", "ManualDelayed"), "ByName")
         self.by_position, self.by_hand = mode == "ByPos", mode.startswith("Manual")
         self.keeps_iterations_apart = mode == "ByName"

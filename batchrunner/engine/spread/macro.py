@@ -13,7 +13,8 @@ import cloudpickle
 
 from batchrunner.engine.spread import worker
 from batchrunner.engine.spread.executors import Executor, WorkerLost, cluster, local_processes
-from batchrunner.macros.protocol import Call, Macro
+from batchrunner.macros.base import JobMacro
+from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Key, Outcome, Transient
 from batchrunner.model.settings import Settings
@@ -98,10 +99,10 @@ class _Lane:
             report.set_exception(news) if isinstance(news, Exception) else report.set_result(news)
 
 
-class SpreadMacro(Macro):
-    def __init__(self, macro: Macro, settings: Settings) -> None:
+class SpreadMacro(JobMacro):
+    def __init__(self, macro: JobMacro, settings: Settings) -> None:
         super().__init__(macro.identity, macro.secrets, macro.rules)
-        self.needs_gentle_start, self.only_reads = macro.needs_gentle_start, macro.only_reads
+        self.safety, self.workload = macro.safety, macro.workload
         self._macro, self._settings = macro, settings
         self._tickets = itertools.count()
         self._suspects = asyncio.Lock()

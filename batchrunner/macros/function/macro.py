@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from inspect import Parameter
 from typing import Any
 
+from batchrunner.macros.base import Identity, JobMacro
 from batchrunner.macros.batches import BatchMatcher
 from batchrunner.macros.documents import excerpt
 from batchrunner.macros.function.credentials import Credentials
@@ -17,8 +18,8 @@ from batchrunner.macros.function.fingerprint import Fingerprint, Walk
 from batchrunner.macros.function.loading import load_function
 from batchrunner.macros.function.results import as_json
 from batchrunner.macros.function.threads import Threads
-from batchrunner.macros.protocol import Call, Identity, Macro
 from batchrunner.macros.replies import ReplyRules
+from batchrunner.model.contract import Call, Workload
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key, Outcome, Reply, Retry, Transient
 from batchrunner.model.secrets import HIDDEN
@@ -33,9 +34,9 @@ _PASSING = re.compile(
 )
 
 
-class FunctionMacro(Macro):
-    takes_objects = portable = True
-    needs_gentle_start = False
+class FunctionMacro(JobMacro):
+    takes_objects = True
+    workload = Workload.LOCAL
 
     def __init__(self, settings: Settings) -> None:
         named = settings.macro

@@ -9,8 +9,8 @@ from batchrunner.macros.http.oauth import OAuth
 from batchrunner.macros.http.statuses import failure_for, took_no_effect
 from batchrunner.macros.http.urls import without_credentials
 from batchrunner.macros.http.wire import Dropped, Wire
-from batchrunner.macros.protocol import Call
 from batchrunner.macros.templates import Scope
+from batchrunner.model.contract import Call
 from batchrunner.model.errors import Stopped
 from batchrunner.model.outcomes import Denied, Failure, InDoubt, Throttled, Transient, Unreachable
 from batchrunner.model.secrets import Secrets
@@ -80,7 +80,7 @@ class Client:
         if response.status >= 300 and response.status not in accept:
             if self.overhear:
                 self.overhear(call, response)
-            if response.request.abroad and response.status in (401, 403):
+            if response.request.cross_origin and response.status in (401, 403):
                 raise Failure(
                     f"A redirect or link led to {without_credentials(response.request.origin)}, which "
                     f"answered HTTP {response.status}. Credentials do not follow to another origin: "
@@ -93,7 +93,7 @@ class Client:
         return response
 
     async def _authorized(self, request: Request, unsafe: Call | None = None) -> Response:
-        if self._oauth is None or request.abroad or self._home not in (None, request.origin):
+        if self._oauth is None or request.cross_origin or self._home not in (None, request.origin):
             return await self._send(request, unsafe)
         for _ in range(2):
             token = await self._oauth.token(self._send)

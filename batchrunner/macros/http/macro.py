@@ -7,6 +7,7 @@ from functools import partial
 
 import msgspec
 
+from batchrunner.macros.base import SOLE_HOST, Identity, JobMacro, Paging
 from batchrunner.macros.batches import BatchMatcher
 from batchrunner.macros.documents import split_pages
 from batchrunner.macros.http import web_pages
@@ -14,20 +15,20 @@ from batchrunner.macros.http.client import Client, oauth_for
 from batchrunner.macros.http.hosts import Hosts
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.pages import LINKED, Page, Paginator, next_link, paging_headers
-from batchrunner.macros.http.request import RequestTemplate, describe
+from batchrunner.macros.http.request import RequestTemplate, describe, safety_of
 from batchrunner.macros.http.wire import too_large
-from batchrunner.macros.protocol import SOLE_HOST, Call, Identity, Macro, Paging
 from batchrunner.macros.replies import IF_IT_IS_DATA, ReplyRules, joined
 from batchrunner.macros.signs.pages import Sign
 from batchrunner.macros.templates import Scope
+from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import (
     ErrorReply,
     Failure,
     InDoubt,
     Key,
-    Misshapen,
     Outcome,
+    RecordsMissing,
     Reply,
     Retry,
     Transient,
@@ -39,7 +40,7 @@ _NOT_READY = "HTTP 202 Accepted: the result is not ready yet."
 MOST_PAGES = 100_000
 
 
-class HttpMacro(Macro):
+class HttpMacro(JobMacro):
     def __init__(self, settings: Settings) -> None:
         assert settings.url is not None
         secrets = Secrets(settings.secrets)
@@ -63,9 +64,7 @@ class HttpMacro(Macro):
         super().__init__(Identity(shown, scope.variables), secrets, ReplyRules(settings, secrets))
         self.columns = tuple(scope.columns)
         self.paging = (settings.paginate, settings.stop_if)
-        self.unsafe = not (template.is_repeatable or settings.idempotent)
-        self.only_reads = template.method in ("GET", "HEAD")
-        self.portable = not (self.unsafe or settings.idempotency_key)
+        self.safety = safety_of(template.method, settings.idempotent)
 
         self._client = Client(settings, secrets, home=template.url.origin, oauth=oauth_for(settings, scope))
         self._hosts = Hosts(template, settings) if template.url.origin is None else None
@@ -87,6 +86,10 @@ class HttpMacro(Macro):
                 settings.paginate, settings.stop_if, self.rules, self._client, template.url.credentials
             )
         self._tell: Callable[[str], None] | None = None
+
+    @property
+    def portable(self) -> bool:
+        return super().portable and not self._idempotency_header
 
     def check(self, keys: Iterable[tuple[int, Key]]) -> None:
         if self._hosts:
@@ -215,7 +218,7 @@ class HttpMacro(Macro):
                     break
                 if pages:
                     failure.message = f"Page {len(pages) + 1}: {failure.message}"
-                if pages and isinstance(failure, Misshapen):
+                if pages and isinstance(failure, RecordsMissing):
                     failure.message += " If the API leaves out an empty list, add --records-optional."
                 raise
             self._tell = call.tell

@@ -43,7 +43,7 @@ class Request(NamedTuple):
     headers: str
     """From `header_lines`."""
     body: bytes | None = None
-    abroad: bool = False
+    cross_origin: bool = False
     """A redirect or link has led it to another origin: from here on it gets no credential."""
 
     @classmethod
@@ -61,7 +61,9 @@ class Request(NamedTuple):
         if same_origin(origin, self.origin) or same_origin(origin.replace("http:", "https:", 1), self.origin):
             return self._replace(target=target)
         lines = [line for line in self.headers.split("\r\n") if line.partition(":")[0].lower() in NEGOTIATING]
-        return self._replace(origin=origin, target=target, headers="\r\n".join([*lines, ""]), abroad=True)
+        return self._replace(
+            origin=origin, target=target, headers="\r\n".join([*lines, ""]), cross_origin=True
+        )
 
 
 class Response(NamedTuple):

@@ -263,7 +263,7 @@ class Paginator:
 
     def _linked(self, response: Response, link: str) -> Request:
         new = self._client.leading_to(response.request, link)
-        if new.abroad:
+        if new.cross_origin:
             return new._replace(method="GET", body=None)
         given = parse_qs(new.target.partition("?")[2])
         for pair in self._credentials:  # APIs leave the caller's key out of their links

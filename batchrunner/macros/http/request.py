@@ -8,12 +8,21 @@ from batchrunner.macros.http.bodies import JsonTemplate
 from batchrunner.macros.http.messages import NEGOTIATING, Request, header_lines
 from batchrunner.macros.http.urls import UrlTemplate, form_template, without_credentials
 from batchrunner.macros.templates import Scope
+from batchrunner.model.contract import Safety
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key
 from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
 from batchrunner.model.settings import as_typed
 
 REPEATABLE = ("GET", "HEAD", "OPTIONS", "PUT", "DELETE", "QUERY", "PROPFIND")
+"""HTTP says that sending these twice does no more than sending them once."""
+
+
+def safety_of(method: str, idempotent: bool | None) -> Safety:
+    """What the setting says, or else what the method does."""
+    if not (method in REPEATABLE if idempotent is None else idempotent):
+        return Safety.UNSAFE
+    return Safety.READ_ONLY if method in ("GET", "HEAD") else Safety.IDEMPOTENT
 
 
 class RequestTemplate:
@@ -66,11 +75,6 @@ class RequestTemplate:
         except Failure as failure:
             raise InputError(failure.message) from None
         self._lines = None if any(header.varies for header in self._headers.values()) else lines
-
-    @property
-    def is_repeatable(self) -> bool:
-        """HTTP says that sending it twice does no more than sending it once."""
-        return self.method in REPEATABLE
 
     def render(self, keys: Sequence[Key]) -> Request:
         origin, target = self.url.render(keys)

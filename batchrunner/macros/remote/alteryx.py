@@ -12,19 +12,20 @@ from typing import Any, cast
 
 import msgspec
 
+from batchrunner.macros.base import Memory
 from batchrunner.macros.http.messages import Request
 from batchrunner.macros.http.oauth import OAuth
 from batchrunner.macros.http.statuses import failure_for
-from batchrunner.macros.protocol import Call, Memory
-from batchrunner.macros.remote.server import Job, WorkflowServer, exact, id_in
+from batchrunner.macros.remote.server import RemoteJob, WorkflowServer, exact, id_in
 from batchrunner.macros.remote.table import RemoteTable
 from batchrunner.macros.templates import Scope
+from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError, Stopped, did_you_mean
 from batchrunner.model.outcomes import Failure, InDoubt, Key
 from batchrunner.model.settings import Settings
 from batchrunner.tables.atomic import replacing
 from batchrunner.tables.columns import find_column, listing
-from batchrunner.tables.partitions import file_stems
+from batchrunner.tables.sinks.partitions import file_stems
 
 _SETTINGS = (
     *("url", "client_id", "client_secret", "workflow", "questions", "api_version"),
@@ -203,7 +204,7 @@ class AlteryxServer(WorkflowServer):
     def inquiry(self, job_id: str, key: Key) -> Request:
         return self.request("/v3/jobs/{}" if self._version == "v3" else "/v1/jobs/{}/", job_id)
 
-    def read(self, job_id: str, body: bytes) -> Job:
+    def read(self, job_id: str, body: bytes) -> RemoteJob:
         document = exact(body)
         status, disposition = document["status"], document.get("disposition")
         messages = [
@@ -224,13 +225,13 @@ class AlteryxServer(WorkflowServer):
         ]
         fields = {"status": status, "disposition": disposition, "messages": messages, "outputs": outputs}
         if status not in ("Completed", "Cancelled", "Error"):
-            return Job(job_id, "running", status, fields, _QUEUED if status == "Queued" else "")
+            return RemoteJob(job_id, "running", status, fields, _QUEUED if status == "Queued" else "")
         errors = "; ".join(f"tool {m['tool_id']}: {m['text']}" for m in messages if m["level"] == "error")
         passed = status == "Completed" and disposition in ("Success", "Warning") and not errors
         said = f"{status}, disposition {disposition}"
-        return Job(job_id, "succeeded" if passed else "failed", said, fields, errors)
+        return RemoteJob(job_id, "succeeded" if passed else "failed", said, fields, errors)
 
-    async def collect(self, call: Call, job: Job) -> None:
+    async def collect(self, call: Call, job: RemoteJob) -> None:
         if job.outcome == "succeeded" and job.fields["disposition"] == "Warning":
             call.tell("Some jobs passed with warnings: see the columns disposition and messages.")
         if job.outcome != "succeeded" or self._folder is None:

@@ -8,12 +8,12 @@ from batchrunner.macros.http.client import Client, oauth_for
 from batchrunner.macros.http.messages import Request, Response, same_origin
 from batchrunner.macros.http.pages import LINKED, next_link, paging_headers
 from batchrunner.macros.http.request import RequestTemplate
-from batchrunner.macros.protocol import Call
-from batchrunner.macros.remote.server import Job, Server, exact, id_in
+from batchrunner.macros.remote.server import RemoteJob, Server, exact, id_in
 from batchrunner.macros.remote.table import RemoteTable
 from batchrunner.macros.signs.errors import reported_error
 from batchrunner.macros.signs.pages import read_signs
 from batchrunner.macros.templates import Scope
+from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError, Stopped
 from batchrunner.model.outcomes import Failure, InDoubt, Key
 from batchrunner.model.settings import Settings
@@ -88,23 +88,23 @@ class DescribedApi(Server):
         request = self._status.render(job_id, key)
         return self.client.leading_to(request, job_id) if self._by_location else request
 
-    def read(self, job_id: str, body: bytes) -> Job:
+    def read(self, job_id: str, body: bytes) -> RemoteJob:
         assert self._is_done and self._has_failed
         document, kept = decode(body), exact(body)
         fields = kept if isinstance(kept, dict) else {"status": kept}
         said = excerpt(self._scope.secrets.hide(str(document)), 500)
         if self._has_failed(document):
-            return Job(job_id, "failed", "failed_if holds", fields, said)
+            return RemoteJob(job_id, "failed", "failed_if holds", fields, said)
         if self._is_done(document):
             if not self._is_done.finds_a_field(document):
                 raise Failure(
                     "done_if holds only because the status lacks the fields that it tests. "
                     f"{_paths_in(body)}Test a field that a finished job has."
                 )
-            return Job(job_id, "succeeded", "done", fields)
-        return Job(job_id, "running", f"neither done nor failed ({said})", fields)
+            return RemoteJob(job_id, "succeeded", "done", fields)
+        return RemoteJob(job_id, "running", f"neither done nor failed ({said})", fields)
 
-    async def collect(self, call: Call, job: Job) -> None:
+    async def collect(self, call: Call, job: RemoteJob) -> None:
         if job.outcome != "succeeded":
             return
         self._refuse_doubtful(decode(job.row()), self._records if self._result is None else None)

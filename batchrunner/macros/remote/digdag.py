@@ -10,15 +10,16 @@ from typing import Any
 
 import msgspec
 
+from batchrunner.macros.base import Memory
 from batchrunner.macros.documents import decode, excerpt
 from batchrunner.macros.http.client import oauth_for
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.statuses import failure_for
-from batchrunner.macros.protocol import Call, Memory
 from batchrunner.macros.remote.digdag_workflows import Require, Survey, files_in, merged
-from batchrunner.macros.remote.server import Full, Job, WorkflowServer, exact, id_in
+from batchrunner.macros.remote.server import Full, RemoteJob, WorkflowServer, exact, id_in
 from batchrunner.macros.remote.table import RemoteTable
 from batchrunner.macros.templates import Scope
+from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError, Stopped, did_you_mean
 from batchrunner.model.outcomes import Failure, Key, Transient
 from batchrunner.model.secrets import HIDDEN, looks_secret
@@ -297,7 +298,7 @@ class Digdag(WorkflowServer):
     def inquiry(self, job_id: str, key: Key) -> Request:
         return self.request("/api/attempts/{}", job_id)
 
-    def read(self, job_id: str, body: bytes) -> Job:
+    def read(self, job_id: str, body: bytes) -> RemoteJob:
         document = exact(body)
         if not document["done"]:
             status = "running"
@@ -311,10 +312,10 @@ class Digdag(WorkflowServer):
             "finished_at": document.get("finishedAt"),
         }
         if status == "running":
-            return Job(job_id, "running", status, fields)
-        return Job(job_id, "succeeded" if status == "success" else "failed", status, fields)
+            return RemoteJob(job_id, "running", status, fields)
+        return RemoteJob(job_id, "succeeded" if status == "success" else "failed", status, fields)
 
-    async def collect(self, call: Call, job: Job) -> None:
+    async def collect(self, call: Call, job: RemoteJob) -> None:
         tasks = (await self.get(call, self.request("/api/attempts/{}/tasks", job.id), _Tasks)).tasks
         errors = [
             f"{task.full_name}: {(task.error or {}).get('message')}"

@@ -8,14 +8,15 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from time import monotonic
 from typing import TypeVar
 
+from batchrunner.macros.base import Identity, JobMacro, Memory
 from batchrunner.macros.http.request import describe
-from batchrunner.macros.protocol import Call, Identity, Macro, Memory
 from batchrunner.macros.remote.alteryx import AlteryxServer
 from batchrunner.macros.remote.described import DescribedApi
 from batchrunner.macros.remote.digdag import Digdag
-from batchrunner.macros.remote.server import Full, Job, Server
+from batchrunner.macros.remote.server import Full, RemoteJob, Server
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.macros.templates import Scope
+from batchrunner.model.contract import Call, Safety, Workload
 from batchrunner.model.errors import InputError, Stopped
 from batchrunner.model.outcomes import Denied, Failure, InDoubt, Key, Outcome, Transient
 from batchrunner.model.secrets import Secrets
@@ -36,9 +37,8 @@ _LOOKS_FOR_A_MISSING_JOB = 3
 _LOOKS_BEFORE_ADVICE = 12
 
 
-class RemoteMacro(Macro):
-    needs_gentle_start = False
-    keeps_its_place = True
+class RemoteMacro(JobMacro):
+    workload = Workload.REMOTE_JOBS
 
     def __init__(self, settings: Settings) -> None:
         secrets = Secrets(settings.secrets)
@@ -53,7 +53,7 @@ class RemoteMacro(Macro):
         )
         self.columns = tuple(scope.columns)
         self.reads_every_column = server.reads_every_column
-        self.unsafe = server.submits and not settings.idempotent
+        self.safety = Safety.UNSAFE if server.submits and not settings.idempotent else Safety.IDEMPOTENT
 
         self._waits = settings.waits
         self._poll, self._deadline = seconds(settings.poll), seconds(settings.deadline)
@@ -101,7 +101,7 @@ class RemoteMacro(Macro):
         if self._waits:
             job = await self._await_end(call, job_id)
         elif self._server.submits:
-            job = Job(job_id, "submitted")
+            job = RemoteJob(job_id, "submitted")
         else:
             job = await self._server.look(call, job_id)
         if job.outcome in ("succeeded", "failed"):
@@ -153,7 +153,7 @@ class RemoteMacro(Macro):
                 call.tell("The server is full. Waiting for it to have room.")
             await asyncio.sleep(self._poll)
 
-    async def _await_end(self, call: Call, job_id: str) -> Job:
+    async def _await_end(self, call: Call, job_id: str) -> RemoteJob:
         until, looks = monotonic() + self._deadline, 0
         while True:
             job = await self._look(call, job_id, until)
@@ -175,7 +175,7 @@ class RemoteMacro(Macro):
                 )
             await asyncio.sleep(min(self._poll, left))
 
-    async def _look(self, call: Call, job_id: str, until: float) -> Job:
+    async def _look(self, call: Call, job_id: str, until: float) -> RemoteJob:
         misses = 0
         while True:
             try:
@@ -190,7 +190,7 @@ class RemoteMacro(Macro):
                     raise Failure(message, status=404, resumable=True) from None
             await asyncio.sleep(self._poll)
 
-    async def _collect(self, call: Call, job: Job) -> None:
+    async def _collect(self, call: Call, job: RemoteJob) -> None:
         try:
             await self._patiently(call, lambda: self._server.collect(call, job), monotonic() + self._deadline)
         except Failure as failure:

@@ -8,14 +8,15 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
+from batchrunner.macros.base import Memory
 from batchrunner.macros.documents import decode, quoting
 from batchrunner.macros.http.client import Client
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.oauth import OAuth
 from batchrunner.macros.http.request import RequestTemplate
-from batchrunner.macros.protocol import Call, Memory
 from batchrunner.macros.remote.table import RemoteTable
 from batchrunner.macros.templates import Scope, Template
+from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key, Transient
 from batchrunner.model.settings import Settings
@@ -25,7 +26,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Job:
+class RemoteJob:
     """A remote job, as last seen."""
 
     id: str
@@ -84,13 +85,13 @@ class Server(ABC):
         """The request for a job's status."""
 
     @abstractmethod
-    def read(self, job_id: str, body: bytes) -> Job:
+    def read(self, job_id: str, body: bytes) -> RemoteJob:
         """What the reply to an inquiry says. It may raise whatever a wrong shape causes."""
 
-    async def collect(self, call: Call, job: Job) -> None:  # noqa: B027
+    async def collect(self, call: Call, job: RemoteJob) -> None:  # noqa: B027
         """Complete a job that has ended with whatever takes further requests."""
 
-    async def look(self, call: Call, job_id: str) -> Job:
+    async def look(self, call: Call, job_id: str) -> RemoteJob:
         response = await call.send(self.client.fetch, call, self.inquiry(job_id, call.keys[0]))
         try:
             return self.read(job_id, response.body)

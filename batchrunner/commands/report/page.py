@@ -7,19 +7,20 @@ from typing import Any
 import jinja2
 
 from batchrunner import __version__
+from batchrunner.commands import words
+from batchrunner.commands.causes import causes_of
+from batchrunner.commands.locate import FoundJob, FoundStep
+from batchrunner.commands.report import charts
+from batchrunner.commands.status import Status
 from batchrunner.job.identity import stored_parts, url_of
 from batchrunner.model.errors import InputError
 from batchrunner.model.units import counted, span
-from batchrunner.report import charts, words
-from batchrunner.report.causes import causes_of
-from batchrunner.report.locate import Job, Step
-from batchrunner.report.status import Status
 from batchrunner.tables.atomic import replacing
 
 _CAUSES_SHOWN = _RUNS_SHOWN = 20
 
 
-def write_page(job: Job, step: str | None, path: Path | None) -> Path:
+def write_page(job: FoundJob, step: str | None, path: Path | None) -> Path:
     name = step or job.name
     path = path or job.path.with_name(f"{name}.report.html")
     if path.suffix.lower() not in (".html", ".htm"):
@@ -42,7 +43,7 @@ def write_page(job: Job, step: str | None, path: Path | None) -> Path:
     return path
 
 
-def _section(step: Step) -> dict[str, Any]:
+def _section(step: FoundStep) -> dict[str, Any]:
     status = Status.of(step)
     if not step.has_run:
         return {"status": status}
@@ -60,7 +61,7 @@ def _section(step: Step) -> dict[str, Any]:
 
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("batchrunner.report", "templates"),
+        loader=jinja2.PackageLoader("batchrunner.commands.report", "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -14,8 +14,8 @@ import msgspec
 import polars as pl
 from msgspec import Raw
 
+from batchrunner.tables.flatten.schema import Field, Schema, TooManyFields
 from batchrunner.tables.replies import SmallInt, as_floats, grouped, joined
-from batchrunner.tables.schema import Field, Schema, TooManyFields
 
 Reader = Callable[[list[Any]], Iterator[tuple[Field, pl.Series]]]
 
@@ -31,7 +31,7 @@ class _Misfit(Exception):
     """A value needs the general way."""
 
 
-class Shortcut:
+class TypedDecoder:
     """A reader for the schema as it is now."""
 
     def __init__(self, schema: Schema, records: str | None) -> None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
+from batchrunner.commands.status import RunSummary, Status
+from batchrunner.commands.words import clock, figure
 from batchrunner.model.units import span
-from batchrunner.report.status import Run, Status
-from batchrunner.report.words import clock, figure
 from checkpoints import reading
 
 WIDTH, HEIGHT = 440, 120
@@ -39,7 +39,7 @@ class Slice(NamedTuple):
 class Lane(NamedTuple):
     """One run's part of the axis."""
 
-    run: Run
+    run: RunSummary
     left: float
     width: float
     done_before: int

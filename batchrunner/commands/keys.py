@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
+from batchrunner.commands.words import printable
 from batchrunner.model.errors import InputError
-from batchrunner.report.words import printable
 from checkpoints import Checkpoint, reading
 from checkpoints.log import Row
 

@@ -8,15 +8,15 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from batchrunner.report.locate import Step
-from batchrunner.report.status import Status, statuses_as_json
-from batchrunner.report.words import printable
+from batchrunner.commands.locate import FoundStep
+from batchrunner.commands.status import Status, statuses_as_json
+from batchrunner.commands.words import printable
 
 _BAR_WIDTH = 40
 _COLOURS = {"done": "green", "failed": "red", "in_doubt": "yellow", "pending": "bright_black"}
 
 
-def show_status(steps: Sequence[Step], *, watch: bool, as_json: bool) -> None:
+def show_status(steps: Sequence[FoundStep], *, watch: bool, as_json: bool) -> None:
     if not watch:
         statuses = [Status.of(step) for step in steps]
         click.echo(json.dumps(statuses_as_json(statuses), indent=2) if as_json else _text(statuses))
@@ -34,7 +34,7 @@ def show_status(steps: Sequence[Step], *, watch: bool, as_json: bool) -> None:
                 live.update(Text.from_ansi(_text(statuses)), refresh=True)
 
 
-def _looks(steps: Sequence[Step]) -> Iterator[list[Status]]:
+def _looks(steps: Sequence[FoundStep]) -> Iterator[list[Status]]:
     """A look each second, until two in a row find nothing running: one may fall between two steps."""
     was_idle = False
     while True:

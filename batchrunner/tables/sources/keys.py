@@ -13,11 +13,11 @@ import polars as pl
 
 from batchrunner.model.errors import InputError, did_you_mean
 from batchrunner.tables.columns import as_text, folded
-from batchrunner.tables.delimited import read_delimited
-from batchrunner.tables.header import Reading
 from batchrunner.tables.replies import survives
+from batchrunner.tables.sources.delimited import read_delimited
+from batchrunner.tables.sources.header import Reading
+from batchrunner.tables.sources.traces import point_out_traces
 from batchrunner.tables.text import WESTERN, decode_text
-from batchrunner.tables.traces import point_out_traces
 
 __all__ = ["KeyTable", "as_text", "query_keys", "read_keys"]
 
@@ -60,7 +60,7 @@ def read_keys(
     The `wanted` columns must be there, and the `optional` ones are used if they are.
     """
     if not isinstance(source, str | os.PathLike):
-        from batchrunner.tables.objects import frame_from
+        from batchrunner.tables.sources.objects import frame_from
 
         frame = frame_from(source, [*wanted, *optional])
         return _key_table(frame, None, Reading("The key table", wanted, optional))
@@ -161,7 +161,7 @@ def _read_file(
     data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
     # Go by the content where it tells: many systems export text and call it .xls.
     if data.startswith(_WORKBOOK_MARKS):
-        from batchrunner.tables.workbook import read_workbook
+        from batchrunner.tables.sources.workbook import read_workbook
 
         return read_workbook(data, reading, sheet)
     if sheet is not None:
@@ -196,7 +196,7 @@ def _read_file(
 
 def _read_json(text: str, reading: Reading) -> Numbered:
     """An array, an object around one, or a value on each line."""
-    from batchrunner.tables.objects import frame_from
+    from batchrunner.tables.sources.objects import frame_from
 
     names = [*reading.wanted, *reading.optional]
     try:

@@ -4,11 +4,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, cast
 
-from batchrunner.macros.protocol import Call, Macro, Memory
+from batchrunner.macros.base import JobMacro, Memory
+from batchrunner.model.contract import Call
 from batchrunner.model.outcomes import Misaddressed, Throttled, Transient
 
 
-async def look_ahead(macro: Macro) -> None:
+async def look_ahead(macro: JobMacro) -> None:
     """Raise what the macro's preparation would, but for an outage, which may be over by its turn."""
     await macro.open()
     try:

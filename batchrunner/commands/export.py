@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
+from batchrunner.commands.locate import FoundJob, FoundStep, error_log_of
 from batchrunner.job.export import Shape, export, withheld
 from batchrunner.job.files import inputs_of, refuse_overlap
 from batchrunner.macros.replies import ReplyRules
@@ -14,16 +15,15 @@ from batchrunner.model.outcomes import Failure, Reply
 from batchrunner.model.secrets import HIDDEN, Secrets
 from batchrunner.model.settings import Settings
 from batchrunner.model.units import counted
-from batchrunner.report.locate import Job, Step, error_log_of
-from batchrunner.tables.output import Destination
 from batchrunner.tables.scratch import Scratch
 from batchrunner.tables.shape import check_shape
+from batchrunner.tables.sinks.output import Destination
 from checkpoints import Checkpoint
 from checkpoints.reading import is_checkpoint
 
 
 def export_to(
-    job: Job, step: Step, flags: Mapping[str, Any], destination: Destination
+    job: FoundJob, step: FoundStep, flags: Mapping[str, Any], destination: Destination
 ) -> tuple[str, list[str]]:
     """Write the result. Give a phrase for how much that was, and any notes on it."""
     with step.open() as log:

@@ -15,7 +15,7 @@ from click.testing import CliRunner
 import batchrunner
 from batchrunner.cli import cli as commands
 from batchrunner.model.errors import InputError
-from batchrunner.tables.output import Destination
+from batchrunner.tables.sinks.output import Destination
 from checkpoints import locked
 from tests.support import read_csv, reply, wait_until, write_keys
 

@@ -8,10 +8,10 @@ from textwrap import indent
 from typing import Any
 from urllib.parse import quote
 
+from batchrunner.commands.keys import Keys, shown
+from batchrunner.commands.locate import FoundStep
+from batchrunner.commands.words import clock, iso, printable
 from batchrunner.model.units import counted
-from batchrunner.report.keys import Keys, shown
-from batchrunner.report.locate import Step
-from batchrunner.report.words import clock, iso, printable
 from checkpoints import CUT_OFF, is_running, reading
 
 _EXAMPLES = 5
@@ -48,7 +48,7 @@ class Cause:
         return {**vars(self), "error": self.message, "examples": examples}
 
 
-def causes_of(step: Step) -> list[Cause]:
+def causes_of(step: FoundStep) -> list[Cause]:
     """The causes of the keys that are failed or in doubt now, the commonest first."""
     causes: dict[object, Cause] = {}
     # Most messages repeat an earlier one but for digits and hexadecimal ids, which is far cheaper to see.
@@ -80,7 +80,7 @@ def _without_key(message: str, texts: Iterable[str]) -> str:
     return message
 
 
-def cause_lines(step: Step, causes: Sequence[Cause], most: int | None) -> Iterator[str]:
+def cause_lines(step: FoundStep, causes: Sequence[Cause], most: int | None) -> Iterator[str]:
     if not causes:
         yield f"{step.name}: no key is failed or in doubt."
         return
@@ -107,7 +107,7 @@ def cause_lines(step: Step, causes: Sequence[Cause], most: int | None) -> Iterat
         )
 
 
-def stories_of(steps: Sequence[Step], typed: str) -> list[dict[str, Any]]:
+def stories_of(steps: Sequence[FoundStep], typed: str) -> list[dict[str, Any]]:
     """A key's state and every error that it has had, in each step that knows it."""
     stories, refusals = [], []
     for step in steps:

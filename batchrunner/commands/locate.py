@@ -16,7 +16,7 @@ from checkpoints.reading import is_checkpoint
 
 
 @dataclass(frozen=True)
-class Step:
+class FoundStep:
     """A plain job, or one step of a job that has several."""
 
     name: str
@@ -40,16 +40,16 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Job:
+class FoundJob:
     path: Path
     """Its job file, or else its checkpoint."""
-    steps: Sequence[Step]
+    steps: Sequence[FoundStep]
 
     @property
     def name(self) -> str:
         return self.steps[0].name if len(self.steps) == 1 else self.path.stem
 
-    def chosen(self, name: str | None) -> Sequence[Step]:
+    def chosen(self, name: str | None) -> Sequence[FoundStep]:
         """The step of this name, or all."""
         names = [step.name for step in self.steps]
         if name is None:
@@ -60,11 +60,11 @@ class Job:
             )
         return [self.steps[names.index(name)]]
 
-    def started(self, name: str | None) -> Sequence[Step]:
+    def started(self, name: str | None) -> Sequence[FoundStep]:
         """The step of this name, or all that have a checkpoint."""
         return [step for step in self.chosen(name) if name or step.has_run]
 
-    def one(self, name: str | None) -> Step:
+    def one(self, name: str | None) -> FoundStep:
         """The step of this name, or the only one that has keys."""
         steps = [step for step in self.chosen(name) if name or step.checkpoint]
         if len(steps) > 1:
@@ -73,7 +73,7 @@ class Job:
         return steps[0]
 
 
-def find_job(named: str | None, table: str | None = None, *, unrun_too: bool = False) -> Job:
+def find_job(named: str | None, table: str | None = None, *, unrun_too: bool = False) -> FoundJob:
     """The job, of which at least one step has been run. With `unrun_too`, a job file is enough."""
     path = Path(named or ".")
     if path.suffix.lower() == ".toml":
@@ -101,7 +101,7 @@ def error_log_of(log: Checkpoint) -> Path:
     return log.path.parent / remembered if remembered else JobFiles.around(log.path).error_log
 
 
-def _of_job_file(path: Path) -> Job:
+def _of_job_file(path: Path) -> FoundJob:
     loaded, steps = load_steps(path, {}), []
     for settings in loaded:
         if not (settings.output or settings.checkpoint):
@@ -109,15 +109,15 @@ def _of_job_file(path: Path) -> Job:
         name = settings.name or path.stem
         checkpoint = None if settings.is_query else JobFiles.of(settings).checkpoint
         arguments = f"{quoted(path)} --step {quoted(name)}" if len(loaded) > 1 else quoted(path)
-        steps.append(Step(name, checkpoint, arguments, settings))
-    return Job(path, steps)
+        steps.append(FoundStep(name, checkpoint, arguments, settings))
+    return FoundJob(path, steps)
 
 
-def _of_checkpoint(path: Path) -> Job:
-    return Job(path, [Step(_name(path), path, quoted(path))])
+def _of_checkpoint(path: Path) -> FoundJob:
+    return FoundJob(path, [FoundStep(_name(path), path, quoted(path))])
 
 
-def _of_workflow(path: Path) -> Job:
+def _of_workflow(path: Path) -> FoundJob:
     """Its checkpoints are beside it, or in the folder that --output-dir named."""
     name = f"{path.stem}{CHECKPOINT_ENDING}"
     below = [each for top in (path.parent, Path()) for each in top.glob("*") if each.is_dir()]
@@ -134,14 +134,14 @@ def _of_workflow(path: Path) -> Job:
     )
 
 
-def _with_downloads(job: Job) -> Job:
+def _with_downloads(job: FoundJob) -> FoundJob:
     """Where an Alteryx workflow or macro has several Download tools, each has a checkpoint of its own."""
     steps = []
     for step in job.steps:
         own = step.checkpoint
         found = _checkpoints_in(own.parent, f"{_name(own)}.download-") if own else []
         steps += [step] if step.has_run or not found else []
-        steps += [Step(_name(each).rpartition(".")[2], each, quoted(each)) for each in found]
+        steps += [FoundStep(_name(each).rpartition(".")[2], each, quoted(each)) for each in found]
     return replace(job, steps=steps)
 
 
@@ -158,7 +158,7 @@ def _checkpoint_of(output: Path, table: str | None) -> Path:
     return of_tables[0] if of_tables else checkpoint
 
 
-def _in_folder(folder: Path) -> Job:
+def _in_folder(folder: Path) -> FoundJob:
     found, job_file = _checkpoints_in(folder), folder / "job.toml"
     if job_file.is_file():
         try:

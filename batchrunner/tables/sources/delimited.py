@@ -10,8 +10,8 @@ from itertools import islice
 import polars as pl
 
 from batchrunner.model.errors import InputError
-from batchrunner.tables.header import SEARCHED_ROWS, Reading, Rows
-from batchrunner.tables.quotes import fault_of, quoted, standardised, swallows_rows
+from batchrunner.tables.sources.header import SEARCHED_ROWS, Reading, Rows
+from batchrunner.tables.sources.quotes import fault_of, quoted, standardised, swallows_rows
 
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"  # a control character that nobody types, so each line is one cell

@@ -14,8 +14,8 @@ from batchrunner.model.errors import InputError, did_you_mean
 from batchrunner.tables.atomic import replacing
 from batchrunner.tables.columns import listing
 from batchrunner.tables.disk import full_disk_as_oserror
-from batchrunner.tables.formats import FORMATS, SHEET
-from batchrunner.tables.partitions import our_files, write_partitions
+from batchrunner.tables.sinks.formats import FORMATS, SHEET
+from batchrunner.tables.sinks.partitions import our_files, write_partitions
 
 DATABASES = (".duckdb", ".ddb", ".sqlite", ".sqlite3", ".db")
 
@@ -61,7 +61,7 @@ class Destination:
             if self.path.is_file():
                 self.path.open("rb+").close()  # on Windows this fails while Excel has it open
             if self.is_database:
-                from batchrunner.tables.databases import check_database
+                from batchrunner.tables.sinks.databases import check_database
 
                 check_database(self.path)
             if self._suffix == ".xlsx":
@@ -81,7 +81,7 @@ class Destination:
                         f"Removed from {self.path}, since no row has their value now: {listing(removed)}."
                     ]
             elif self.is_database:
-                from batchrunner.tables.databases import write_table
+                from batchrunner.tables.sinks.databases import write_table
 
                 write_table(frame, self.path, self._table)
             else:
@@ -107,7 +107,7 @@ class Destination:
         if not self.path.exists():
             raise InputError(f"{self.path} has not been written. Run its job first.")
         if self.is_database:
-            from batchrunner.tables.databases import scan_table
+            from batchrunner.tables.sinks.databases import scan_table
 
             return scan_table(self.path, self._table)
         files = our_files(self.path) if self.partition_by else [self.path]

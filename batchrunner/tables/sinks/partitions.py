@@ -14,8 +14,8 @@ import polars as pl
 from batchrunner.model.errors import InputError, did_you_mean
 from batchrunner.tables.atomic import replacing, sync_folder
 from batchrunner.tables.columns import find_column, listing, text_of
-from batchrunner.tables.formats import Format
 from batchrunner.tables.scratch import Scratch
+from batchrunner.tables.sinks.formats import Format
 
 MANIFEST = ".batchrunner-files"  # lists the files that are ours to replace and remove
 _ROWS_AT_ONCE = 1_000_000

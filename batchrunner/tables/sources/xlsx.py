@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from batchrunner.tables.number_formats import is_for_ids
+from batchrunner.tables.sources.number_formats import is_for_ids
 
 Place = tuple[int, int]  # a row and a column, from 0
 

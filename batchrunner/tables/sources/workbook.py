@@ -14,9 +14,9 @@ from python_calamine import CalamineError, CalamineWorkbook, CellError
 from batchrunner.model.errors import InputError
 from batchrunner.tables.columns import listing
 from batchrunner.tables.excel import cell_text, sheet_cells, typed_cells
-from batchrunner.tables.header import SEARCHED_ROWS, Reading, Rows
-from batchrunner.tables.number_formats import is_for_ids, shown_id
-from batchrunner.tables.xlsx import Place, SheetXml
+from batchrunner.tables.sources.header import SEARCHED_ROWS, Reading, Rows
+from batchrunner.tables.sources.number_formats import is_for_ids, shown_id
+from batchrunner.tables.sources.xlsx import Place, SheetXml
 
 Cells = list[list[Any]]
 

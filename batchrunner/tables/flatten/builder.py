@@ -14,9 +14,9 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from batchrunner.tables.columns import as_text, folded, listing, unique_names
+from batchrunner.tables.flatten.schema import MAX_DEPTH, MAX_FIELDS, Field, Schema
+from batchrunner.tables.flatten.typed_decoder import TypedDecoder
 from batchrunner.tables.replies import grouped, lookup, parse
-from batchrunner.tables.schema import MAX_DEPTH, MAX_FIELDS, Field, Schema
-from batchrunner.tables.shortcut import Shortcut
 
 PIECE_BYTES = 1 << 20  # of replies parsed at once: little enough to stay in the processor's cache
 PIECE_REPLIES = 4_000
@@ -97,7 +97,7 @@ class _Builder:
         self.parents = parents
         self.spill = scratch / f"rows-{os.urandom(4).hex()}"
         self.schema = Schema()
-        self.shortcut: Shortcut | None = None
+        self.typed: TypedDecoder | None = None
         self.inputs = pl.Schema()
         self.dtypes: dict[Field, pl.DataType] = {}  # of each field's latest column, and so its widest
         self.size = 0
@@ -132,12 +132,12 @@ class _Builder:
 
     def _records(self, replies: list[bytes]) -> tuple[list[int], dict[Field, pl.Series]]:
         """The number of records in each reply, and their columns."""
-        if self.shortcut and (read := self.shortcut.read(replies)):
+        if self.typed and (read := self.typed.read(replies)):
             return read
         values = parse(replies)
         groups = grouped([lookup(value, self.records, None) for value in values])
         columns = self.schema.columns(self.schema.record, list(chain.from_iterable(groups)))
-        self.shortcut = Shortcut(self.schema, self.records)
+        self.typed = TypedDecoder(self.schema, self.records)
         return list(map(len, groups)), columns
 
     def _parents(self, replies: list[bytes]) -> dict[Field, pl.Series]:

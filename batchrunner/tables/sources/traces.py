@@ -3,7 +3,7 @@
 import polars as pl
 
 from batchrunner.model.errors import InputError
-from batchrunner.tables.header import Reading
+from batchrunner.tables.sources.header import Reading
 
 _TOTAL = (
     r"(?i)^\s*(?:(?:(?:grand|sub|overall)[ -]?)?totals?(?: general| général| rows| records| count)?|sum|summe"

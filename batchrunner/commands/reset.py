@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
+from batchrunner.commands.keys import Keys
+from batchrunner.commands.locate import FoundStep, error_log_of
 from batchrunner.job.error_log import write_error_log
 from batchrunner.model.units import counted
-from batchrunner.report.keys import Keys
-from batchrunner.report.locate import Step, error_log_of
 from checkpoints import Checkpoint, locked, reading
 
 _SETTLED = ("done", "failed", "in_doubt")
 
 
 def reset_keys(
-    step: Step, *, keys: Sequence[str], states: Sequence[str], statuses: Sequence[int], dry_run: bool
+    step: FoundStep, *, keys: Sequence[str], states: Sequence[str], statuses: Sequence[int], dry_run: bool
 ) -> list[str]:
     """Reset the keys that pass every filter, and say what happened.
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from batchrunner.commands.locate import FoundStep
+from batchrunner.commands.words import ago, figure, iso, percent, printable
 from batchrunner.job.rows import InputRows
 from batchrunner.model.units import counted, span
-from batchrunner.report.locate import Step
-from batchrunner.report.words import ago, figure, iso, percent, printable
 from checkpoints import Checkpoint, Counts, is_running, reading
 
 # The rate looks back over at least this many seconds and keys: a slow job needs a longer look.
@@ -17,7 +17,7 @@ _RATE_SECONDS, _RATE_KEYS = 10, 5
 
 
 @dataclass(frozen=True)
-class Run:
+class RunSummary:
     number: int
     started_at: float
     ended_at: float
@@ -49,19 +49,19 @@ class Run:
 
 @dataclass(frozen=True)
 class Status:
-    step: Step
+    step: FoundStep
     counts: Counts = field(default_factory=Counts)
     held: int = 0
     oldest_reply: float | None = None
     newest_reply: float | None = None
     running: bool = False
-    runs: Sequence[Run] = ()
+    runs: Sequence[RunSummary] = ()
     rate: float | None = None
     """Keys a second of late, while it calls."""
     input_rows: InputRows = field(default_factory=InputRows)
 
     @classmethod
-    def of(cls, step: Step) -> "Status":
+    def of(cls, step: FoundStep) -> "Status":
         if not step.has_run:
             return cls(step)
         with step.open() as log:
@@ -173,15 +173,15 @@ def statuses_as_json(statuses: Sequence[Status]) -> dict[str, Any]:
     return {**totals, "running": running, **(steps[0] if len(steps) == 1 else {}), "steps": steps}
 
 
-def _runs(log: Checkpoint, running: bool) -> list[Run]:
+def _runs(log: Checkpoint, running: bool) -> list[RunSummary]:
     rows = reading.runs(log)
     for row in rows:
         row["ending"] = row["ending"] or ("running" if running and row is rows[-1] else "killed")
         row["ended_at"] = max(row.pop("seen_at"), row["ended_at"] or 0)
-    return [Run(row.pop("id"), **row) for row in rows]
+    return [RunSummary(row.pop("id"), **row) for row in rows]
 
 
-def _recent_rate(log: Checkpoint, run: Run) -> float:
+def _recent_rate(log: Checkpoint, run: RunSummary) -> float:
     now, settled = time.time(), run.done + run.failed
     earlier = reading.latest_sample(
         log, run.number, until=now - _RATE_SECONDS, most_settled=settled - _RATE_KEYS
@@ -190,7 +190,7 @@ def _recent_rate(log: Checkpoint, run: Run) -> float:
     return (settled - before) / (run.ended_at - then) if run.ended_at > then else 0
 
 
-def _run_lines(run: Run) -> Iterator[str]:
+def _run_lines(run: RunSummary) -> Iterator[str]:
     calls = counted(run.calls, "call") + "".join(
         f", {number:,} {what}"
         for what, number in (("retried", run.retried), ("throttled", run.throttled))

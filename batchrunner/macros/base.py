@@ -1,0 +1,89 @@
+"""What a job needs of its macro beyond the contract: what it is, its credentials, and its checks."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from batchrunner.macros.replies import ReplyRules
+from batchrunner.model.contract import Call, Macro, Safety, Workload
+from batchrunner.model.outcomes import Key, Reply
+from batchrunner.model.secrets import Secrets
+
+Paging = tuple[str | None, str | None]
+"""The settings `paginate` and `stop_if`."""
+
+
+class Memory(Protocol):
+    """What a macro may learn from earlier runs, and leave for later ones."""
+
+    def recall(self, name: str) -> Any: ...
+
+    def remember(self, **facts: Any) -> None: ...
+
+    def holds_work(self) -> bool: ...
+
+    def recorded(self, field: str) -> set[str]: ...
+
+
+SOLE_HOST = "the host that gets the credentials"
+"""The label of a host that a column chooses, and that `trust_hosts` does not name."""
+
+
+@dataclass
+class Identity:
+    """What makes stored replies stale when it changes, by label.
+
+    A known credential stands as HIDDEN: whatever that label held before or holds later is no change.
+    """
+
+    shown: dict[str, str] = field(default_factory=dict)
+    """Values that the checkpoint keeps, and a message shows, with all that is suspected masked."""
+    hashed: dict[str, str] = field(default_factory=dict)
+    """Values that the checkpoint keeps only as a salted hash."""
+
+
+class JobMacro(Macro):
+    optional_columns: tuple[str, ...] = ()
+    """Columns that it reads too, if the key table has them."""
+    reads_every_column = False
+    takes_objects = False
+    """It wants the values of a Python table as they are, not as text."""
+    about_changes: Sequence[str] = ()
+    """Further advice, for when its identity has changed."""
+    paging: Paging = (None, None)
+
+    def __init__(self, identity: Identity, secrets: Secrets, rules: ReplyRules) -> None:
+        self.identity = identity
+        self.secrets = secrets
+        self.rules = rules
+
+    def bind(self, columns: Sequence[str]) -> None:
+        """Learn which columns each key will have: the required ones first."""
+        self.columns = tuple(columns)
+
+    @property
+    def unsafe(self) -> bool:
+        return self.safety is Safety.UNSAFE
+
+    @property
+    def portable(self) -> bool:
+        """Another process can build it from the settings alone, and make its calls."""
+        return not self.unsafe and self.workload is not Workload.REMOTE_JOBS
+
+    def check(self, keys: Iterable[tuple[int, Key]]) -> None:
+        """Raise InputError unless every key, given with its line, is fit to send. A dry run asks too."""
+
+    def study(self, stored: Iterable[Reply]) -> None:
+        """Learn from the stored replies as a whole, before each is reviewed."""
+
+    def review(self, stored: Reply, paged_as: Paging) -> Reply:
+        """A stored reply as it would be stored today, or else a raised Failure. This makes no call."""
+        return self.rules.review(stored)
+
+    async def prepare(self, call: Call, memory: Memory) -> None:
+        """Ask the server what must be known before the first key. The call has no keys."""
+
+    @abstractmethod
+    def preview(self, keys: Sequence[Key]) -> str:
+        """The call for these keys, as a dry run shows it."""

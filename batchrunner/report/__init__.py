@@ -1,1 +1,0 @@
-"""Status, errors and the HTML page, read from a checkpoint."""

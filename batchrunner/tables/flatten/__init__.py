@@ -1,0 +1,1 @@
+"""Replies to columns, with no value changed."""

@@ -1,0 +1,1 @@
+"""Tables out: a file, a folder of files, or a table in a database."""
