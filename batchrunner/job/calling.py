@@ -24,9 +24,9 @@ class Calling:
         self, settings: Settings, macro: JobMacro, keys: KeyList, log: Checkpoint, watcher: Watcher
     ) -> None:
         if settings.workers or settings.cluster:
-            from batchrunner.engine.spread.macro import SpreadMacro
+            from batchrunner.engine.distributed.macro import DistributedMacro
 
-            macro = SpreadMacro(macro, settings)
+            macro = DistributedMacro(macro, settings)
         self._macro, self._log, self._watcher = macro, log, watcher
         self._pace = Pace(
             settings.concurrency,

@@ -11,8 +11,8 @@ from typing import Any
 
 import cloudpickle
 
-from batchrunner.engine.spread import worker
-from batchrunner.engine.spread.executors import Executor, WorkerLost, cluster, local_processes
+from batchrunner.engine.distributed import worker
+from batchrunner.engine.distributed.executors import Executor, WorkerLost, cluster, local_processes
 from batchrunner.macros.base import JobMacro
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
@@ -99,7 +99,7 @@ class _Lane:
             report.set_exception(news) if isinstance(news, Exception) else report.set_result(news)
 
 
-class SpreadMacro(JobMacro):
+class DistributedMacro(JobMacro):
     def __init__(self, macro: JobMacro, settings: Settings) -> None:
         super().__init__(macro.identity, macro.secrets, macro.rules)
         self.safety, self.workload = macro.safety, macro.workload

@@ -37,13 +37,13 @@ def dask_cluster(tmp_path_factory):
 
 
 @pytest.fixture(params=["workers", "cluster"])
-def spread(request):
+def distributed(request):
     return (
         {"workers": 2} if request.param == "workers" else {"cluster": request.getfixturevalue("dask_cluster")}
     )
 
 
-def test_the_driver_owns_concurrency_pauses_retries_and_pages(serve, fetch, spread):
+def test_the_driver_owns_concurrency_pauses_retries_and_pages(serve, fetch, distributed):
     async def answer(seen):
         await asyncio.sleep(0.01)
         if (seen.target, seen.attempt) == ("/7?page=2", 1):
@@ -52,7 +52,7 @@ def test_the_driver_owns_concurrency_pauses_retries_and_pages(serve, fetch, spre
         return 404 if seen.key == "9" else [{"page": page}] * (page < 3)
 
     api = serve(answer)
-    result = fetch(api.url + "/{id}", range(30), paginate="page:page", concurrency=6, **spread)
+    result = fetch(api.url + "/{id}", range(30), paginate="page:page", concurrency=6, **distributed)
     assert result.frame.rows() == [(key, page) for key in range(30) if key != 9 for page in (1, 2)]
     assert result.calls == len(api.seen) == 29 * 3 + 1 + 1
     assert api.most_in_flight <= 6
@@ -71,7 +71,7 @@ def test_a_key_that_kills_its_worker_costs_one_key(folder, quick_retries):
     assert result.frame["process"].n_unique() >= 2
 
 
-def test_a_lost_worker_costs_no_key(folder, spread, quick_retries):
+def test_a_lost_worker_costs_no_key(folder, distributed, quick_retries):
     marker = folder / "died"
 
     def macro(n):
@@ -80,7 +80,7 @@ def test_a_lost_worker_costs_no_key(folder, spread, quick_retries):
             os._exit(1)
         return {"double": 2 * n}
 
-    result = batchrunner.run(keys=range(200), macro=macro, output="o.csv", **spread)
+    result = batchrunner.run(keys=range(200), macro=macro, output="o.csv", **distributed)
     assert marker.exists()
     assert result.frame["double"].to_list() == list(range(0, 400, 2))
 
