@@ -7,7 +7,7 @@ from time import monotonic
 from batchrunner.engine.health import Health, Standing
 from batchrunner.engine.pace import Pacer
 from batchrunner.model.errors import Stopped
-from batchrunner.model.outcomes import Failure, Retry, Throttled, Transient
+from batchrunner.model.outcomes import Failure, Overloaded, Retry, Throttled
 from batchrunner.model.units import span
 
 _STRIKES = 4
@@ -26,7 +26,7 @@ class Refusals:
         self._overloaded = 0
 
     def is_refusal(self, call: Standing, failure: Failure) -> bool:
-        if failure.status != 503 or not isinstance(failure, Transient):
+        if not isinstance(failure, Overloaded):
             return isinstance(failure, Throttled)
         if self._overloaded < _OVERLOADED:
             self._pacer.not_accepted()

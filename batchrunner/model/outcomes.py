@@ -9,7 +9,8 @@ Failure            the key failed; the run goes on
 ├── Denied         the credentials were refused, for this key or for all
 ├── Throttled      too fast: the job slows, and the key loses no attempt
 └── Transient      worth another try
-    ├── Retry      the same, in a function's own opinion
+    ├── Retry      the same, in a function's own opinion; with a wait, for many keys, a rate limit
+    ├── Overloaded  the API is down or else too busy: a rate limit, if other calls pass
     └── Unreachable  nothing was sent, and the key cannot be the reason
         └── Misaddressed  an unknown host or an untrusted certificate
 """
@@ -58,7 +59,17 @@ class Failure(Exception):
 
     @property
     def came_as_success(self) -> bool:
+        """The API took the call for a success, so a login page or a spent quota may be behind it."""
         return 200 <= (self.status or 0) < 300
+
+    @property
+    def signature(self) -> object:
+        """What the checkpoint keeps, by which a later run knows the same failure again."""
+        return self.status
+
+    def recast(self, kind: type["Failure"], message: str = "") -> "Failure":
+        """The same evidence, with another meaning."""
+        return kind(message or self.message, status=self.status, detail=self.detail, wait=self.wait)
 
 
 class RecordsMissing(Failure):
@@ -91,6 +102,10 @@ class Transient(Failure):
 
 class Retry(Transient):
     """Raise this in a function to have its key tried again, perhaps after `wait` seconds."""
+
+
+class Overloaded(Transient):
+    pass
 
 
 class Unreachable(Transient):

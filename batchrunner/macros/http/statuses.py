@@ -5,7 +5,7 @@ from http import HTTPStatus
 from batchrunner.macros.documents import quoting
 from batchrunner.macros.http.limits import quota, retry_after
 from batchrunner.macros.http.messages import Response
-from batchrunner.model.outcomes import Denied, Failure, Throttled, Transient
+from batchrunner.model.outcomes import Denied, Failure, Overloaded, Throttled, Transient
 from batchrunner.model.secrets import Secrets
 
 _PASSING = {408, 425, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529}
@@ -29,9 +29,9 @@ def failure_for(response: Response, secrets: Secrets) -> Failure:
     elif status in _CREDENTIALS:
         kind = Denied
     elif status in _PASSING or (status >= 400 and "retry-after" in response.headers):
-        kind = Transient
+        kind = Overloaded if status == 503 else Transient
     failure = quoting(kind, f"HTTP {status} {_NAMES.get(status, '')}".strip(), response.body, secrets, status)
-    failure.wait = (wait or None) if kind in (Throttled, Transient) else None
+    failure.wait = (wait or None) if isinstance(failure, Throttled | Transient) else None
     return failure
 
 
