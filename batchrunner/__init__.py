@@ -4,22 +4,36 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from batchrunner.alteryx import WorkflowResult
+    from batchrunner.alteryx.result import WorkflowResult
     from batchrunner.api import arun, run
     from batchrunner.job.result import Result
+    from batchrunner.model.contract import Call, Macro
     from batchrunner.model.errors import BatchrunnerError, InputError, Stopped
-    from batchrunner.model.outcomes import Retry
+    from batchrunner.model.outcomes import Reply, Retry
 
 __version__ = "0.1.0"
-__all__ = ["BatchrunnerError", "InputError", "Result", "Retry", "Stopped", "WorkflowResult", "arun", "run"]
+__all__ = [
+    "BatchrunnerError",
+    "Call",
+    "InputError",
+    "Macro",
+    "Reply",
+    "Result",
+    "Retry",
+    "Stopped",
+    "WorkflowResult",
+    "arun",
+    "run",
+]
 
 # Imported on first use, so that `batchrunner --help` does not wait for Polars.
 _HOMES = {
     "run": "api",
     "arun": "api",
     "Result": "job.result",
-    "WorkflowResult": "alteryx",
-    "Retry": "model.outcomes",
+    "WorkflowResult": "alteryx.result",
+    **dict.fromkeys(["Macro", "Call"], "model.contract"),
+    **dict.fromkeys(["Reply", "Retry"], "model.outcomes"),
     **dict.fromkeys(["BatchrunnerError", "InputError", "Stopped"], "model.errors"),
 }
 

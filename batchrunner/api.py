@@ -1,28 +1,22 @@
 """`run` and `arun`."""
 
 import os
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
+from batchrunner.alteryx.settings import WorkflowSettings
 from batchrunner.driver import run_job
 from batchrunner.engine.loop import Execute, execute, in_thread
 from batchrunner.job.progress import watcher_for
 from batchrunner.job.result import Result
 from batchrunner.job.watch import Watcher
-from batchrunner.model.jobfile import in_step, load_steps
-from batchrunner.model.settings import WORKFLOW_SUFFIXES, Settings, StrPath
+from batchrunner.jobfile.catalog import check_names
+from batchrunner.jobfile.loading import load_steps
+from batchrunner.model.errors import in_step
+from batchrunner.model.job import WORKFLOW_SUFFIXES, Job
+from batchrunner.model.settings import StrPath
 from batchrunner.steps import run_query, run_steps
 
-Parameters = ParamSpec("Parameters")
-T = TypeVar("T")
 
-
-def _taking(_: Callable[Parameters, Settings]) -> Callable[[Callable[..., T]], Callable[Parameters, T]]:
-    """Show type checkers and editors the settings as keywords, without defining them again."""
-    return lambda function: cast(Callable[Parameters, T], function)
-
-
-@_taking(Settings)
 def run(job: StrPath | None = None, **settings: Any) -> Result:
     """Run a job: a job file, an Alteryx workflow, or keyword settings, which also override a file's.
 
@@ -33,7 +27,6 @@ def run(job: StrPath | None = None, **settings: Any) -> Result:
     return _run(job, settings, execute)
 
 
-@_taking(Settings)
 async def arun(job: StrPath | None = None, **settings: Any) -> Result:
     """`run`, with the calls made on the running event loop. Cancelling it saves what has finished."""
     return cast(Result, await in_thread(lambda execute_here: _run(job, settings, execute_here)))
@@ -44,24 +37,25 @@ def _run(job: StrPath | None, given: dict[str, Any], execute: Execute) -> Result
     if name.endswith(".yxmc") and any(given.get(keys) is not None for keys in ("keys", "keys_sql")):
         job, given = None, given | {"macro": job}
     elif job and name.endswith(WORKFLOW_SUFFIXES):
-        from batchrunner.alteryx import run_workflow
+        from batchrunner.alteryx.runner import run_workflow
 
+        check_names(given, WorkflowSettings)
         return run_workflow(job, execute=execute, **given)
     steps = load_steps(job, given)
-    first, watcher = steps[0], watcher_for(quiet=steps[0].quiet)
+    first, watcher = steps[0], watcher_for(quiet=steps[0].run.quiet)
     if not first.is_step:
         return run_query(first) if first.is_query else _run_job(first, watcher, execute)
     for step in filter(lambda step: step.calls_alteryx_macro, steps):
-        from batchrunner.alteryx import MacroJob
+        from batchrunner.alteryx.macro_job import MacroJob
 
         with in_step(step.name):
-            MacroJob(step)  # what it cannot do is refused before the first step
+            MacroJob(cast(Any, step))  # what it cannot do is refused before the first step
     return run_steps(steps, watcher, execute, _run_job)
 
 
-def _run_job(settings: Settings, watcher: Watcher, execute: Execute) -> Result:
+def _run_job(settings: Job, watcher: Watcher, execute: Execute) -> Result:
     if settings.calls_alteryx_macro:
-        from batchrunner.alteryx import MacroJob
+        from batchrunner.alteryx.macro_job import MacroJob
 
-        return MacroJob(settings).run(watcher, execute)
+        return MacroJob(cast(Any, settings)).run(watcher, execute)
     return run_job(settings, watcher, execute)

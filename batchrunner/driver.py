@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from dataclasses import replace
 from pathlib import Path
 
 from batchrunner.engine.descriptors import affordable_concurrency
@@ -11,7 +10,7 @@ from batchrunner.job import changes
 from batchrunner.job.calling import Calling
 from batchrunner.job.error_log import unfinished, write_error_log
 from batchrunner.job.export import Shape, Written, destination_of, write_output
-from batchrunner.job.files import JobFiles, checkpoint_errors, folder_of, inputs_of, refuse_overlap
+from batchrunner.job.files import JobFiles, checkpoint_errors, inputs_of, refuse_overlap
 from batchrunner.job.keylist import KeyList
 from batchrunner.job.plan import plan
 from batchrunner.job.result import Result
@@ -19,74 +18,74 @@ from batchrunner.job.review import fail_stray_web_pages
 from batchrunner.job.rows import InputRows
 from batchrunner.job.unsafe_keys import refuse_doubtful_keys
 from batchrunner.job.watch import Watcher
-from batchrunner.macros import build_macro
 from batchrunner.macros.base import JobMacro
+from batchrunner.macros.kinds import build_macro
 from batchrunner.model.errors import InputError, Stopped
+from batchrunner.model.job import Job
 from batchrunner.model.secrets import HIDDEN, Secrets
-from batchrunner.model.settings import Settings
 from batchrunner.model.units import counted
 from batchrunner.tables.shape import check_shape
 from checkpoints import Checkpoint, locked
 
 
-def run_job(settings: Settings, watcher: Watcher, execute: Execute, macro: JobMacro | None = None) -> Result:
+def run_job(job: Job, watcher: Watcher, execute: Execute, macro: JobMacro | None = None) -> Result:
     """Run the job that the settings describe, or the given macro under those settings."""
     began = time.time()
-    if (fitting := affordable_concurrency(settings.concurrency)) < settings.concurrency:
+    if (fitting := affordable_concurrency(job.pace.concurrency)) < job.pace.concurrency:
         watcher.tell(f"Concurrency is lowered to {fitting}, to fit the limit on open files (ulimit -n).")
-        settings = replace(settings, concurrency=fitting)
-    given, macro = macro, macro or build_macro(settings)
-    if (settings.workers or settings.cluster) and not macro.portable:
+        job = job.changed(concurrency=fitting)
+    given, macro = macro, macro or build_macro(job.macro)
+    if (job.pace.workers or job.pace.cluster) and not macro.portable:
         watcher.tell("These calls stay in this process: a lost worker must not make them twice.")
-        return run_job(replace(settings, workers=None, cluster=None), watcher, execute, given)
-    files = _checked_files(settings)
-    keys = KeyList(settings, macro)
+        return run_job(job.changed(workers=None, cluster=None), watcher, execute, given)
+    files = _checked_files(job)
+    keys = KeyList(job.source, macro)
 
     with checkpoint_errors():
-        if settings.dry_run:
-            return plan(settings, macro, keys, files)
+        if job.run.dry_run:
+            return plan(job, macro, keys, files)
         with locked(files.checkpoint):
             notes = list(keys.notes)
             if macro.unsafe:
                 refuse_doubtful_keys(keys, files.checkpoint)
-            if settings.fresh and files.checkpoint.exists():
+            if job.run.fresh and files.checkpoint.exists():
                 notes += changes.start_over(macro, keys, files.checkpoint)
             with Checkpoint.open(files.checkpoint, create=True) as log:
-                changes.refuse_change(macro, keys, log, keep=settings.keep)
+                changes.refuse_change(macro, keys, log, keep=job.run.keep)
                 try:
                     changes.adopt(macro, keys, log)
                 except Stopped:
                     write_error_log(log, files.error_log)
                     raise
                 keys.enlist(log)
-                log.remember(shape=Shape.of(settings).storable(macro.secrets, log), **files.facts(settings))
+                log.remember(shape=Shape.of(job.sink).storable(macro.secrets, log), **files.facts(job))
 
-                calling = Calling(settings, macro, keys, log, watcher)
+                calling = Calling(job, macro, keys, log, watcher)
                 try:
                     _call(calling, log, execute, macro.secrets)
-                    if settings.text and not settings.errors_are_data:
+                    if getattr(job.macro, "text", False) and not job.macro.errors_are_data:
                         calling.failed += fail_stray_web_pages(log)
-                    written = _write(settings, log, calling)
+                    written = _write(job, log, calling)
                 finally:
                     notes += write_error_log(log, files.error_log)
                 notes += written.notes
-                return _result(settings, files, log, calling, written, notes, began)
+                return _result(job, files, log, calling, written, notes, began)
 
 
-def _checked_files(settings: Settings) -> JobFiles:
+def _checked_files(job: Job) -> JobFiles:
     """Refuse before any call what could only go wrong after the last."""
-    if settings.dry_run and not (settings.output or settings.checkpoint):
+    if job.run.dry_run and not (job.sink.output or job.run.checkpoint):
         return JobFiles.around(Path("(none)"))
-    files, destination = JobFiles.of(settings), destination_of(settings)
+    files, destination = JobFiles.of(job), destination_of(job.sink)
     written = [files.checkpoint, files.error_log, *([destination.path] if destination else [])]
-    refuse_overlap(written, inputs_of(settings))
-    check_shape(settings.select, settings.types)
-    if settings.sql:
+    refuse_overlap(written, inputs_of(job))
+    check_shape(job.sink.select, job.sink.types)
+    if job.sink.sql:
         from batchrunner.tables.sql import check_query
 
-        folder = folder_of(settings)
+        folder = job.sink.folder
         check_query(
-            settings.sql, params=settings.param_texts, folder=folder, setting="--sql", tables=["result"]
+            job.sink.sql, params=job.sink.param_texts, folder=folder, setting="--sql", tables=["result"]
         )
     if destination:
         destination.check()
@@ -107,12 +106,12 @@ def _call(calling: Calling, log: Checkpoint, execute: Execute, secrets: Secrets)
     log.end_run("finished")
 
 
-def _write(settings: Settings, log: Checkpoint, calling: Calling) -> Written:
-    destination = destination_of(settings)
+def _write(job: Job, log: Checkpoint, calling: Calling) -> Written:
+    destination = destination_of(job.sink)
     if destination is None:
         return Written(None)
     try:
-        return write_output(log, Shape.of(settings), destination, cut_short=calling.cut_short)
+        return write_output(log, Shape.of(job.sink), destination, cut_short=calling.cut_short)
     except InputError as error:
         if not calling.calls:
             raise
@@ -120,7 +119,7 @@ def _write(settings: Settings, log: Checkpoint, calling: Calling) -> Written:
 
 
 def _result(
-    settings: Settings,
+    job: Job,
     files: JobFiles,
     log: Checkpoint,
     calling: Calling,
@@ -143,12 +142,12 @@ def _result(
         rows=written.rows,
         input_rows=InputRows.of(log),
         seconds=time.time() - began,
-        output=Path(settings.output) if settings.output else None,
+        output=Path(job.sink.output) if job.sink.output else None,
         checkpoint=files.checkpoint,
         error_log=files.error_log if troubled else None,
         first_error=next(unfinished(log))["error"] if troubled else None,
         held=log.count_held() if troubled else 0,
         notes=notes,
         cut_short=calling.cut_short,
-        shape=Shape.of(settings),
+        shape=Shape.of(job.sink),
     )

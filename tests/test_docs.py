@@ -17,7 +17,7 @@ import pytest
 import batchrunner
 from batchrunner.cli import cli as commands
 from batchrunner.cli.options import help_for
-from batchrunner.model.settings import ABOUT, flag
+from batchrunner.jobfile.catalog import ABOUT
 from tests.support import read_csv
 
 ROOT = Path(__file__).parent.parent
@@ -37,10 +37,10 @@ A misspelt setting is refused, and so is one for another kind of job, such as a 
 def settings_reference():
     groups = {}
     for name, about in ABOUT.items():
-        typed = " ".join(filter(None, [about.short and f"{about.short},", flag(name), about.kind.metavar]))
+        typed = " ".join(filter(None, [about.short and f"{about.short},", about.flag, about.kind.metavar]))
         shown = "" if about.kind.form == "table" else f"`{typed}`".replace("|", "\\|")
         meaning = (
-            re.sub(r"\$?\{.*?\}+(?=[ ,.])", r"`\g<0>`", help_for(name)) if name != "json" else about.help
+            re.sub(r"\$?\{.*?\}+(?=[ ,.])", r"`\g<0>`", help_for(about)) if name != "json" else about.help
         )
         groups.setdefault(about.group, []).append(f"| `{name}` | {shown} | {meaning} |\n")
     head = "| setting | flag | meaning |\n|---|---|---|\n"

@@ -15,6 +15,7 @@ LAYERS = [
     "demo",
     "commands",
     "api",
+    "jobfile",
     "alteryx",
     "steps",
     "driver",

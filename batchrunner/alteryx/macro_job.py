@@ -16,13 +16,12 @@ from batchrunner.alteryx.interface import RUNTIME, constants_of, questions_of
 from batchrunner.alteryx.macro_rows import MacroRows
 from batchrunner.alteryx.result import WorkflowResult
 from batchrunner.alteryx.runner import (
-    OF_WORKFLOWS,
+    Job,
     equip,
     finish,
     new_run,
     now,
     progress_is_saved,
-    refuse_other_settings,
     rehearse,
     result_of,
 )
@@ -31,31 +30,24 @@ from batchrunner.alteryx.tools.input import with_alteryx_types
 from batchrunner.alteryx.tools.macro import MacroTool
 from batchrunner.engine.loop import Execute
 from batchrunner.job.export import destination_of
-from batchrunner.job.files import JobFiles, folder_of, inputs_of, refuse_overlap
+from batchrunner.job.files import JobFiles, inputs_of, refuse_overlap
 from batchrunner.job.rows import InputRows
 from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import InputError, did_you_mean
-from batchrunner.model.settings import ABOUT, Settings
 from batchrunner.tables.columns import as_text, folded, unique_names
 from batchrunner.tables.shape import check_shape, shape
 from batchrunner.tables.sources.keys import KeyTable, query_keys, read_keys
-
-_FITTING = {
-    *(name for name, about in ABOUT.items() if about.group in ("Keys", "Output", "Steps")),
-    *(*OF_WORKFLOWS, "macro", "records", "poll", "deadline"),
-} - {"parents"}
 
 
 class MacroJob:
     """Making one checks all that can be checked without the keys."""
 
-    def __init__(self, settings: Settings) -> None:
-        assert isinstance(settings.macro, str | os.PathLike)
-        refuse_other_settings(settings, _FITTING, "an Alteryx macro, whose own tools make the requests")
-        self.settings, self.path = settings, Path(settings.macro).resolve()
+    def __init__(self, job: Job) -> None:
+        assert isinstance(job.code, str | os.PathLike)
+        self.job, self.path = job, Path(job.code).resolve()
         self.document = Document.load(self.path)
         self.is_batch = self.document.root.find(f"{RUNTIME}/BatchMacro") is not None
-        if settings.rows == "all" and not self.is_batch:
+        if job.sink.rows == "all" and not self.is_batch:
             raise InputError(
                 f"--rows all needs a batch macro. {self.path.name} takes the keys as one table, so no row of "
                 "its output belongs to one of them. Leave it out: the error log has the requests that fail."
@@ -68,28 +60,28 @@ class MacroJob:
             for question in questions_of(self.document)
             if question.type == "ControlParam"
         }
-        self.output = self._anchor("MacroOutput", settings.records, "Name one with --records")
+        self.output = self._anchor("MacroOutput", job.macro.records, "Name one with --records")
         self.input = (
             "Control" if self.is_batch else self._anchor("MacroInput", None, "Call it from a workflow")
         )
         self._graph({name: name for name in self.parameters})
 
     def run(self, watcher: Watcher, execute: Execute) -> WorkflowResult:
-        began, settings = time.time(), self.settings
-        destination = destination_of(settings)
-        unplaced = settings.dry_run and not (settings.output or settings.checkpoint)
-        files = JobFiles.around(Path("(none)")) if unplaced else JobFiles.of(settings)
-        check_shape(settings.select, settings.types)
+        began, job = time.time(), self.job
+        destination = destination_of(job.sink)
+        unplaced = job.run.dry_run and not (job.sink.output or job.run.checkpoint)
+        files = JobFiles.around(Path("(none)")) if unplaced else JobFiles.of(job)
+        check_shape(job.sink.select, job.sink.types)
         if destination:
-            refuse_overlap([files.checkpoint, destination.path], inputs_of(settings))
+            refuse_overlap([files.checkpoint, destination.path], inputs_of(job))
             destination.check()
         keys = self._keys()
         control, fields = self._control(keys)
         graph, given = self._graph(fields), {"Keys": Table(control.lazy(), "keys")}
-        equip(graph, settings, files.checkpoint, watcher, execute)
+        equip(graph, job, files.checkpoint, watcher, execute)
         if destination:
             graph.run.guard.protect(destination.path)
-        if settings.dry_run:
+        if job.run.dry_run:
             rehearse(graph, given)
             return WorkflowResult(
                 done=0, checkpoint=files.checkpoint, plan=describe_run(graph, self.path.name)
@@ -105,7 +97,7 @@ class MacroJob:
             frame = found.frame.collect() if found else pl.DataFrame(schema={ITERATION: pl.UInt32})
             unanswered = run.downloads.unanswered if run.has_downloads else {}
             outcome = MacroRows(keys.frame, frame, unanswered) if self.is_batch else None
-            table = self._shaped(frame, outcome, settings.rows) if found or outcome else pl.DataFrame()
+            table = self._shaped(frame, outcome, job.sink.rows) if found or outcome else pl.DataFrame()
             if destination and (found or outcome):
                 if (
                     unanswered
@@ -117,9 +109,9 @@ class MacroJob:
                     destination.write(table.lazy())
                     rows = table.height
             downloads = finish(run, flow)
-        if outcome and settings.is_step and sum(outcome.counts) > outcome.counts.with_records:
+        if outcome and job.is_step and sum(outcome.counts) > outcome.counts.with_records:
             table = self._shaped(frame, outcome, "records")  # what the steps below get
-        has_keys = settings.keys is not None or settings.keys_sql is not None
+        has_keys = job.source.keys is not None or job.source.keys_sql is not None
         return result_of(
             run,
             flow,
@@ -134,14 +126,14 @@ class MacroJob:
         )
 
     def _shaped(self, frame: pl.DataFrame, outcome: MacroRows | None, rows: str) -> pl.DataFrame:
-        settings, table = self.settings, outcome.table(rows) if outcome else frame
+        job, table = self.job, outcome.table(rows) if outcome else frame
         return shape(
             table.lazy(),
-            select=settings.select,
-            types=settings.types,
-            sql=settings.sql,
-            params=settings.param_texts,
-            folder=folder_of(settings),
+            select=job.sink.select,
+            types=job.sink.types,
+            sql=job.sink.sql,
+            params=job.sink.param_texts,
+            folder=job.sink.folder,
             always=table.columns[-2:] if rows == "all" else (),
             has_records=not frame.is_empty(),
         ).collect()
@@ -150,15 +142,15 @@ class MacroJob:
         """A param answers a question, by its name or its text, or sets a constant."""
         questions = questions_of(self.document)
         constants = [name for name in constants_of(self.document, now()) if name.startswith("User.")]
-        run = new_run(self.settings, self.path.parent)
-        for given, value in self.settings.param_texts.items():
+        run = new_run(self.job, self.path.parent)
+        for given, value in self.job.sink.param_texts.items():
             key = folded(given)
             asked = [q.name for q in questions if key in (folded(q.name), folded(q.description.strip(":? ")))]
             named = [name for name in constants if folded(name) in (key, f"user.{key}")]
             self.answers |= dict.fromkeys(asked, value)
             self.constants |= dict.fromkeys(named, value)
             has_other_use = (
-                self.settings.is_step or self.settings.sql or self.settings.keys_sql or self.settings.headers
+                self.job.is_step or self.job.sink.sql or self.job.source.keys_sql or self.job.macro.headers
             )
             if not (asked or named or has_other_use or given in run.folder_mappings):
                 names = [q.description or q.name for q in questions] + [
@@ -184,28 +176,28 @@ class MacroJob:
         return found[0]
 
     def _keys(self) -> KeyTable:
-        settings = self.settings
+        job = self.job
         open_ones = [text for name, text in self.parameters.items() if name not in self.answers]
-        if settings.keys_sql is not None:
+        if job.source.keys_sql is not None:
             return query_keys(
-                settings.keys_sql,
+                job.source.keys_sql,
                 wanted=open_ones,
-                tables=settings.tables,
-                params=settings.param_texts,
-                folder=folder_of(settings),
+                tables=job.source.tables,
+                params=job.sink.param_texts,
+                folder=job.sink.folder,
             )
-        if settings.keys is None:
+        if job.source.keys is None:
             if open_ones or not self.is_batch:
                 raise InputError(
                     f"{self.path.name} needs {', '.join(open_ones) or 'rows'}. Give it --keys FILE."
                 )
             return KeyTable(pl.DataFrame(height=1), {}, pl.Series([1]), [])
         if (
-            isinstance(settings.keys, pl.DataFrame) and settings.keys.is_empty()
+            isinstance(job.source.keys, pl.DataFrame) and job.source.keys.is_empty()
         ):  # as from a step with no rows
-            absent = [pl.Series(name, [], pl.String) for name in open_ones if name not in settings.keys]
-            return read_keys(settings.keys.hstack(absent), wanted=open_ones)
-        return read_keys(settings.keys, wanted=open_ones, **settings.key_file_options)
+            absent = [pl.Series(name, [], pl.String) for name in open_ones if name not in job.source.keys]
+            return read_keys(job.source.keys.hstack(absent), wanted=open_ones)
+        return read_keys(job.source.keys, wanted=open_ones, **job.source.file_options)
 
     def _control(self, keys: KeyTable) -> tuple[pl.DataFrame, dict[str, str]]:
         """The macro's input, and the field in it for each control parameter."""
@@ -240,7 +232,7 @@ class MacroJob:
             SubElement(edge, "Origin", ToolID=str(origin), Connection=output)
             SubElement(edge, "Destination", ToolID=str(origin + 1), Connection=anchor)
 
-        driver, run = Document(self.path, root), new_run(self.settings, self.path.parent)
+        driver, run = Document(self.path, root), new_run(self.job, self.path.parent)
         run.macro_constants = self.constants
         graph = Graph(driver, constants_of(driver, now()), run)
         graph.check()

@@ -5,7 +5,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -18,6 +17,7 @@ from batchrunner.alteryx.interface import apply_params
 from batchrunner.alteryx.paths import is_path_mapping
 from batchrunner.alteryx.result import WorkflowResult
 from batchrunner.alteryx.run import WorkflowRun
+from batchrunner.alteryx.settings import WorkflowSettings
 from batchrunner.alteryx.tools.checks import CheckFailed
 from batchrunner.alteryx.tools.download import Download
 from batchrunner.engine.loop import Execute, execute
@@ -26,19 +26,15 @@ from batchrunner.job.progress import watcher_for
 from batchrunner.job.result import Result
 from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import InputError, Stopped
+from batchrunner.model.job import JobOf
 from batchrunner.model.paths import check_paths
-from batchrunner.model.settings import ABOUT, Settings, StrPath, flag
+from batchrunner.model.settings import StrPath
 
 if TYPE_CHECKING:
     from batchrunner.alteryx.downloads.session import Downloads
 
-BROWSE_FORMATS = ("csv", "json", "parquet")
 NO_PARAMS: Mapping[str, str] = MappingProxyType({})
-OF_DOWNLOADS = {
-    *(name for name, about in ABOUT.items() if about.group in ("Pace", "Connection", "State")),
-    *("limit", "headers", "idempotent", "fail_if", "retry_if", "errors_are_data", "max_reply", "sign_in"),
-} - {"checkpoint"}
-OF_WORKFLOWS = {*OF_DOWNLOADS, "checkpoint", "output_dir", "format", "verbose"}
+Job = JobOf[WorkflowSettings]
 _COUNTS = ("done", "failed", "in_doubt", "pending", "reused", "calls")
 
 
@@ -47,17 +43,16 @@ def run_workflow(
 ) -> WorkflowResult:
     """Run a .yxmd, .yxwz or .yxzp file, with the settings that `batchrunner.run` takes."""
     check_paths(given)
-    began, settings = time.time(), Settings.of(given)
-    refuse_other_settings(settings, OF_WORKFLOWS, "a workflow, whose own tools say what is read and written")
-    watcher = watcher_for(quiet=settings.quiet)
-    graph = load(Path(path), settings)
+    began, job = time.time(), Job.of(given, WorkflowSettings)
+    watcher = watcher_for(quiet=job.run.quiet)
+    graph = load(Path(path), job)
     stem = (graph.run.output_dir or graph.run.home) / Path(path).stem
-    checkpoint = Path(settings.checkpoint or f"{stem}{CHECKPOINT_ENDING}")
-    equip(graph, settings, checkpoint, watcher, execute)
+    checkpoint = Path(job.run.checkpoint or f"{stem}{CHECKPOINT_ENDING}")
+    equip(graph, job, checkpoint, watcher, execute)
     flow = Flow(tell or watcher.tell, rehearsal=False)
     for title in graph.skipped:
         flow.tell.value(f"{title} is skipped: nothing reaches its input.")
-    if settings.dry_run:
+    if job.run.dry_run:
         rehearse(graph)
         return WorkflowResult(done=0, checkpoint=checkpoint, plan=describe_run(graph, Path(path).name))
     with progress_is_saved(graph.run):
@@ -70,9 +65,9 @@ def convert_workflow(path: StrPath, *, params: Mapping[str, str] = NO_PARAMS) ->
     """A Python script that does what the workflow does. Only a Download needs batchrunner."""
     from batchrunner.alteryx.script import print_script
 
-    graph = load(Path(path), settings := Settings(params=params))
+    graph = load(Path(path), job := Job.of({"params": params}, WorkflowSettings))
     graph.run.converting = True
-    equip(graph, settings, Path(f"{Path(path).stem}{CHECKPOINT_ENDING}"), Watcher(), execute)
+    equip(graph, job, Path(f"{Path(path).stem}{CHECKPOINT_ENDING}"), Watcher(), execute)
     flow = rehearse(graph)
     if graph.run.has_downloads:
         from batchrunner.alteryx.downloads.session import summarize_downloads
@@ -83,53 +78,40 @@ def convert_workflow(path: StrPath, *, params: Mapping[str, str] = NO_PARAMS) ->
     return print_script(flow.steps, Path(path).absolute(), graph)
 
 
-def refuse_other_settings(settings: Settings, fitting: set[str], subject: str) -> None:
-    plain = Settings()
-    for name in (each.name for each in fields(Settings) if each.name in ABOUT.keys() - fitting):
-        value, default = getattr(settings, name), getattr(plain, name)
-        if value is not None and (default is None or (value and value != default)):
-            remedy = "Use --output-dir." if name == "output" else "Leave it out."
-            raise InputError(f"{flag(name)} is not for {subject}. {remedy}")
-
-
-def new_run(settings: Settings, home: Path, package: Path | None = None) -> WorkflowRun:
-    if settings.format not in BROWSE_FORMATS:
-        raise InputError(f"--format should be one of {', '.join(BROWSE_FORMATS)}, not {settings.format!r}.")
-    mappings = {name: value for name, value in settings.param_texts.items() if is_path_mapping(name)}
-    output_dir = None if settings.output_dir is None else Path(settings.output_dir).absolute()
-    return WorkflowRun(mappings, output_dir, home, settings.format, settings.verbose, package=package)
+def new_run(job: Job, home: Path, package: Path | None = None) -> WorkflowRun:
+    mappings = {name: value for name, value in job.sink.param_texts.items() if is_path_mapping(name)}
+    output_dir = None if job.macro.output_dir is None else Path(job.macro.output_dir).absolute()
+    return WorkflowRun(mappings, output_dir, home, job.macro.format, job.macro.verbose, package=package)
 
 
 def now() -> dt.datetime:
     return dt.datetime.now().replace(microsecond=0)
 
 
-def load(path: Path, settings: Settings) -> Graph:
+def load(path: Path, job: Job) -> Graph:
     path = path.resolve()
     home, package = path.parent, None
     if path.suffix.lower() == ".yxzp":
         path = main_workflow(package := unpack(path), path)
-    run = new_run(settings, home, package)
-    answers = {name: value for name, value in settings.param_texts.items() if name not in run.folder_mappings}
+    run = new_run(job, home, package)
+    answers = {name: value for name, value in job.sink.param_texts.items() if name not in run.folder_mappings}
     graph = Graph(*apply_params(Document.load(path), answers, now()), run)
     graph.check()
     return graph
 
 
-def equip(graph: Graph, settings: Settings, checkpoint: Path, watcher: Watcher, execute: Execute) -> None:
+def equip(graph: Graph, job: Job, checkpoint: Path, watcher: Watcher, execute: Execute) -> None:
     """Give the run its way to the engine, which is imported only if a Download is reached."""
 
     def open_downloads() -> "Downloads":
         from batchrunner.alteryx.downloads.session import Downloads
 
         tools = [tool for tool in graph.walk() if isinstance(tool, Download)]
+        given = job.macro.as_given() | job.pace.as_given() | job.run.as_given()
+        given |= {"checkpoint": checkpoint, "records": None}
+        rehearsal = job.run.dry_run or graph.run.converting
         downloads = Downloads(
-            checkpoint,
-            tools=len(tools),
-            watcher=watcher,
-            execute=execute,
-            rehearsal=settings.dry_run or graph.run.converting,
-            **{name: getattr(settings, name) for name in OF_DOWNLOADS},
+            tools=len(tools), watcher=watcher, execute=execute, rehearsal=rehearsal, **given
         )
         for each in {graph, *(tool.graph for tool in tools)}:
             for name, value in each.constants.items():
@@ -137,13 +119,13 @@ def equip(graph: Graph, settings: Settings, checkpoint: Path, watcher: Watcher, 
         return downloads
 
     names = [tool.job_name for tool in graph.walk() if isinstance(tool, Download)]
-    if unknown := [name for name in settings.sign_in if name not in names]:
+    if unknown := [name for name in job.macro.sign_in if name not in names]:
         raise InputError(
             f"--sign-in {unknown[0]} names no Download tool. There are: {', '.join(names) or 'none'}."
         )
     graph.run.open_downloads = open_downloads
     if not graph.run.converting:
-        for path in [*inputs_of(settings), checkpoint, JobFiles.around(checkpoint).error_log]:
+        for path in [*inputs_of(job), checkpoint, JobFiles.around(checkpoint).error_log]:
             graph.run.guard.protect(path)
 
 

@@ -11,8 +11,8 @@ import click
 
 from batchrunner.cli.options import Command, given_settings, setting_options
 from batchrunner.cli.process import import_sqlite_utils_quickly
+from batchrunner.jobfile.catalog import ABOUT
 from batchrunner.model.errors import InputError
-from batchrunner.model.settings import ABOUT
 
 if TYPE_CHECKING:
     from batchrunner.commands.locate import FoundJob

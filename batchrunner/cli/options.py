@@ -1,16 +1,42 @@
 """Flags, made from the settings."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import fields
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 import click
 
+from batchrunner.jobfile.catalog import ABOUT
 from batchrunner.model.errors import InputError
-from batchrunner.model.settings import ABOUT, Settings, flag
+from batchrunner.model.settings import About
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-_DEFAULTS = {each.name: each.default for each in fields(Settings)}
+
+
+class SettingOption(click.Option):
+    def __init__(self, _: object = None, *, about: About, help: None = None) -> None:
+        self.about, form = about, about.kind.form
+        # A flag that is off by default needs no way to say so.
+        flag = (
+            f"{about.flag}/--no-{about.flag[2:]}"
+            if form == "flag" and about.default is not False
+            else about.flag
+        )
+        super().__init__(
+            [*filter(None, [about.short]), flag, about.name],
+            type={"N": int, "NUMBER": float}.get(about.kind.metavar),
+            is_flag=form == "flag",
+            default=None,
+            multiple=form in ("list", "pairs"),
+            metavar=about.kind.metavar or None,
+            help=help_for(about),
+        )
+
+    def process_value(self, ctx: click.Context, value: Any) -> Any:
+        """As a job file would give it, or None."""
+        value = super().process_value(ctx, value)
+        return (
+            None if value == () else _pairs(self.about, value) if self.about.kind.form == "pairs" else value
+        )
 
 
 class GroupedCommand(click.Command):
@@ -20,51 +46,39 @@ class GroupedCommand(click.Command):
         groups: dict[str, list[tuple[str, str]]] = {}
         for option in self.get_params(ctx):
             if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
-                groups.setdefault(ABOUT[option.name].group if option.name in ABOUT else "Other", []).append(
-                    record
-                )
+                group = option.about.group if isinstance(option, SettingOption) else "Other"
+                groups.setdefault(group, []).append(record)
         for title, records in groups.items():
             with formatter.section(title):
                 formatter.write_dl(records, col_max=30)
 
 
-def help_for(name: str) -> str:
-    about, default = ABOUT[name], _DEFAULTS[name]
-    shown = f" Default: {default}." if about.kind.form == "value" and default is not None else ""
-    return about.help + shown + (" Repeatable." if about.kind.form in ("list", "pairs") else "")
+def help_for(about: About) -> str:
+    has_default = about.kind.form == "value" and isinstance(about.default, str | int | float)
+    shown = f" Default: {about.default}." if has_default else ""
+    return (about.help + shown + (" Repeatable." if about.kind.form in ("list", "pairs") else "")).strip()
+
+
+def options_for(settings: Iterable[About]) -> list[click.Parameter]:
+    return [SettingOption(about=about) for about in settings if about.kind.form != "table"]
 
 
 def setting_options(names: Collection[str] = ABOUT) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
-        for name in reversed(list(names)):
-            about = ABOUT[name]
-            if about.kind.form != "table":
-                declare = click.option(
-                    *filter(None, [about.short, flag(name), name]),
-                    type=int if about.kind.types is int else None,
-                    is_flag=about.kind.form == "flag",
-                    multiple=about.kind.form in ("list", "pairs"),
-                    metavar=about.kind.metavar or None,
-                    help=help_for(name),
-                )
-                command = declare(command)
+        for about in reversed([ABOUT[name] for name in names if ABOUT[name].kind.form != "table"]):
+            command = click.option(cls=SettingOption, about=about)(command)
         return command
 
     return decorate
 
 
 def given_settings(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags that were given, in the form of a job file's settings."""
-    return {
-        name: _pairs(name, value) if ABOUT[name].kind.form == "pairs" else value
-        for name, value in options.items()
-        if value is not None and value is not False and value != ()
-    }
+    return {name: value for name, value in options.items() if value is not None}
 
 
-def _pairs(name: str, texts: Collection[str]) -> dict[str, str]:
-    shape = ABOUT[name].kind.metavar
+def _pairs(about: About, texts: Collection[str]) -> dict[str, str]:
+    shape = about.kind.metavar
     pairs = [text.partition("=" if "=" in shape else ":") for text in texts]
     if not all(key.strip() and mark for key, mark, _ in pairs):
-        raise InputError(f"{flag(name)} takes {shape}.")  # the value is not shown: it may be a credential
+        raise InputError(f"{about.flag} takes {shape}.")  # the value is not shown: it may be a credential
     return {key.strip(): value.strip() if mark == ":" else value for key, mark, value in pairs}

@@ -4,9 +4,10 @@ from typing import Any
 
 import click
 
-from batchrunner.cli.options import GroupedCommand, given_settings, setting_options
+from batchrunner.cli.options import GroupedCommand, given_settings, options_for, setting_options
 from batchrunner.cli.process import import_sqlite_utils_quickly
-from batchrunner.model.settings import WORKFLOW_SUFFIXES
+from batchrunner.jobfile.loading import settings_of_own_kinds
+from batchrunner.model.job import WORKFLOW_SUFFIXES
 
 _EXAMPLES = """\b
 Examples:
@@ -21,7 +22,25 @@ Exit codes: 0 all done; 1 some keys failed or in doubt; 2 bad settings, nothing 
 """
 
 
-@click.command(cls=GroupedCommand, epilog=_EXAMPLES)
+class RunCommand(GroupedCommand):
+    """A macro of the user's own brings its own flags."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        parser = self.make_parser(ctx)
+        parser.ignore_unknown_options = True
+        found, unknown, _ = parser.parse_args(list(args))
+        if any(each.startswith("--") for each in [found.get("job"), *unknown] if isinstance(each, str)):
+            own = settings_of_own_kinds(
+                next((each for each in args if each.endswith(".toml")), None), found.get("macro")
+            )
+            ctx.meta["own options"] = options_for(own)
+        return super().parse_args(ctx, args)
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*super().get_params(ctx), *ctx.meta.get("own options", ())]
+
+
+@click.command(cls=RunCommand, epilog=_EXAMPLES)
 @click.argument("job", required=False)
 @setting_options()
 def run(job: str | None, **options: Any) -> int:

@@ -24,7 +24,7 @@ from batchrunner.model.errors import InputError
 )
 def convert(workflow: Path, output: Path | None, params: tuple[str, ...]) -> None:
     """Turn an Alteryx workflow into a standalone Python script."""
-    from batchrunner.alteryx import convert_workflow
+    from batchrunner.alteryx.runner import convert_workflow
     from batchrunner.tables.atomic import replacing
 
     for param in params:
@@ -44,6 +44,6 @@ def convert(workflow: Path, output: Path | None, params: tuple[str, ...]) -> Non
 @click.command("list-tools")
 def list_tools() -> None:
     """List the Alteryx tools and formula functions that batchrunner runs."""
-    from batchrunner.alteryx import describe_tools
+    from batchrunner.alteryx.catalog import describe_tools
 
     click.echo(describe_tools(), nl=False)

@@ -8,12 +8,12 @@ from typing import Any
 from batchrunner.commands.locate import FoundJob, FoundStep, error_log_of
 from batchrunner.job.export import Shape, export, withheld
 from batchrunner.job.files import inputs_of, refuse_overlap
+from batchrunner.jobfile.layers import override
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.model.errors import InputError
-from batchrunner.model.layers import override
+from batchrunner.model.job import Job, MacroSettings
 from batchrunner.model.outcomes import Failure, Reply
 from batchrunner.model.secrets import HIDDEN, Secrets
-from batchrunner.model.settings import Settings
 from batchrunner.model.units import counted
 from batchrunner.tables.scratch import Scratch
 from batchrunner.tables.shape import check_shape
@@ -49,12 +49,12 @@ def scratch_csv() -> Iterator[Destination]:
         yield Destination(folder / "result.csv")
 
 
-def _shape(log: Checkpoint, settings: Settings | None, flags: Mapping[str, Any]) -> Shape:
+def _shape(log: Checkpoint, settings: Job | None, flags: Mapping[str, Any]) -> Shape:
     """The latest run's shape, under what the job file sets, under the flags."""
     remembered: dict[str, Any] = log.recall("shape") or {}
     form = dict(remembered)
     if settings:
-        given = Shape.of(settings)
+        given = Shape.of(settings.sink)
         form |= {
             name: value for name, value in asdict(given).items() if value and value != getattr(Shape(), name)
         }
@@ -85,13 +85,15 @@ def _refuse_withheld(shape: Shape) -> None:
             )
 
 
-def _check_records(log: Checkpoint, settings: Settings) -> None:
+def _check_records(log: Checkpoint, settings: Job) -> None:
     """No run has held the replies to this path, and one without it would pass for empty."""
-    path_only = Settings(records=settings.records, records_optional=settings.records_optional)
+    path_only = MacroSettings(
+        records=settings.macro.records, records_optional=settings.macro.records_optional
+    )
     rules = ReplyRules(path_only, Secrets(), reads_signs=False)
     try:
         for stored in log.stored_replies():
             if stored.is_good:
                 rules.review(Reply(stored.body, pages=stored.pages))
     except Failure as failure:
-        raise InputError(f"{failure.message} Correct records in {settings.job}.") from None
+        raise InputError(f"{failure.message} Correct records in {settings.file}.") from None

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from batchrunner.job.files import CHECKPOINT_ENDING, JobFiles, checkpoint_errors
+from batchrunner.jobfile.loading import load_steps
 from batchrunner.model.errors import InputError, did_you_mean
-from batchrunner.model.jobfile import load_steps
-from batchrunner.model.settings import WORKFLOW_SUFFIXES, Settings
+from batchrunner.model.job import WORKFLOW_SUFFIXES, Job, MacroSettings
 from batchrunner.model.units import quoted
 from checkpoints import Checkpoint
 from checkpoints.reading import is_checkpoint
@@ -24,7 +24,7 @@ class FoundStep:
     """None for a SQL step."""
     arguments: str
     """What names it in a command that we suggest."""
-    settings: Settings | None = None
+    settings: Job | None = None
     """Known only from a job file."""
 
     @property
@@ -104,7 +104,7 @@ def error_log_of(log: Checkpoint) -> Path:
 def _of_job_file(path: Path) -> FoundJob:
     loaded, steps = load_steps(path, {}), []
     for settings in loaded:
-        if not (settings.output or settings.checkpoint):
+        if not (settings.sink.output or settings.run.checkpoint):
             raise InputError(f"{path} names no output. Name the output that you ran it with instead.")
         name = settings.name or path.stem
         checkpoint = None if settings.is_query else JobFiles.of(settings).checkpoint
@@ -148,7 +148,7 @@ def _with_downloads(job: FoundJob) -> FoundJob:
 def _checkpoint_of(output: Path, table: str | None) -> Path:
     if output.name.endswith(".errors.csv"):
         output = output.with_suffix("")
-    checkpoint = JobFiles.of(Settings(output=output, table=table)).checkpoint
+    checkpoint = JobFiles.of(Job.of({"output": output, "table": table}, MacroSettings)).checkpoint
     if table or checkpoint.exists():
         return checkpoint
     of_tables = _checkpoints_in(output.parent, f"{output.stem}.") if output.is_file() else []

@@ -97,7 +97,11 @@ class Status:
 
     @property
     def output(self) -> Path | None:
-        return Path(self.step.settings.output) if self.step.settings and self.step.settings.output else None
+        return (
+            Path(self.step.settings.sink.output)
+            if self.step.settings and self.step.settings.sink.output
+            else None
+        )
 
     @property
     def written_at(self) -> float | None:

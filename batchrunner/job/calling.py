@@ -14,37 +14,35 @@ from batchrunner.job.keylist import KeyList
 from batchrunner.job.watch import Progress, Watcher
 from batchrunner.macros.base import JobMacro
 from batchrunner.model.contract import Safety
-from batchrunner.model.settings import Settings
+from batchrunner.model.job import Job
 from batchrunner.model.units import per_second, seconds
 from checkpoints import Checkpoint, GroupWriter
 
 
 class Calling:
-    def __init__(
-        self, settings: Settings, macro: JobMacro, keys: KeyList, log: Checkpoint, watcher: Watcher
-    ) -> None:
-        if settings.workers or settings.cluster:
+    def __init__(self, job: Job, macro: JobMacro, keys: KeyList, log: Checkpoint, watcher: Watcher) -> None:
+        if job.pace.workers or job.pace.cluster:
             from batchrunner.engine.distributed.macro import DistributedMacro
 
-            macro = DistributedMacro(macro, settings)
+            macro = DistributedMacro(macro, job.pace)
         self._macro, self._log, self._watcher = macro, log, watcher
         self._pace = Pace(
-            settings.concurrency,
-            settings.retries,
-            per_second(settings.rate) if settings.rate else None,
-            seconds(settings.patience) if settings.patience else None,
+            job.pace.concurrency,
+            job.pace.retries,
+            per_second(job.pace.rate) if job.pace.rate else None,
+            seconds(job.pace.patience) if job.pace.patience else None,
         )
         past = {key_id: Past(state == "failed", *rest) for key_id, state, *rest in log.troubled()}
         due = pl.Series(dtype=pl.UInt32)
-        for block in log.due(unsafe=macro.unsafe, stale_before=stale_before(settings)):
+        for block in log.due(unsafe=macro.unsafe, stale_before=stale_before(job)):
             due.append(pl.Series(block, dtype=pl.UInt32))
         rows = _in_order_of_promise(keys.rows_of(due), keys, past) if len(due) else due
-        self.cut_short = settings.limit is not None and len(rows) > settings.limit
-        rows = rows.slice(0, settings.limit)
+        self.cut_short = job.run.limit is not None and len(rows) > job.run.limit
+        rows = rows.slice(0, job.run.limit)
         self.asked, self.done, self.failed, self.calls = len(rows), 0, 0, 0
-        self._reused = log.counts().done if self.asked and not settings.refresh else 0
+        self._reused = log.counts().done if self.asked and not job.run.refresh else 0
 
-        size, known_good = settings.batch_size or 1, log.last_done()
+        size, known_good = job.macro.batch_size or 1, log.last_done()
         self._work = Work(keys.batches(rows, size), past, has_answered=known_good is not None)
         starts = range(0, len(rows), size)
         self._work.from_the_end = (
@@ -99,9 +97,9 @@ class Calling:
         return {**figures, **asdict(pool.gate.traffic), "pace": pace if math.isfinite(pace) else None}
 
 
-def stale_before(settings: Settings) -> float:
+def stale_before(job: Job) -> float:
     """The Unix time before which a reply is too old."""
-    return 0 if settings.refresh is None else time.time() - seconds(settings.refresh)
+    return 0 if job.run.refresh is None else time.time() - seconds(job.run.refresh)
 
 
 def _in_order_of_promise(rows: pl.Series, keys: KeyList, past: dict[int, Past]) -> pl.Series:

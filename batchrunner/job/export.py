@@ -13,12 +13,11 @@ import polars as pl
 
 from batchrunner import __version__
 from batchrunner.job.error_log import unfinished
-from batchrunner.job.files import folder_of
 from batchrunner.job.identity import digest
 from batchrunner.macros.documents import reader_for, split_pages
 from batchrunner.model.errors import InputError, Stopped
+from batchrunner.model.job import OutputSettings
 from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
-from batchrunner.model.settings import Settings
 from batchrunner.model.units import counted
 from batchrunner.tables.columns import unique_names
 from batchrunner.tables.flatten.builder import Chunk, Table, flatten
@@ -46,7 +45,7 @@ class Shape:
     rows: str = "answered"
 
     @classmethod
-    def of(cls, settings: Settings) -> "Shape":
+    def of(cls, settings: OutputSettings) -> "Shape":
         return cls(
             settings.records or None,
             list(settings.parents),
@@ -54,7 +53,7 @@ class Shape:
             dict(settings.types),
             settings.sql,
             settings.param_texts if settings.sql else {},
-            str(folder_of(settings).resolve()) if settings.sql else ".",
+            str(settings.folder.resolve()) if settings.sql else ".",
             settings.rows,
         )
 
@@ -83,7 +82,7 @@ class Written:
     """Notes on files that went. Unlike the others, they are not repeated by a run that writes nothing."""
 
 
-def destination_of(settings: Settings) -> Destination | None:
+def destination_of(settings: OutputSettings) -> Destination | None:
     return (
         Destination(Path(settings.output), settings.table, settings.partition_by) if settings.output else None
     )

@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 
 from batchrunner.model.errors import InputError, Stopped
-from batchrunner.model.settings import Settings
+from batchrunner.model.job import Job
 from checkpoints import CheckpointError, DiskError
 
 CHECKPOINT_ENDING = ".checkpoint.db"
@@ -21,15 +21,15 @@ class JobFiles:
     error_log: Path
 
     @classmethod
-    def of(cls, settings: Settings) -> "JobFiles":
-        if settings.output is None:
-            if settings.checkpoint is None:
+    def of(cls, job: Job) -> "JobFiles":
+        if job.sink.output is None:
+            if job.run.checkpoint is None:
                 raise InputError("Say where the result goes, as in --output result.parquet.")
-            return cls.around(Path(settings.checkpoint))
-        output = Path(settings.output)
-        stem = output.stem if settings.table in (None, output.stem) else f"{output.stem}.{settings.table}"
+            return cls.around(Path(job.run.checkpoint))
+        output = Path(job.sink.output)
+        stem = output.stem if job.sink.table in (None, output.stem) else f"{output.stem}.{job.sink.table}"
         stem = re.sub(r'[\\/:*?"<>|]', "_", stem)
-        checkpoint = settings.checkpoint or output.parent / f"{stem}{CHECKPOINT_ENDING}"
+        checkpoint = job.run.checkpoint or output.parent / f"{stem}{CHECKPOINT_ENDING}"
         return cls(Path(checkpoint), output.parent / f"{stem}.errors.csv")
 
     @classmethod
@@ -37,11 +37,11 @@ class JobFiles:
         stem = checkpoint.name.removesuffix(CHECKPOINT_ENDING)
         return cls(checkpoint, checkpoint.with_name(f"{stem}.errors.csv"))
 
-    def facts(self, settings: Settings) -> dict[str, object]:
+    def facts(self, job: Job) -> dict[str, object]:
         """What the checkpoint keeps of its job's other files, for the commands that start from it."""
         return {
             "error_log": self._relative(self.error_log),
-            "inputs": [*map(self._relative, inputs_of(settings))],
+            "inputs": [*map(self._relative, inputs_of(job))],
         }
 
     def _relative(self, path: Path) -> str:
@@ -51,16 +51,11 @@ class JobFiles:
             return str(path.resolve())
 
 
-def folder_of(settings: Settings) -> Path:
-    """Where the file names in the job's SQL are looked up."""
-    return Path(settings.job).parent if settings.job else Path()
-
-
-def inputs_of(settings: Settings) -> list[Path]:
-    named = [settings.job, settings.keys, settings.ca_file, settings.macro]
+def inputs_of(job: Job) -> list[Path]:
+    named = [job.file, job.source.keys, getattr(job.macro, "ca_file", None), job.code]
     paths = [Path(each) for each in named if isinstance(each, str | PathLike)]
-    for literal in re.findall(r"""['"]([^'"]+\.\w+)['"]""", settings.keys_sql or ""):
-        path = folder_of(settings) / literal
+    for literal in re.findall(r"""['"]([^'"]+\.\w+)['"]""", job.source.keys_sql or ""):
+        path = job.sink.folder / literal
         if path.suffix not in (".db", ".duckdb", ".sqlite"):  # of which an output replaces just one table
             paths += path.parent.glob(path.name) if "*" in path.name else [path]
     return paths

@@ -8,11 +8,10 @@ from os import PathLike
 import polars as pl
 
 from batchrunner.engine.pool import Batch
-from batchrunner.job.files import folder_of
 from batchrunner.macros.base import JobMacro
 from batchrunner.model.errors import InputError
+from batchrunner.model.job import KeySettings
 from batchrunner.model.outcomes import Key
-from batchrunner.model.settings import Settings
 from batchrunner.tables.columns import as_keys, as_text, folded
 from batchrunner.tables.sources.keys import KeyTable, query_keys, read_keys
 from checkpoints import Checkpoint, Entry
@@ -23,15 +22,14 @@ _LARGEST_KEY_TABLE = 900_000_000
 
 
 class KeyList:
-    def __init__(self, settings: Settings, macro: JobMacro) -> None:
+    def __init__(self, settings: KeySettings, macro: JobMacro) -> None:
         table = _read(settings, macro)
         self.rows, self.lines, self.notes = table.frame, table.lines, table.notes
         self.doubts = table.doubts
         columns = dict(table.columns)
         if macro.reads_every_column:
             columns |= {name: name for name in self.rows.columns if name not in columns.values()}
-        has_keys = settings.keys is not None or settings.keys_sql is not None
-        if has_keys and not columns:
+        if settings.has_keys and not columns:
             raise InputError(
                 "The macro reads no column, so every key would get the same call. "
                 f"Name one, as in {{{self.rows.columns[0]}}}, or as a function's parameter."
@@ -129,7 +127,7 @@ def on_lines(lines: Sequence[int]) -> str:
     return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:20]))}{more}"
 
 
-def _read(settings: Settings, macro: JobMacro) -> KeyTable:
+def _read(settings: KeySettings, macro: JobMacro) -> KeyTable:
     if settings.keys_sql is not None:
         return query_keys(
             settings.keys_sql,
@@ -137,14 +135,14 @@ def _read(settings: Settings, macro: JobMacro) -> KeyTable:
             optional=macro.optional_columns,
             tables=settings.tables,
             params=settings.param_texts,
-            folder=folder_of(settings),
+            folder=settings.folder,
         )
     if settings.keys is not None:
         return read_keys(
             settings.keys,
             wanted=macro.columns,
             optional=macro.optional_columns,
-            **settings.key_file_options,
+            **settings.file_options,
         )
     if macro.columns:
         name = macro.columns[0]

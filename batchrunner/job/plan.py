@@ -11,31 +11,31 @@ from batchrunner.job.keylist import KeyList, on_lines
 from batchrunner.job.result import Result
 from batchrunner.job.unsafe_keys import refuse_doubtful_keys
 from batchrunner.macros.base import JobMacro
+from batchrunner.model.job import Job
 from batchrunner.model.outcomes import Failure
-from batchrunner.model.settings import Settings
 from batchrunner.model.units import counted, per_second, span
 from checkpoints import Checkpoint
 
 
-def plan(settings: Settings, macro: JobMacro, keys: KeyList, files: JobFiles) -> Result:
+def plan(job: Job, macro: JobMacro, keys: KeyList, files: JobFiles) -> Result:
     if macro.unsafe:
         refuse_doubtful_keys(keys, files.checkpoint)
     settled: list[str] = []
-    if files.checkpoint.exists() and (macro.unsafe or not settings.fresh):
+    if files.checkpoint.exists() and (macro.unsafe or not job.run.fresh):
         with Checkpoint.open(files.checkpoint) as log:
-            if not settings.fresh:
-                refuse_change(macro, keys, log, keep=settings.keep)
-            stale = math.inf if settings.fresh else stale_before(settings)
+            if not job.run.fresh:
+                refuse_change(macro, keys, log, keep=job.run.keep)
+            stale = math.inf if job.run.fresh else stale_before(job)
             settled = list(log.settled(unsafe=macro.unsafe, stale_before=stale))
     stored = keys.stored_form()
     distinct = stored.is_first_distinct() & ~keys.is_empty
     due = (distinct & ~stored.is_in(pl.Series(settled, dtype=pl.String).implode())).arg_true()
-    asked, size = due.slice(0, settings.limit), settings.batch_size or 1
+    asked, size = due.slice(0, job.run.limit), job.macro.batch_size or 1
     calls = math.ceil(len(asked) / size)
 
     total = int(distinct.sum())
-    more = ", and more for further pages" if settings.paginate not in (None, "none") else ""
-    lasting = f", which takes {span(calls / per_second(settings.rate))} at this rate" if settings.rate else ""
+    more = ", and more for further pages" if job.macro.paginate not in (None, "none") else ""
+    lasting = f", which takes {span(calls / per_second(job.pace.rate))} at this rate" if job.pace.rate else ""
     lines = [
         f"{len(due):,} of {counted(total, 'key')} pending. "
         f"A run would make {counted(calls, 'call')}{more}{lasting}."

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.model.contract import Call, Macro, Safety, Workload
+from batchrunner.model.job import MacroSettings
 from batchrunner.model.outcomes import Key, Reply
-from batchrunner.model.secrets import Secrets
 
 Paging = tuple[str | None, str | None]
 """The settings `paginate` and `stop_if`."""
@@ -53,10 +53,11 @@ class JobMacro(Macro):
     """Further advice, for when its identity has changed."""
     paging: Paging = (None, None)
 
-    def __init__(self, identity: Identity, secrets: Secrets, rules: ReplyRules) -> None:
+    def __init__(self, settings: MacroSettings, identity: Identity, rules: ReplyRules) -> None:
+        super().__init__(settings)
         self.identity = identity
-        self.secrets = secrets
         self.rules = rules
+        self.secrets = rules.secrets
 
     def bind(self, columns: Sequence[str]) -> None:
         """Learn which columns each key will have: the required ones first."""

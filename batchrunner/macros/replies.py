@@ -12,9 +12,9 @@ from batchrunner.macros.documents import decode, excerpt, is_list, paths, quotin
 from batchrunner.macros.signs.errors import may_report_error, reported_error
 from batchrunner.macros.signs.fields import may_tell_of_pages
 from batchrunner.macros.signs.pages import Sign, read_signs
+from batchrunner.model.job import MacroSettings
 from batchrunner.model.outcomes import ErrorReply, Failure, RecordsMissing, Reply, Transient, Unsettled
 from batchrunner.model.secrets import Secrets
-from batchrunner.model.settings import Settings
 from batchrunner.tables.replies import MISSING, lookup
 
 EDITION = 2
@@ -28,7 +28,7 @@ _skim = msgspec.json.Decoder(msgspec.Raw).decode
 class ReplyRules:
     """In a batch, a test is checked on the reply if that has its fields, and otherwise on each record."""
 
-    def __init__(self, settings: Settings, secrets: Secrets, *, reads_signs: bool = True) -> None:
+    def __init__(self, settings: MacroSettings, secrets: Secrets, *, reads_signs: bool = True) -> None:
         """Without `reads_signs`, nothing but the job's own tests says that a reply is an error or a part."""
         self.records = settings.records or None
         self.records_optional = settings.records_optional
@@ -36,7 +36,12 @@ class ReplyRules:
         self.expects_one_page = reads_signs and settings.paginate is None
         self.fingerprint = [
             *(EDITION, self.records, self.records_optional, settings.fail_if, settings.retry_if),
-            *(self.looks_for_errors, settings.paginate, settings.stop_if, sorted(settings.secrets)),
+            *(
+                self.looks_for_errors,
+                settings.paginate,
+                getattr(settings, "stop_if", None),
+                sorted(settings.secrets),
+            ),
         ]
         self._tests = []
         for flag, kind, test in (
@@ -49,8 +54,9 @@ class ReplyRules:
                 self._tests.append((Condition(test, flag), kind, f"The reply matched your {flag} test"))
         self._batched = settings.batch_size is not None
         self._is_a_part = self._batched or settings.paginate not in (None, "none")
-        self._can_page = settings.macro is None and settings.idempotency_key is None
-        self._secrets = secrets
+        self.can_page = False
+        """Whether a `paginate` could fetch the other pages."""
+        self.secrets = secrets
         self._read = decode if self._tests or self._batched else reader_for(self.records)
         self._usual: Callable[[bytes], bool | None] | None = None
         self._may_learn = not (self._tests or self._batched)
@@ -61,7 +67,7 @@ class ReplyRules:
         The records of a batch are tested later, key by key. `headers` are those that tell of pages.
         """
         if self._usual and not headers and (empty := self._usual(body)) is not None:
-            redacted = self._secrets.redact(body)
+            redacted = self.secrets.redact(body)
             return Reply(redacted, status, 1, empty, redacted is not body)
         return self._accept(body, status, headers, is_stored=False)
 
@@ -82,7 +88,7 @@ class ReplyRules:
             raise Failure("The reply is nested many hundreds of levels deep.", status=status) from None
         records = lookup(document, self.records)
         empty = records is None or records is MISSING or records == []
-        redacted = self._secrets.redact(body)
+        redacted = self.secrets.redact(body)
         reply = Reply(redacted, status, 1, empty, redacted is not body)
 
         for test, kind, matched in self._tests:
@@ -116,7 +122,7 @@ class ReplyRules:
         failure = self._reported(document, field, reply.status)
         text = reply.body.decode()
         # It is no good reply, so not even a suspected credential may be stored with it.
-        raise self._keeping(failure, reply) if self._secrets.hide(text) == text else failure
+        raise self._keeping(failure, reply) if self.secrets.hide(text) == text else failure
 
     def _reported(self, document: dict[str, Any], field: str, status: int | None) -> Failure:
         words_first = {field: document[field]} | document
@@ -143,7 +149,7 @@ class ReplyRules:
     def unfetched(self, sign: Sign, status: int | None) -> Unsettled:
         """The failure of a reply that announces a page which the job does not fetch."""
         announced = f"The reply is one page of several: {self.words(sign)}."
-        if not self._can_page:
+        if not self.can_page:
             advice = 'Fetch every page for each key, or accept the first alone with paginate = "none".'
             return Unsettled(f"{announced} {advice}", status=status)
         wanted = {"paginate": sign.paginate} | ({"stop_if": sign.stop_if} if sign.stop_if else {})
@@ -163,10 +169,10 @@ class ReplyRules:
         )
 
     def words(self, sign: Sign) -> str:
-        return excerpt(self._secrets.hide(sign.words))
+        return excerpt(self.secrets.hide(sign.words))
 
     def failure(self, kind: type[Failure], what: str, body: bytes, status: int | None) -> Failure:
-        return quoting(kind, what, body, self._secrets, status)
+        return quoting(kind, what, body, self.secrets, status)
 
 
 def joined(pages: Sequence[Reply]) -> Reply:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from enum import Enum, auto
 from typing import Any, Protocol, TypeVar, TypeVarTuple
 
+from batchrunner.model.job import CodeSettings
 from batchrunner.model.outcomes import Key, Outcome
 
 T = TypeVar("T")
@@ -73,6 +74,11 @@ class Macro(ABC):
     """The columns that it reads, in the order of a key's values."""
     safety = Safety.IDEMPOTENT
     workload = Workload.REQUESTS
+    Settings: Any = CodeSettings
+    """Subclass it inside your macro. Each typed field is a keyword, a flag and a name in job files."""
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
 
     async def open(self) -> None:  # noqa: B027
         """Prepare, on the event loop that will make the calls."""

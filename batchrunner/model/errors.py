@@ -6,7 +6,8 @@ BatchrunnerError
 """
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from batchrunner.model.secrets import without_passwords
 
@@ -34,3 +35,12 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that suggests the nearest choice, with a leading space, or nothing."""
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+@contextmanager
+def in_step(name: str) -> Iterator[None]:
+    """Have each error say which step it is about."""
+    try:
+        yield
+    except BatchrunnerError as error:
+        raise type(error)(f"Step {name}: {error}") from error

@@ -22,6 +22,8 @@ Key = tuple[Any, ...]
 
 
 class Reply(NamedTuple):
+    """What a macro got for one key."""
+
     body: bytes
     """JSON. With several pages, an array of them."""
     status: int | None = None

@@ -13,10 +13,9 @@ from batchrunner.job.export import Shape, result_table
 from batchrunner.job.files import JobFiles, checkpoint_errors, refuse_overlap
 from batchrunner.job.result import Result
 from batchrunner.job.watch import Watcher
-from batchrunner.macros import build_macro
-from batchrunner.model.errors import InputError, Stopped
-from batchrunner.model.jobfile import in_step
-from batchrunner.model.settings import Settings
+from batchrunner.macros.kinds import build_macro
+from batchrunner.model.errors import InputError, Stopped, in_step
+from batchrunner.model.job import Job
 from batchrunner.model.units import counted
 from batchrunner.steps.checks import check_output_and_sql, check_steps
 from batchrunner.steps.links import Step, by_name, linked
@@ -28,17 +27,15 @@ from checkpoints import Checkpoint
 _COUNTS = ("done", "failed", "in_doubt", "pending", "reused", "calls")
 
 Results = Mapping[str, Result]
-RunJob = Callable[[Settings, Watcher, Execute], Result]
+RunJob = Callable[[Job, Watcher, Execute], Result]
 
 
-def run_steps(
-    all_settings: Sequence[Settings], watcher: Watcher, execute: Execute, run_job: RunJob
-) -> Result:
+def run_steps(jobs: Sequence[Job], watcher: Watcher, execute: Execute, run_job: RunJob) -> Result:
     began, results, notes = time.time(), dict[str, Result](), []
-    steps, dry_run = linked(all_settings), all_settings[0].dry_run
+    steps, dry_run = linked(jobs), jobs[0].run.dry_run
     check_steps(steps, watcher, execute)
     for number, step in enumerate(steps, 1):
-        if len(steps) > 1 and not (step.settings.quiet or dry_run):
+        if len(steps) > 1 and not (step.job.run.quiet or dry_run):
             watcher.tell(f"Step {number} of {len(steps)}: {step.name}")
         try:
             with in_step(step.name):
@@ -49,64 +46,64 @@ def run_steps(
             raise Stopped(
                 f"{error}\nThe steps above it are saved, and the next run needs no call for them."
             ) from error
-        if number < len(steps) and not dry_run and (hindrance := _hindrance(step.settings, result)):
+        if number < len(steps) and not dry_run and (hindrance := _hindrance(step.job, result)):
             notes.append(hindrance)
             break
     combined = _combined(steps, results, notes, time.time() - began)
     return replace(combined, plan=str(combined)) if dry_run else combined
 
 
-def run_query(settings: Settings) -> Result:
+def run_query(job: Job) -> Result:
     """A job that is nothing but its SQL."""
-    step = Step(settings)
+    step = Step(job)
     check_output_and_sql(step)
     refuse_overlap([step.output.path], step.inputs)
-    return write_query(settings, step.output)
+    return write_query(job, step.output)
 
 
 def _run(step: Step, results: Results, watcher: Watcher, execute: Execute, run_job: RunJob) -> Result:
     """Run one step, or in a dry run plan it."""
-    settings = step.settings
-    if settings.is_query and settings.dry_run:
-        return write_query(settings, step.output)
+    job = step.job
+    if job.is_query and job.run.dry_run:
+        return write_query(job, step.output)
     sources = [step.feeder] if step.feeder else step.tables
     with ExitStack() as reading:
         tables = {above.name: _table(above, results[above.name], reading) for above in sources}
         empty = [name for name, table in tables.items() if table.head(1).collect().is_empty()]
-        if empty and settings.dry_run:
+        if empty and job.run.dry_run:
             plan = f"Its keys will be known when {' and '.join(empty)} has run."
-            return Result(done=0, checkpoint=JobFiles.of(settings).checkpoint, plan=plan)
-        settings = replace(settings, tables=tables)
-        if settings.is_query:
-            return write_query(settings, step.output)
+            return Result(done=0, checkpoint=JobFiles.of(job).checkpoint, plan=plan)
+        job = job.changed(tables=tables)
+        if job.is_query:
+            return write_query(job, step.output)
         if step.feeder and empty:
-            settings = _without_keys(settings, tables[step.feeder.name].collect())
+            job = _without_keys(job, tables[step.feeder.name].collect())
         elif step.feeder and _has_bare_rows(step.feeder, results[step.feeder.name]):
-            settings = by_name(settings, step.feeder)
-        return run_job(settings, watcher, execute)
+            job = by_name(job, step.feeder)
+        return run_job(job, watcher, execute)
 
 
-def _hindrance(step: Settings, result: Result) -> str | None:
+def _hindrance(step: Job, result: Result) -> str | None:
     """Why the next step may not start."""
     if result.pending:
         return f"The next step waits, because {step.name} has {counted(result.pending, 'pending key')}."
-    if (troubled := result.failed + result.in_doubt) and not step.allow_failures:
+    if (troubled := result.failed + result.in_doubt) and not step.run.allow_failures:
         return (
             f"The next step waits, because {step.name} has {counted(troubled, 'unfinished key')}. "
             "To go on without them, set allow_failures = true in that step."
         )
     if result.rows is None:
-        return f"The next step waits, because {step.output} is not up to date. Run again without --limit."
+        return (
+            f"The next step waits, because {step.sink.output} is not up to date. Run again without --limit."
+        )
     return None
 
 
-def _without_keys(step: Settings, empty: pl.DataFrame) -> Settings:
+def _without_keys(step: Job, empty: pl.DataFrame) -> Job:
     """A step that found no records cannot know their columns, so those that this one reads are added."""
-    wanted = () if step.calls_alteryx_macro else build_macro(step).columns
+    wanted = () if step.calls_alteryx_macro else build_macro(step.macro).columns
     absent = [name for name in wanted if not find_column(name, empty.columns)]
-    return replace(
-        step, keys_sql=None, keys=empty.hstack([pl.Series(name, [], pl.String) for name in absent])
-    )
+    return step.changed(keys_sql=None, keys=empty.hstack([pl.Series(name, [], pl.String) for name in absent]))
 
 
 def _table(step: Step, result: Result, reading: ExitStack) -> pl.LazyFrame:
@@ -114,25 +111,25 @@ def _table(step: Step, result: Result, reading: ExitStack) -> pl.LazyFrame:
     if result.plan is not None:  # a dry run goes by what earlier runs have left
         if result.pending or not step.output.path.exists():
             return pl.LazyFrame()
-        if step.settings.is_query or step.settings.calls_alteryx_macro or not result.checkpoint.exists():
+        if step.job.is_query or step.job.calls_alteryx_macro or not result.checkpoint.exists():
             with suppress(InputError):  # a database may lack the table
                 return step.output.scan()
             return pl.LazyFrame()
     if isinstance(result, QueryResult):
         return result.table
-    if step.settings.calls_alteryx_macro:
+    if step.job.calls_alteryx_macro:
         return result.frame.lazy()
     if step.writes_one_parquet_file and not _has_bare_rows(step, result):
         return step.output.scan()
     with checkpoint_errors(), Checkpoint.open(result.checkpoint) as log:
         return reading.enter_context(
-            result_table(log, replace(Shape.of(step.settings), rows="records"))
+            result_table(log, replace(Shape.of(step.job.sink), rows="records"))
         ).frame
 
 
 def _has_bare_rows(step: Step, result: Result) -> bool:
     """Whether its output may hold rows that stand for no record."""
-    rows = "records" if step.settings.is_query else step.settings.rows
+    rows = "records" if step.job.is_query else step.job.sink.rows
     is_known = any(result.input_rows) and not result.failed
     return rows == "all" or (rows == "answered" and (result.input_rows.empty > 0 or not is_known))
 

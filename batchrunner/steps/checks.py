@@ -7,15 +7,15 @@ from pathlib import Path
 
 from batchrunner.engine.loop import Execute
 from batchrunner.job.changes import refuse_change
-from batchrunner.job.files import JobFiles, folder_of
+from batchrunner.job.files import JobFiles
 from batchrunner.job.keylist import KeyList
 from batchrunner.job.unsafe_keys import refuse_doubtful_keys
 from batchrunner.job.watch import Watcher
-from batchrunner.macros import build_macro
 from batchrunner.macros.base import JobMacro
-from batchrunner.model.errors import InputError, did_you_mean
-from batchrunner.model.jobfile import in_step
-from batchrunner.model.settings import REMOTES, Settings
+from batchrunner.macros.kinds import build_macro
+from batchrunner.macros.remote.settings import RemoteSettings
+from batchrunner.model.errors import InputError, did_you_mean, in_step
+from batchrunner.model.job import Job
 from batchrunner.model.units import quoted
 from batchrunner.steps.functions import required_parameters
 from batchrunner.steps.links import Step
@@ -32,11 +32,11 @@ def check_steps(steps: Sequence[Step], watcher: Watcher, execute: Execute) -> No
     for step in steps:
         with in_step(step.name):
             check_output_and_sql(step)
-            if step.settings.is_query or not (macro := _checked_macro(step, watcher)):
+            if step.job.is_query or not (macro := _checked_macro(step, watcher)):
                 continue
-            if JobFiles.of(step.settings).checkpoint.exists():
+            if JobFiles.of(step.job).checkpoint.exists():
                 _refuse_change(step, macro)
-            elif step.above and _is_remote(step.settings) and not step.settings.dry_run:
+            elif step.above and _is_remote(step.job) and not step.job.run.dry_run:
                 unstarted[step.name] = macro
     for name, macro in unstarted.items():  # last, since this asks a server
         from batchrunner.macros.remote.preflight import look_ahead
@@ -46,15 +46,15 @@ def check_steps(steps: Sequence[Step], watcher: Watcher, execute: Execute) -> No
 
 
 def check_output_and_sql(step: Step) -> None:
-    settings, above = step.settings, [other.name for other in step.above]
+    job, above = step.job, [other.name for other in step.above]
     step.output.check()
-    check_shape(settings.select, settings.types)
-    params, folder = settings.param_texts, folder_of(settings)
-    if settings.keys_sql is not None:
-        check_query(settings.keys_sql, params=params, folder=folder, setting="keys_sql", tables=above)
-    if settings.sql or settings.is_query:
-        tables = above if settings.is_query else ["result"]
-        check_query(settings.sql or "", params=params, folder=folder, setting="sql", tables=tables)
+    check_shape(job.sink.select, job.sink.types)
+    params, folder = job.sink.param_texts, job.sink.folder
+    if job.source.keys_sql is not None:
+        check_query(job.source.keys_sql, params=params, folder=folder, setting="keys_sql", tables=above)
+    if job.sink.sql or job.is_query:
+        tables = above if job.is_query else ["result"]
+        check_query(job.sink.sql or "", params=params, folder=folder, setting="sql", tables=tables)
 
 
 def _check_outputs(steps: Sequence[Step]) -> None:
@@ -62,7 +62,7 @@ def _check_outputs(steps: Sequence[Step]) -> None:
     for step in steps:
         output = step.output
         table = (output.table or output.path.stem).casefold() if output.is_database else ""
-        checkpoint = [] if step.settings.is_query else [(JobFiles.of(step.settings).checkpoint.resolve(), "")]
+        checkpoint = [] if step.job.is_query else [(JobFiles.of(step.job).checkpoint.resolve(), "")]
         for place in [(output.path.resolve(), table), *checkpoint]:
             if (other := writers.setdefault(place, step.name)) != step.name:
                 raise InputError(
@@ -79,30 +79,30 @@ def _check_outputs(steps: Sequence[Step]) -> None:
 
 def _checked_macro(step: Step, watcher: Watcher) -> JobMacro | None:
     """Hold the macro against the keys, if they can be read now. None for a function that is not loaded."""
-    settings, knows_keys = step.settings, _keys_can_be_read(step, watcher)
-    named = fspath(settings.macro) if isinstance(settings.macro, str | PathLike) else None
-    if settings.calls_alteryx_macro:
+    job, knows_keys = step.job, _keys_can_be_read(step, watcher)
+    named = fspath(job.code) if isinstance(job.code, str | PathLike) else None
+    if job.calls_alteryx_macro:
         return None
     if named is None:
-        macro = build_macro(settings)
+        macro = build_macro(job.macro)
         if knows_keys:
-            keys = KeyList(settings, macro)
+            keys = KeyList(job.source, macro)
             if macro.unsafe:
-                refuse_doubtful_keys(keys, JobFiles.of(settings).checkpoint)
+                refuse_doubtful_keys(keys, JobFiles.of(job).checkpoint)
         return macro
-    params = set(map(folded, settings.params))
+    params = set(map(folded, job.sink.params))
     wanted = [name for name in required_parameters(named) if folded(name) not in params]
-    if knows_keys and wanted and settings.keys is not None:
-        read_keys(settings.keys, wanted=wanted, **settings.key_file_options)
+    if knows_keys and wanted and job.source.keys is not None:
+        read_keys(job.source.keys, wanted=wanted, **job.source.file_options)
     return None
 
 
 def _keys_can_be_read(step: Step, watcher: Watcher) -> bool:
     """Whether they are there already, and will still be there once they have been read."""
-    keys = step.settings.keys
+    keys = step.job.source.keys
     if not step.above:  # the first step reads its own before any call
         return False
-    if step.feeder or step.settings.keys_sql is not None:
+    if step.feeder or step.job.source.keys_sql is not None:
         return False
     if not isinstance(keys, str | PathLike):
         return keys is None or hasattr(keys, "__len__")
@@ -112,26 +112,26 @@ def _keys_can_be_read(step: Step, watcher: Watcher) -> bool:
         return path.is_file()  # and not a pipe
     if not path.suffix and (near := did_you_mean(path.name, [other.name for other in step.above])):
         raise InputError(f"keys names neither a file nor a step above: {path.name!r}.{near}")
-    if may_come := any(_may_write_files(other.settings) for other in step.above):
+    if may_come := any(_may_write_files(other.job) for other in step.above):
         watcher.tell(f"Step {step.name} needs {path}, which is not there. A step above must write it.")
     return not may_come
 
 
-def _may_write_files(settings: Settings) -> bool:
-    return settings.macro is not None or _is_remote(settings) or "copy" in (settings.sql or "").lower()
+def _may_write_files(job: Job) -> bool:
+    return job.code is not None or _is_remote(job) or "copy" in (job.sink.sql or "").lower()
 
 
-def _is_remote(settings: Settings) -> bool:
-    return any(getattr(settings, kind) is not None for kind in REMOTES)
+def _is_remote(job: Job) -> bool:
+    return isinstance(job.macro, RemoteSettings)
 
 
 def _refuse_change(step: Step, macro: JobMacro) -> None:
-    settings = step.settings
+    job = step.job
     # A function's identity takes in the globals that it reads, which the steps above may yet set.
-    if settings.fresh or settings.keep or settings.macro is not None:
+    if job.run.fresh or job.run.keep or job.code is not None:
         return
     # A checkpoint that cannot be read is for its own step to mend or report.
-    with suppress(CheckpointError), Checkpoint.open(JobFiles.of(settings).checkpoint) as log:
+    with suppress(CheckpointError), Checkpoint.open(JobFiles.of(job).checkpoint) as log:
         try:
             refuse_change(macro, None, log, keep=False)
         except InputError as error:

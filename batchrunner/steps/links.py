@@ -2,32 +2,32 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
 from batchrunner.job.export import destination_of
 from batchrunner.job.files import inputs_of
 from batchrunner.model.errors import InputError
-from batchrunner.model.settings import Settings
+from batchrunner.model.job import Job
 from batchrunner.tables.sinks.output import Destination
 from batchrunner.tables.sql import quoted
 
 
 @dataclass(frozen=True)
 class Step:
-    settings: Settings
+    job: Job
     above: Sequence["Step"] = ()
     feeder: "Step | None" = None
     """The step whose output is this one's keys."""
 
     @property
     def name(self) -> str:
-        return self.settings.name
+        return self.job.name
 
     @property
     def output(self) -> Destination:
-        if (destination := destination_of(self.settings)) is None:
+        if (destination := destination_of(self.job.sink)) is None:
             raise InputError("Say where the result goes, as in --output result.parquet.")
         return destination
 
@@ -37,50 +37,50 @@ class Step:
 
     @property
     def inputs(self) -> list[Path]:
-        return inputs_of(self.settings) + inputs_of(
-            replace(self.settings, keys=None, keys_sql=self.settings.sql)
-        )
+        return inputs_of(self.job) + inputs_of(self.job.changed(keys=None, keys_sql=self.job.sink.sql))
 
     @property
     def tables(self) -> list["Step"]:
         """The steps above that its SQL may name."""
-        sql = (self.settings.sql if self.settings.is_query else self.settings.keys_sql) or ""
+        sql = (self.job.sink.sql if self.job.is_query else self.job.source.keys_sql) or ""
         return [step for step in self.above if re.search(rf"\b{re.escape(step.name)}\b", sql, re.IGNORECASE)]
 
-    def feeds(self, other: Settings) -> bool:
-        if not isinstance(other.keys, str | PathLike):
+    def feeds(self, other: Job) -> bool:
+        if not isinstance(other.source.keys, str | PathLike):
             return False
-        return other.keys == self.name or Path(other.keys).resolve() == self.output.path.resolve()
+        return (
+            other.source.keys == self.name or Path(other.source.keys).resolve() == self.output.path.resolve()
+        )
 
 
-def linked(all_settings: Sequence[Settings]) -> list[Step]:
+def linked(jobs: Sequence[Job]) -> list[Step]:
     """The steps, with keys that are an earlier step's output in a form that can be read."""
     steps: list[Step] = []
-    for place, settings in enumerate(all_settings):
-        feeders = [step for step in steps if step.feeds(settings)]
+    for place, job in enumerate(jobs):
+        feeders = [step for step in steps if step.feeds(job)]
         if len(feeders) > 1:
             raise InputError(
-                f"Several steps write to {settings.keys}. Give step {settings.name} one's name as its keys."
+                f"Several steps write to {job.source.keys}. Give step {job.name} one's name as its keys."
             )
         if feeders:
-            steps.append(Step(_fed(settings, feeders[0]), tuple(steps), feeders[0]))
-        elif later := [other.name for other in all_settings[place:] if Step(other).feeds(settings)]:
+            steps.append(Step(_fed(job, feeders[0]), tuple(steps), feeders[0]))
+        elif later := [other.name for other in jobs[place:] if Step(other).feeds(job)]:
             raise InputError(
-                f"The keys of step {settings.name} are the output of {later[0]}, which does not come before "
+                f"The keys of step {job.name} are the output of {later[0]}, which does not come before "
                 "it. Reorder the steps, or choose another output."
             )
         else:
-            steps.append(Step(settings, tuple(steps)))
+            steps.append(Step(job, tuple(steps)))
     return steps
 
 
-def _fed(settings: Settings, feeder: Step) -> Settings:
-    settings = replace(settings, sheet=None, encoding=None, delimiter=None, header_row=None, quotes=None)
+def _fed(job: Job, feeder: Step) -> Job:
+    job = job.changed(sheet=None, encoding=None, delimiter=None, header_row=None, quotes=None)
     if feeder.writes_one_parquet_file:
-        return replace(settings, keys=feeder.output.path)
-    return by_name(settings, feeder)
+        return job.changed(keys=feeder.output.path)
+    return by_name(job, feeder)
 
 
-def by_name(settings: Settings, feeder: Step) -> Settings:
+def by_name(job: Job, feeder: Step) -> Job:
     """The settings of a step whose keys are another's table, rather than its file."""
-    return replace(settings, keys=None, keys_sql=f"select * from {quoted(feeder.name)}")
+    return job.changed(keys=None, keys_sql=f"select * from {quoted(feeder.name)}")

@@ -6,25 +6,32 @@ from pathlib import Path
 
 import polars as pl
 
-from batchrunner.job.files import folder_of
 from batchrunner.model.errors import Stopped
-from batchrunner.model.settings import Settings
+from batchrunner.model.job import Job
 from batchrunner.steps.results import QueryResult
 from batchrunner.tables.shape import shape
 from batchrunner.tables.sinks.output import Destination
 from batchrunner.tables.sql import query
 
 
-def write_query(step: Settings, output: Destination) -> QueryResult:
-    assert step.sql is not None
-    if step.dry_run:
+def write_query(step: Job, output: Destination) -> QueryResult:
+    assert step.sink.sql is not None
+    if step.run.dry_run:
         return QueryResult(
-            done=0, checkpoint=Path(), plan=f"A query, into {output.path}:\n\n{step.sql.strip()}"
+            done=0, checkpoint=Path(), plan=f"A query, into {output.path}:\n\n{step.sink.sql.strip()}"
         )
-    began, folder = time.time(), folder_of(step)
+    began, folder = time.time(), step.sink.folder
     try:
-        table = query(step.sql, tables=step.tables, params=step.param_texts, folder=folder, setting="sql")
-        table = shape(table, select=step.select, types=step.types, sql=None, params={}, folder=folder)
+        table = query(
+            step.sink.sql,
+            tables=step.source.tables,
+            params=step.sink.param_texts,
+            folder=folder,
+            setting="sql",
+        )
+        table = shape(
+            table, select=step.sink.select, types=step.sink.types, sql=None, params={}, folder=folder
+        )
         notes = output.write(table)
     except OSError as error:
         if error.errno != errno.ENOSPC:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.sax.saxutils import escape, quoteattr
 
-from batchrunner.alteryx import convert_workflow, run_workflow
+from batchrunner.alteryx.runner import convert_workflow, run_workflow
 
 INPUTS = {"Join": ("Left", "Right"), "Cleanse.yxmc": ("Input2",), "CountRecords.yxmc": ("Input8",)}
 INPUTS |= dict.fromkeys(("AppendFields", "FindReplace", "DynamicRename"), ("Targets", "Source"))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import batchrunner
 from batchrunner import InputError
-from batchrunner.alteryx import convert_workflow
+from batchrunner.alteryx.runner import convert_workflow
 from tests.alteryx.build import Workflow, cells, file, formula, summarize, tags
 from tests.alteryx.macros import BatchMacro, fetched, keep, parsed
 from tests.alteryx.rules import simple

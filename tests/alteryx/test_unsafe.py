@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from batchrunner import BatchrunnerError, InputError
-from batchrunner.alteryx import convert_workflow
+from batchrunner.alteryx.runner import convert_workflow
 from tests.alteryx.macros import calling, stored
 
 BOTH = pytest.mark.parametrize("batch", [False, True], ids=["plain", "in a batch macro"])

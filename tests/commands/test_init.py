@@ -15,8 +15,8 @@ import batchrunner
 from batchrunner.cli.init import init as command
 from batchrunner.cli.starter.shell import arguments_of
 from batchrunner.cli.starter.toml import job_file
+from batchrunner.jobfile.loading import load_steps
 from batchrunner.model.errors import InputError
-from batchrunner.model.jobfile import load_steps
 from tests.support import read_csv, write_keys
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -40,7 +40,11 @@ def test_every_commented_setting_is_valid_and_nothing_is_written_over():
     lines = [line.removeprefix("# ") if " = " in line else line for line in text.splitlines()]
     Path("job.toml").write_text("\n".join(lines))
     (settings,) = load_steps("job.toml", {})
-    assert (settings.rate, settings.idempotent, settings.form) == ("600/min", True, {"a": "1"})
+    assert (settings.pace.rate, settings.macro.idempotent, settings.macro.form) == (
+        "600/min",
+        True,
+        {"a": "1"},
+    )
 
 
 def test_a_sheet_of_ids_and_a_curl_command_become_an_excel_result(cli, serve):

@@ -55,9 +55,12 @@ def test_paths_are_relative_to_the_job_file_and_flags_override_it(serve, cli, en
         ({"format": "json"}, "--format is for an Alteryx workflow"),
         ({"output_dir": "results"}, "--output-dir is for an Alteryx workflow"),
         ({"poll": "1s"}, "--poll is for a remote job"),
-        ({"url": None, "macro": lambda id: None, "headers": {"A": "b"}}, "--header is for requests"),
+        ({"url": None, "macro": lambda id: None, "headers": {"A": "b"}}, "--header is for a job with --url"),
         ({"keys": None, "keys_sql": "select 1 as id", "sheet": "Ids"}, "--sheet is for a key file"),
-        ({"keys": None, "url": None, "sql": "select 1", "records": "a"}, "--records is for a job that calls"),
+        (
+            {"keys": None, "url": None, "sql": "select 1", "records": "a"},
+            "--records is for a job with --url or a function",
+        ),
         ({"url": None, "steps": [{"name": "a", "url": URL, "poll": "1s"}]}, "Step a: --poll is for"),
     ],
 )

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from batchrunner import InputError
-from batchrunner.model.jobfile import load_steps
+from batchrunner.jobfile.loading import load_steps
 
 A, B = "https://a.example", "https://b.example"
 
@@ -35,14 +35,23 @@ def test_defaults_reach_the_steps_that_they_fit(job):
     shared = 'url = "<A>/{id}"\nkeys = "k.csv"\npaginate = "link"\nconcurrency = 3'
     own = ["concurrency = 1", 'macro = "m:f"', 'digdag = { url = "<B>" }', 'sql = "from s0"']
     http, function, remote, query = job(shared + steps(*own))
-    assert (http.concurrency, http.paginate, Path(http.keys)) == (1, "link", Path("in/k.csv"))
-    assert (function.url, function.paginate, remote.url, remote.concurrency) == (None, None, None, 3)
-    assert query.is_query and not http.is_query and query.output == Path("in/job.s3.parquet")
+    assert (http.pace.concurrency, http.macro.paginate, Path(http.source.keys)) == (
+        1,
+        "link",
+        Path("in/k.csv"),
+    )
+    assert (function.code, function.macro.paginate, remote.macro.waits, remote.pace.concurrency) == (
+        "m:f",
+        None,
+        True,
+        3,
+    )
+    assert query.is_query and not http.is_query and Path(query.sink.output) == Path("in/job.s3.parquet")
 
 
 def test_flags_override_every_step(job):
     loaded = job(steps('url = "<A>"\nconcurrency = 1', 'url = "<B>"'), concurrency=5)
-    assert [step.concurrency for step in loaded] == [5, 5]
+    assert [step.pace.concurrency for step in loaded] == [5, 5]
 
 
 @pytest.mark.parametrize("flags", [{"output": "x.csv"}, {"keys": "k.csv"}, {"idempotent": True}])
@@ -57,8 +66,8 @@ def test_a_flag_that_fits_one_step_must_name_it(job, flags):
 def test_credentials_stay_on_the_origin_named_beside_them(job):
     shared = HEADERS + 'url = "<A>/x"\nbasic_auth = "ann:pw"'
     home, away = job(shared + steps('url = "<A>:443/y"', 'url = "<B>/y"'))
-    assert (len(home.headers), home.basic_auth) == (3, "ann:pw")
-    assert (away.headers, away.basic_auth) == ({"Accept": "x"}, None)
+    assert (len(home.macro.headers), home.macro.basic_auth) == (3, "ann:pw")
+    assert (away.macro.headers, away.macro.basic_auth) == ({"Accept": "x"}, None)
 
 
 @pytest.mark.parametrize("other", ["<B>/y", "http://a.example/y", "<A>:8443/y", "{link}", "{base}/y"])
@@ -77,25 +86,30 @@ def test_what_may_be_a_credential_is_neither_shared_nor_dropped_on_a_guess(job, 
     with pytest.raises(InputError, match="may be a credential") as refusal:
         job(text + steps('url = "<A>/y"', 'url = "<B>/y"'))
     setting = re.search(r"secrets = \S+", str(refusal.value))[0]
-    assert [len(step.headers) for step in job(text + setting + steps('url = "<A>/y"', 'url = "<B>/y"'))] == [
+    assert [
+        len(step.macro.headers) for step in job(text + setting + steps('url = "<A>/y"', 'url = "<B>/y"'))
+    ] == [
         1,
         0,
     ]
-    assert job(text + steps('url = "<A>/y"', f'url = "<B>/y"\nheaders = {{ {value} }}'))[1].headers
+    assert job(text + steps('url = "<A>/y"', f'url = "<B>/y"\nheaders = {{ {value} }}'))[1].macro.headers
 
 
 def test_a_step_with_its_own_credential_is_no_heir(job):
     own = 'url = "<B>/y"\nheaders = { authorization = "theirs", x-who = "me" }'
     first, second = job(HEADERS + steps('url = "<A>/x"', own))
-    assert (first.headers["Authorization"], second.headers["authorization"]) == ("Bearer abc", "theirs")
-    assert len(second.headers) == 3
+    assert (first.macro.headers["Authorization"], second.macro.headers["authorization"]) == (
+        "Bearer abc",
+        "theirs",
+    )
+    assert len(second.macro.headers) == 3
 
 
 def test_a_remote_table_is_merged_but_its_account_stays_home(job):
     shared = '[alteryx_server]\nurl = "<A>"\nclient_id = "i"\nclient_secret = "s"\npriority = "High"'
     home, away = job(shared + steps('alteryx_server.workflow = "w"', 'alteryx_server.url = "<B>"'))
-    assert home.alteryx_server.keys() == {"url", "client_id", "client_secret", "priority", "workflow"}
-    assert away.alteryx_server == {"url": B, "priority": "High"}
+    assert home.macro.alteryx_server.keys() == {"url", "client_id", "client_secret", "priority", "workflow"}
+    assert away.macro.alteryx_server == {"url": B, "priority": "High"}
 
 
 @pytest.mark.parametrize(
@@ -118,14 +132,14 @@ def test_mistakes(job, text, message):
 
 def test_loading_needs_no_variable_and_no_heavy_library(job):
     job(HEADERS + steps('url = "${ONE_BASE}/x"', 'url = "${OTHER_BASE}/x"'))
-    script = """import sys; from batchrunner.model.jobfile import load_steps; load_steps("in/job.toml", {})
+    script = """import sys; from batchrunner.jobfile.loading import load_steps; load_steps("in/job.toml", {})
 assert sys.modules.keys().isdisjoint(["polars", "duckdb", "aiohttp"])"""
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("name", ["~draft.csv", "my\xa0keys.csv"])
 def test_an_odd_file_name_is_a_path(job, name):
-    assert Path(job(f"keys = {json.dumps(name)}")[0].keys) == Path("in", name)
+    assert Path(job(f"keys = {json.dumps(name)}")[0].source.keys) == Path("in", name)
 
 
 @pytest.mark.parametrize(

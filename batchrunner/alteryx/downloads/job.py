@@ -60,13 +60,12 @@ class DownloadJob:
         """The requests that have failed, and whose error replies the workflow does not expect."""
         self.unanswered: dict[int, tuple[str, str | None]] = {}
         self._access, self._watcher, self._execute = access, watcher, execute
-        given = access.settings
-        self._settings = replace(
-            given,
+        given = access.job
+        self._settings = given.changed(
             checkpoint=checkpoint,
-            timeout=given.timeout or source.timeout,
-            rate=given.rate or (f"{source.per_minute:f}/min" if source.per_minute else None),
-            refresh=given.refresh if source.in_batch_macro else None,
+            timeout=given.macro.timeout or source.timeout,
+            rate=given.pace.rate or (f"{source.per_minute:f}/min" if source.per_minute else None),
+            refresh=given.run.refresh if source.in_batch_macro else None,
         )
         self._past = facts_in(checkpoint)
         self._stored: dict[str, int] = {}
@@ -106,9 +105,9 @@ class DownloadJob:
         table, macro = self._prepared(want, named._replace(keys=[former.get(key, key) for key in named.keys]))
         if macro.unsafe and macro.may_sign_in:
             return f"A run would stop here: {self._is_it_a_sign_in('looks like a sign-in')}"
-        anew = not (self.source.in_batch_macro or self._resumes or self._access.settings.refresh)
-        settings = replace(self._settings, keys=table)
-        settings = replace(settings, refresh=0) if anew else settings
+        anew = not (self.source.in_batch_macro or self._resumes or self._access.job.run.refresh)
+        settings = self._settings.changed(keys=table)
+        settings = settings.changed(refresh=0) if anew else settings
         return str(run_job(settings, self._watcher, self._execute, macro))
 
     def fetch(self, want: Want) -> Answers:
@@ -121,12 +120,12 @@ class DownloadJob:
         if macro.unsafe and access.doubts and not self._stored.keys() >= set(keys):
             raise InputError(" ".join([*access.doubts, "These calls cannot be undone, so none was sent."]))
         if macro.unsafe:
-            self._repeats.check(want, named, access.vault.heard, access.signed_in, self._settings.keep)
+            self._repeats.check(want, named, access.vault.heard, access.signed_in, self._settings.run.keep)
         self._drop_lapsed_replies(macro, keys)
         macro.facts = self._facts() | {"ending": "stopped"}  # until `finish` says otherwise
         self._tell_of_unmatched(named)
         time.sleep(max(0, self._next_call_at - time.monotonic()))
-        result = run_job(replace(self._settings, keys=table), self._watcher, self._execute, macro)
+        result = run_job(self._settings.changed(keys=table), self._watcher, self._execute, macro)
         self._advance(table, result)
 
         answers: Answers = [None] * len(keys)
@@ -163,7 +162,7 @@ class DownloadJob:
         expected = set()
         for row in (row for row, answer in enumerate(answers) if answer is None):
             if isinstance(error := macro.refusals.get(keys[row], kept.get(ids[row])), Answer):
-                if is_expected(error, self.source, self._settings):
+                if is_expected(error, self.source, self._settings.macro):
                     expected.add(ids[row])
                 if ids[row] in expected or self.source.handles_errors:
                     answers[row] = error
@@ -176,8 +175,8 @@ class DownloadJob:
         last = self.results[-1]
         if len(self.results) > 1:
             table = pl.concat(self._tables, how="diagonal")
-            settings = replace(self._settings, keys=table, limit=0, refresh=None)
-            macro = DownloadMacro(self.source, {}, {}, replace(settings, idempotent=True), self._access)
+            settings = self._settings.changed(keys=table, limit=0, refresh=None)
+            macro = DownloadMacro(self.source, {}, {}, settings.changed(idempotent=True).macro, self._access)
             last = run_job(settings, Watcher(), self._execute, macro)
         with checkpoint_errors(), locked(self.checkpoint), Checkpoint.open(self.checkpoint) as log:
             log.remember(
@@ -216,7 +215,7 @@ class DownloadJob:
             names = unique_names([KEY, *(each.name for each in columns)])[1:]
             context = pl.DataFrame(dict(zip(names, columns, strict=True)))
         asks, private = (dict(zip(named.keys, each, strict=True)) for each in (want.asks, named.private))
-        macro = DownloadMacro(want.source, asks, private, self._settings, self._access)  # type: ignore[arg-type]
+        macro = DownloadMacro(want.source, asks, private, self._settings.macro, self._access)  # type: ignore[arg-type]
         return pl.DataFrame([*context, pl.Series(KEY, named.keys)]), macro
 
     def _is_it_a_sign_in(self, reason: str, otherwise: str = "") -> str:
@@ -293,8 +292,10 @@ class DownloadJob:
                 self._refuse_unkept(keys)
             else:
                 self._lapsed, self._doubtful = [*self._lapsed, *self._doubtful], {}
-            age = self._access.settings.refresh
-            anew = not (self.source.in_batch_macro or self._settings.fresh or (self._resumes and age is None))
+            age = self._access.job.run.refresh
+            anew = not (
+                self.source.in_batch_macro or self._settings.run.fresh or (self._resumes and age is None)
+            )
             if is_first and anew:
                 oldest = time.time() - seconds(age or 0)
                 done = log.keys(states=["done"], listed_only=False)
@@ -318,7 +319,9 @@ class DownloadJob:
         if any(self._doubtful.get(self._stored.get(key, 0)) for key in keys):
             otherwise = f"take its row out, or have it sent once more: {again}"
             raise InputError(self._is_it_a_sign_in("has gone out before with no reply kept", otherwise))
-        if (rewritten := sum(not is_mark for is_mark in self._doubtful.values())) and not self._settings.keep:
+        if (
+            rewritten := sum(not is_mark for is_mark in self._doubtful.values())
+        ) and not self._settings.run.keep:
             raise InputError(
                 f"{counted(rewritten, 'stored reply', 'stored replies')} may have {HIDDEN} in place of data. "
                 f"To use them as they are, add --keep. To send every {self.source.method} again: {again}"
@@ -333,7 +336,7 @@ class DownloadJob:
         self.results.append(result)
         self._tables.append(table)
         tried = result.done + result.failed + result.in_doubt - result.reused
-        limit = settings.limit and (0 if result.cut_short else max(0, settings.limit - tried))
-        self._settings = replace(settings, fresh=False, limit=limit)
-        if settings.rate and result.calls:
-            self._next_call_at = time.monotonic() + 1 / per_second(settings.rate)
+        limit = settings.run.limit and (0 if result.cut_short else max(0, settings.run.limit - tried))
+        self._settings = settings.changed(fresh=False, limit=limit)
+        if settings.pace.rate and result.calls:
+            self._next_call_at = time.monotonic() + 1 / per_second(settings.pace.rate)

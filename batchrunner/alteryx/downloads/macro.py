@@ -24,6 +24,7 @@ from batchrunner.alteryx.downloads.sign_ins import (
     named_values,
     tokens_among,
 )
+from batchrunner.alteryx.settings import WorkflowSettings
 from batchrunner.macros.base import Identity, JobMacro, Memory
 from batchrunner.macros.documents import outline, squashed
 from batchrunner.macros.http import web_pages
@@ -36,9 +37,10 @@ from batchrunner.macros.signs.errors import reported_error
 from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call, Safety
 from batchrunner.model.errors import InputError
+from batchrunner.model.job import JobOf
 from batchrunner.model.outcomes import Denied, ErrorReply, Failure, Key, Outcome, Reply, Retry, Transient
 from batchrunner.model.secrets import HIDDEN, SHORTEST, Secrets
-from batchrunner.model.settings import Settings, as_typed
+from batchrunner.model.settings import as_typed
 
 # What the checkpoint holds in place of a reply that it must not keep. Only format 1 wrote the second.
 REPEATABLE_MARK, SPENT_MARK = b"null", b"false"
@@ -52,7 +54,7 @@ _skim = msgspec.json.Decoder(msgspec.Raw).decode
 class Access:
     """The run's credentials. Those in its settings go only to `trust_hosts`, or else to its first origin."""
 
-    settings: Settings
+    job: JobOf[WorkflowSettings]
     home: str | None = None
     vault: Vault = field(default_factory=Vault)
     signed_in: set[str] = field(default_factory=set)
@@ -62,6 +64,7 @@ class Access:
     """What had to be guessed in reading the key file."""
 
     def __post_init__(self) -> None:
+        self.settings = self.job.macro
         self.secrets = Secrets(self.settings.secrets)
         self.scope = scope = Scope(self.settings.param_texts, self.secrets)
         self.headers, self.shown = {}, {}
@@ -93,7 +96,7 @@ class Access:
 class AnswerRules(ReplyRules):
     """The job's checks, put to the data inside an answer. Pages are the workflow's own business."""
 
-    def __init__(self, settings: Settings, secrets: Secrets, source: Source) -> None:
+    def __init__(self, settings: WorkflowSettings, secrets: Secrets, source: Source) -> None:
         super().__init__(settings, secrets, reads_signs=False)
         self._has_tests, self._source = bool(settings.fail_if or settings.retry_if), source
         self._finds_errors = source.encoding is not None and not settings.errors_are_data
@@ -106,7 +109,7 @@ class AnswerRules(ReplyRules):
             return stored
         answer = msgspec.json.decode(stored.body, type=Answer)
         self.check(answer.data, stored.status)
-        good = redacted(answer, self._secrets, self._source)
+        good = redacted(answer, self.secrets, self._source)
         return stored if good == answer else Reply(msgspec.json.encode(good), stored.status, redacted=True)
 
     def check(self, data: str, status: int | None) -> None:
@@ -129,7 +132,7 @@ def error_in(data: str) -> tuple[Any, str] | None:
     return None
 
 
-def is_expected(answer: Answer, source: Source, settings: Settings) -> bool:
+def is_expected(answer: Answer, source: Source, settings: WorkflowSettings) -> bool:
     """Whether the workflow looks at what makes this reply an error."""
     if error := answer.headers.startswith("HTTP/1.1 2") and error_in(answer.data):
         return squashed(error[1]) in source.reads.split()
@@ -174,12 +177,12 @@ class DownloadMacro(JobMacro):
         source: Source,
         asks: Mapping[str, Ask],
         private: Mapping[str, Private],
-        settings: Settings,
+        settings: WorkflowSettings,
         access: Access,
     ) -> None:
         shown = {"tool": source.name, "method": source.method, "reply": source.encoding or "Blob"}
         self._rules = AnswerRules(settings, access.secrets, source)
-        super().__init__(Identity(shown | access.shown, access.variables), access.secrets, self._rules)
+        super().__init__(settings, Identity(shown | access.shown, access.variables), self._rules)
         said = access.sign_in.get(source.name)
         self.signs_in = bool(asks) and all(map(has_grant_type, asks.values())) if said is None else said
         self.may_sign_in = said is None and look_like_sign_ins(asks.values())
@@ -197,7 +200,7 @@ class DownloadMacro(JobMacro):
         self._source, self._asks, self._private = source, asks, private
         self._settings, self._access = settings, access
         self._header_lines = lru_cache(64)(self._lines)
-        self._secrets_with = lru_cache(64)(self._own_secrets)
+        self.secrets_with = lru_cache(64)(self._own_secrets)
 
     async def open(self) -> None:
         origins, access = dict[str, None](), self._access
@@ -345,13 +348,13 @@ class DownloadMacro(JobMacro):
     def _redacted(self, key: str, answer: Answer) -> Answer:
         answer = redacted(answer, self.secrets, self._source)
         if known := self._private[key].known:  # each row may have its own
-            return redacted(answer, self._secrets_with(tuple(known)), self._source)
+            return redacted(answer, self.secrets_with(tuple(known)), self._source)
         return answer
 
     def _hidden(self, key: str, text: str) -> str:
         own = self._private[key]
         suspected = tuple(value for _, value in own.suspected)
-        return self.secrets.hide(self._secrets_with(tuple(own.known), suspected).hide(text))
+        return self.secrets.hide(self.secrets_with(tuple(own.known), suspected).hide(text))
 
     def _own_secrets(self, known: Sequence[str], suspected: Sequence[str] = ()) -> Secrets:
         secrets = Secrets()

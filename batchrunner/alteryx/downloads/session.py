@@ -13,14 +13,15 @@ from batchrunner.alteryx.downloads.job import DownloadJob, facts_in
 from batchrunner.alteryx.downloads.macro import Access
 from batchrunner.alteryx.downloads.messages import Answers, Source, Want
 from batchrunner.alteryx.downloads.turns import IterationFailed, Task, current_turn, side_by_side
+from batchrunner.alteryx.settings import WorkflowSettings
 from batchrunner.engine.loop import Execute, execute
 from batchrunner.job.files import CHECKPOINT_ENDING
 from batchrunner.job.progress import watcher_for
 from batchrunner.job.result import Result
 from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import BatchrunnerError, InputError
+from batchrunner.model.job import JobOf
 from batchrunner.model.secrets import HIDDEN, SHORTEST, looks_secret
-from batchrunner.model.settings import Settings
 
 T = TypeVar("T")
 _SHORTEST_CONSTANT = 6  # a shorter credential, such as 2026, may stand in a request as data
@@ -49,7 +50,7 @@ class Downloads:
         self.checkpoint, self.tools, self.rehearsal = checkpoint, tools, rehearsal
         self.plans: dict[str, str] = {}
         """In a dry run, what each tool would send, where that can be known."""
-        self._access = Access(Settings.of(settings))
+        self._access = Access(JobOf.of(settings, WorkflowSettings))
         self._watcher, self._execute = watcher or watcher_for(quiet=False), execute
         self._jobs: dict[str, DownloadJob] = {}
         self._visits = Counter[str]()
@@ -113,7 +114,7 @@ class Downloads:
             fields = pl.DataFrame([*fields, *named])
         want = Want(source, asks, rows, control, fields)
         if self.rehearsal:
-            if self._access.settings.dry_run and turn is None and not source.in_loop:
+            if self._access.job.run.dry_run and turn is None and not source.in_loop:
                 self.plans[source.name] = self._job(source).plan(want)
             return [None] * len(asks)
         (answers,) = self._fetch([want])

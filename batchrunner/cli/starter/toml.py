@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from textwrap import wrap
 from typing import Any
 
-from batchrunner.model.settings import ABOUT
+from batchrunner.jobfile.catalog import ABOUT
 from batchrunner.model.units import quoted
 
 # The settings that are written if given, in order, and an example of those worth offering if not.

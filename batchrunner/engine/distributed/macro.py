@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import uuid
 from collections.abc import Sequence
-from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
@@ -16,8 +15,8 @@ from batchrunner.engine.distributed.executors import Executor, WorkerLost, clust
 from batchrunner.macros.base import JobMacro
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
+from batchrunner.model.job import PaceSettings
 from batchrunner.model.outcomes import Key, Outcome, Transient
-from batchrunner.model.settings import Settings
 
 
 class _Lost(Transient):
@@ -100,15 +99,15 @@ class _Lane:
 
 
 class DistributedMacro(JobMacro):
-    def __init__(self, macro: JobMacro, settings: Settings) -> None:
-        super().__init__(macro.identity, macro.secrets, macro.rules)
+    def __init__(self, macro: JobMacro, pace: PaceSettings) -> None:
+        super().__init__(macro.settings, macro.identity, macro.rules)
         self.safety, self.workload = macro.safety, macro.workload
-        self._macro, self._settings = macro, settings
+        self._macro, self._pace = macro, pace
         self._tickets = itertools.count()
         self._suspects = asyncio.Lock()
-        theirs = replace(settings, keys=None, keys_sql=None, tables={}, cluster=None)
+        theirs = macro.settings.as_given() | {"cluster": None}
         # A function that travels by value cannot differ, and its source may not travel with it.
-        identity = None if callable(settings.macro) else macro.identity
+        identity = None if callable(theirs.get("macro")) else macro.identity
         try:
             self._recipe = cloudpickle.dumps((theirs, macro.columns, identity))
         except Exception as error:
@@ -120,8 +119,8 @@ class DistributedMacro(JobMacro):
         return self._macro.preview(keys)
 
     async def open(self) -> None:
-        address = self._settings.cluster
-        count = min(self._settings.workers or 1, self._settings.concurrency)
+        address = self._pace.cluster
+        count = min(self._pace.workers or 1, self._pace.concurrency)
         async with contextlib.AsyncExitStack() as stack:
             executors = await stack.enter_async_context(
                 cluster(address) if address else local_processes(count)

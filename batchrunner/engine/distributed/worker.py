@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 from batchrunner.engine.loop import new_loop
-from batchrunner.macros import build_macro
 from batchrunner.macros.base import JobMacro
+from batchrunner.macros.kinds import build_macro, kind_for
 from batchrunner.model.contract import Arguments, T
 from batchrunner.model.errors import Stopped
 from batchrunner.model.outcomes import Denied, Failure, Key, Throttled, Transient
@@ -40,7 +40,7 @@ class Answer(NamedTuple):
 class _Lane:
     def __init__(self, recipe: bytes) -> None:
         settings, columns, identity = pickle.loads(recipe)
-        self.macro: JobMacro = build_macro(settings)
+        self.macro: JobMacro = build_macro(kind_for(settings).of(settings))
         self.macro.bind(columns)
         if identity and identity.hashed != self.macro.identity.hashed:
             raise Stopped("its code or environment variables are not the same as the driver's.")

@@ -23,15 +23,18 @@ from pickle import PickleBuffer
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
+from batchrunner.macros.base import Identity
 from batchrunner.macros.function import sources
 from batchrunner.macros.function.credentials import SHORTEST_PART, Credentials
+from batchrunner.model.job import CodeSettings, settings_of
 from batchrunner.model.secrets import HIDDEN
-from batchrunner.model.settings import ABOUT
 
 _TABLE = 200
 """A container with more items is hashed in one go, and not searched for credentials."""
 _LOADS_ANY_FILE = {"import_module", "__import__", "spec_from_file_location", "run_path"}
 _SELF_EVIDENT = (type(None), bool, int, float, Decimal, datetime.date, datetime.timedelta)
+_OF_THE_RUN = settings_of(CodeSettings)
+_ADVICE = 'To decide for yourself when the function has changed, give it a version = "1".'
 _BASES: list[Any] = [dict, list, tuple, set, str, int, float]
 _OF_A_CLIENT = ("close", "dispose", "__enter__", "__aenter__")
 _DESCRIBE_A_CLASS = ("__annotations__", "__pydantic_fields__", "__tablename__")
@@ -43,14 +46,25 @@ _left_by_runs: dict[tuple[int, str], tuple[str | None, str | None]] = {}
 class Fingerprint:
     """What a run itself does to a value, as to a cache or a tally, is no change."""
 
-    def __init__(self, function: Callable[..., Any], credentials: Credentials) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        credentials: Credentials,
+        inputs: Mapping[str, Any],
+        version: object,
+    ) -> None:
+        """A `version` stands for the code, but not for the `inputs`. The walk also finds the credentials."""
         self._function, self._credentials = function, credentials
+        credentials.note_environment()
         walk = Walk(function, credentials)
         self._module, self.hashes = id(walk.home), {}
         for label, now in walk.hashes().items():
             left, original = _left_by_runs.get((self._module, label), (None, None))
             if (before := original if now == left else now) is not None:
                 self.hashes[label] = before
+        code = self.hashes if version is None else {"version": str(version)}
+        self.identity = Identity(hashed=code | Walk(function, credentials, inputs).hashes())
+        self.advice = [_ADVICE] if version is None else []
 
     def after_calls(self) -> None:
         for label, now in Walk(self._function, self._credentials).hashes().items():
@@ -63,7 +77,9 @@ class Walk:
     ) -> None:
         """Through the function, or else through its params."""
         inner: Any = inspect.unwrap(getattr(function, "func", function))
-        self.home: dict[str, Any] = getattr(inner, "__globals__", None) or sources.globals_of(type(inner))
+        self.home: dict[str, Any] = getattr(inner, "__globals__", None) or sources.globals_of(
+            inner if isinstance(inner, type) else type(inner)
+        )
         self._folder = Path(self.home.get("__file__") or "x").absolute().parent
         self._credentials, self._prefix = credentials, "the " if params is None else "the given "
         self._due = (
@@ -182,8 +198,8 @@ class Walk:
     def _object(self, value: Any) -> Any:
         kind = type(value)
         if kind is Namespace:  # beside the function's arguments it may hold those of the run
-            self._if_named += [(f"argument {n}", n, v) for n, v in vars(value).items() if n in ABOUT]
-            return self._text({name: each for name, each in vars(value).items() if name not in ABOUT})
+            self._if_named += [(f"argument {n}", n, v) for n, v in vars(value).items() if n in _OF_THE_RUN]
+            return self._text({name: each for name, each in vars(value).items() if name not in _OF_THE_RUN})
         if self._is_own(kind):
             plain = [base(value) for base in _BASES if isinstance(value, base)]
             return self._text((kind, object.__getstate__(value), plain))

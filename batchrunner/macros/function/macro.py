@@ -3,27 +3,25 @@
 import asyncio
 import functools
 import inspect
-import os
 import re
 import traceback
 from collections.abc import Callable, Sequence
 from inspect import Parameter
 from typing import Any
 
-from batchrunner.macros.base import Identity, JobMacro
+from batchrunner.macros.base import JobMacro
 from batchrunner.macros.batches import BatchMatcher
 from batchrunner.macros.documents import excerpt
 from batchrunner.macros.function.credentials import Credentials
-from batchrunner.macros.function.fingerprint import Fingerprint, Walk
-from batchrunner.macros.function.loading import load_function
+from batchrunner.macros.function.fingerprint import Fingerprint
 from batchrunner.macros.function.results import as_json
+from batchrunner.macros.function.settings import FunctionSettings
 from batchrunner.macros.function.threads import Threads
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.model.contract import Call, Workload
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key, Outcome, Reply, Retry, Transient
 from batchrunner.model.secrets import HIDDEN
-from batchrunner.model.settings import Settings
 from batchrunner.model.units import seconds
 
 # By name, because each HTTP library has its own classes, and we import none of them. The name must end in
@@ -38,11 +36,7 @@ class FunctionMacro(JobMacro):
     takes_objects = True
     workload = Workload.LOCAL
 
-    def __init__(self, settings: Settings) -> None:
-        named = settings.macro
-        if not (callable(named) or isinstance(named, str | os.PathLike)):
-            raise InputError(f"macro must be a function or its name, not {type(named).__name__}.")
-        function = named if callable(named) else load_function(os.fspath(named), settings.secrets)
+    def __init__(self, function: Callable[..., Any], settings: FunctionSettings) -> None:
         parameters = _parameters(function)
         self.reads_every_column = any(each.kind is Parameter.VAR_KEYWORD for each in parameters)
         named_ones = [
@@ -52,17 +46,10 @@ class FunctionMacro(JobMacro):
         self._bound = {p.name: params[p.name.casefold()] for p in named_ones if p.name.casefold() in params}
 
         self._credentials = Credentials(settings.secrets)
-        self._credentials.note_environment()
-        # Under a version too, since the walk finds the credentials.
-        self._fingerprint = Fingerprint(function, self._credentials)
-        hashed = self._fingerprint.hashes if settings.version is None else {"version": str(settings.version)}
-        hashed = hashed | Walk(function, self._credentials, self._bound).hashes()
-        if settings.version is None:
-            self.about_changes = [
-                'To decide for yourself when the function has changed, give it a version = "1".'
-            ]
+        self._fingerprint = Fingerprint(function, self._credentials, self._bound, settings.version)
+        self.about_changes = self._fingerprint.advice
         secrets = self._credentials.secrets
-        super().__init__(Identity(hashed=hashed), secrets, ReplyRules(settings, secrets))
+        super().__init__(settings, self._fingerprint.identity, ReplyRules(settings, secrets))
 
         self._bound_by_partial = function.keywords if isinstance(function, functools.partial) else {}
         free = [p for p in named_ones if p.name not in self._bound and p.name not in self._bound_by_partial]

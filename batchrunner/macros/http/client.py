@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl
 from batchrunner.macros.http.limits import quota
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.oauth import OAuth
+from batchrunner.macros.http.settings import ConnectionSettings
 from batchrunner.macros.http.statuses import failure_for, took_no_effect
 from batchrunner.macros.http.urls import without_credentials
 from batchrunner.macros.http.wire import Dropped, Wire
@@ -14,7 +15,6 @@ from batchrunner.model.contract import Call
 from batchrunner.model.errors import Stopped
 from batchrunner.model.outcomes import Denied, Failure, InDoubt, Throttled, Transient, Unreachable
 from batchrunner.model.secrets import Secrets
-from batchrunner.model.settings import Settings
 from batchrunner.model.units import byte_count, seconds
 
 TIMEOUT = 30.0
@@ -26,13 +26,11 @@ class Client:
     """Give `fetch` or `fetch_once` to `Call.send`. They raise the Failure that a bad response means."""
 
     def __init__(
-        self, settings: Settings, secrets: Secrets, *, home: str | None, oauth: OAuth | None = None
+        self, settings: ConnectionSettings, secrets: Secrets, *, home: str | None, oauth: OAuth | None = None
     ) -> None:
         """`home` is the API's origin, which alone gets the token; None if each key has its own."""
         self.most_bytes = byte_count(settings.max_reply)
-        self._wire = Wire(
-            secrets, seconds(settings.timeout or TIMEOUT), settings.ca_file, settings.concurrency
-        )
+        self._wire = Wire(secrets, seconds(settings.timeout or TIMEOUT), settings.ca_file)
         self._secrets = secrets
         self._home = home
         self._oauth = oauth
@@ -182,7 +180,7 @@ _NeverSent = Unreachable | _Unanswered | Throttled | Denied
 """Raised with no response to the call itself: by a connection, a proxy or the token URL."""
 
 
-def oauth_for(settings: Settings, scope: Scope) -> OAuth | None:
+def oauth_for(settings: ConnectionSettings, scope: Scope) -> OAuth | None:
     if not (settings.oauth_url and settings.oauth_client_id and settings.oauth_client_secret):
         return None
     return OAuth(

@@ -7,15 +7,15 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from batchrunner.macros.http.request import RequestTemplate
+from batchrunner.macros.http.settings import HttpSettings
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key
-from batchrunner.model.settings import Settings
 
 _MOST_LISTED = 20
 
 
 class Hosts:
-    def __init__(self, template: RequestTemplate, settings: Settings) -> None:
+    def __init__(self, template: RequestTemplate, settings: HttpSettings) -> None:
         self._url = template.url
         self._has_credentials = template.has_credentials or settings.oauth_url is not None
         self._trusted = settings.trust_hosts

@@ -16,12 +16,12 @@ from batchrunner.macros.http.hosts import Hosts
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.pages import LINKED, Page, Paginator, next_link, paging_headers
 from batchrunner.macros.http.request import RequestTemplate, describe, safety_of
+from batchrunner.macros.http.settings import HttpSettings
 from batchrunner.macros.http.wire import too_large
 from batchrunner.macros.replies import IF_IT_IS_DATA, ReplyRules, joined
 from batchrunner.macros.signs.pages import Sign
 from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call
-from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import (
     ErrorReply,
     Failure,
@@ -34,15 +34,13 @@ from batchrunner.model.outcomes import (
     Transient,
 )
 from batchrunner.model.secrets import HIDDEN, Secrets
-from batchrunner.model.settings import Settings
 
 _NOT_READY = "HTTP 202 Accepted: the result is not ready yet."
 MOST_PAGES = 100_000
 
 
 class HttpMacro(JobMacro):
-    def __init__(self, settings: Settings) -> None:
-        assert settings.url is not None
+    def __init__(self, settings: HttpSettings) -> None:
         secrets = Secrets(settings.secrets)
         scope = Scope(settings.param_texts, secrets, secrets_elsewhere=settings.cluster is not None)
         self._template = template = RequestTemplate(
@@ -61,7 +59,8 @@ class HttpMacro(JobMacro):
             "text": settings.text and "true",
         }
         shown = template.shown | {name: value for name, value in paging.items() if value}
-        super().__init__(Identity(shown, scope.variables), secrets, ReplyRules(settings, secrets))
+        super().__init__(settings, Identity(shown, scope.variables), ReplyRules(settings, secrets))
+        self.rules.can_page = settings.idempotency_key is None
         self.columns = tuple(scope.columns)
         self.paging = (settings.paginate, settings.stop_if)
         self.safety = safety_of(template.method, settings.idempotent)
@@ -72,8 +71,6 @@ class HttpMacro(JobMacro):
         self._as_text = settings.text
         self._first_page_only = settings.paginate == "none"
         self._idempotency_header = settings.idempotency_key
-        if self._idempotency_header and not self._idempotency_header.replace("-", "").isalnum():
-            raise InputError("--idempotency-key takes a header's name, such as Idempotency-Key.")
         self._fetch = (
             self._client.fetch_once if self.unsafe and not settings.idempotency_key else self._client.fetch
         )

@@ -35,6 +35,8 @@ from batchrunner.model.settings import StrPath
 _NO_TIMEOUT = aiohttp.ClientTimeout(total=None)
 _LONGEST_IDLE = 30.0
 _LONGEST_IDLE_IF_UNSAFE = 1.0
+_MOST_KEPT_OPEN = 32
+"""Past this, a new connection replaces an idle one to another host."""
 _LONGEST_HEADER = 65_536
 _READ_BUFFER = 2**24
 """More than one turn of the loop can read. uvloop drops TLS data that is unread when the server closes."""
@@ -235,10 +237,9 @@ def too_large(most: int, status: int) -> Failure:
 class Wire:
     """Keeps connections open between requests, and times each exchange."""
 
-    def __init__(self, secrets: Secrets, timeout: float, ca_file: StrPath | None, most_open: int) -> None:
+    def __init__(self, secrets: Secrets, timeout: float, ca_file: StrPath | None) -> None:
         self._secrets = secrets
         self._timeouts = Timeouts(timeout)
-        self._most_open = most_open
         self._tls = _tls_context(ca_file) if ca_file else None
         self._origins: dict[str, Origin] = {}
         self._links: set[Link] = set()
@@ -261,7 +262,7 @@ class Wire:
         if origin not in self._origins:
             self._origins[origin] = Origin(origin, self._secrets)
         server = self._origins[origin]
-        if len(self._links) >= self._most_open:
+        if len(self._links) >= _MOST_KEPT_OPEN:
             self._close_one_idle()
         if self._connector is None:
             self._connector = aiohttp.TCPConnector(limit=0, ttl_dns_cache=60)

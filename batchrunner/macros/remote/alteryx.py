@@ -17,12 +17,12 @@ from batchrunner.macros.http.messages import Request
 from batchrunner.macros.http.oauth import OAuth
 from batchrunner.macros.http.statuses import failure_for
 from batchrunner.macros.remote.server import RemoteJob, WorkflowServer, exact, id_in
+from batchrunner.macros.remote.settings import RemoteSettings
 from batchrunner.macros.remote.table import RemoteTable
 from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError, Stopped, did_you_mean
 from batchrunner.model.outcomes import Failure, InDoubt, Key
-from batchrunner.model.settings import Settings
 from batchrunner.tables.atomic import replacing
 from batchrunner.tables.columns import find_column, listing
 from batchrunner.tables.sinks.partitions import file_stems
@@ -54,7 +54,7 @@ class _Listed(msgspec.Struct, rename="camel"):
 
 
 class AlteryxServer(WorkflowServer):
-    def __init__(self, settings: Settings, scope: Scope) -> None:
+    def __init__(self, settings: RemoteSettings, scope: Scope) -> None:
         table = RemoteTable(settings, "alteryx_server", _SETTINGS)
         oauth = OAuth(
             table.constant("url", scope, required=True).fill().rstrip("/") + "/oauth2/token",

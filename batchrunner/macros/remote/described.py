@@ -9,6 +9,7 @@ from batchrunner.macros.http.messages import Request, Response, same_origin
 from batchrunner.macros.http.pages import LINKED, next_link, paging_headers
 from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.remote.server import RemoteJob, Server, exact, id_in
+from batchrunner.macros.remote.settings import RemoteSettings
 from batchrunner.macros.remote.table import RemoteTable
 from batchrunner.macros.signs.errors import reported_error
 from batchrunner.macros.signs.pages import read_signs
@@ -16,7 +17,6 @@ from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError, Stopped
 from batchrunner.model.outcomes import Failure, InDoubt, Key
-from batchrunner.model.settings import Settings
 
 _SETTINGS = (
     *("url", "method", "json", "form", "id"),
@@ -26,7 +26,7 @@ _LOCATION = "@location"
 
 
 class DescribedApi(Server):
-    def __init__(self, settings: Settings, scope: Scope) -> None:
+    def __init__(self, settings: RemoteSettings, scope: Scope) -> None:
         super().__init__(settings, scope)
         table = RemoteTable(settings, "remote", _SETTINGS)
         self._id_path = table.required("id") if self.submits else table.text("id")
@@ -146,7 +146,7 @@ class DescribedApi(Server):
 class _JobUrl:
     """A URL that holds `{job_id}`, and perhaps columns. Only on the API's own origin has it the headers."""
 
-    def __init__(self, settings: Settings, scope: Scope, url: str, name: str, home: str | None) -> None:
+    def __init__(self, settings: RemoteSettings, scope: Scope, url: str, name: str, home: str | None) -> None:
         params = {name: value for name, value in settings.param_texts.items() if name.lower() != "job_id"}
         own = Scope(params, scope.secrets)
         own.columns, own.variables = ["job_id"], scope.variables

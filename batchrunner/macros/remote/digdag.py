@@ -17,13 +17,13 @@ from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.statuses import failure_for
 from batchrunner.macros.remote.digdag_workflows import Require, Survey, files_in, merged
 from batchrunner.macros.remote.server import Full, RemoteJob, WorkflowServer, exact, id_in
+from batchrunner.macros.remote.settings import RemoteSettings
 from batchrunner.macros.remote.table import RemoteTable
 from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError, Stopped, did_you_mean
 from batchrunner.model.outcomes import Failure, Key, Transient
 from batchrunner.model.secrets import HIDDEN, looks_secret
-from batchrunner.model.settings import Settings
 from batchrunner.tables.columns import listing
 
 _SETTINGS = (
@@ -85,7 +85,7 @@ class _Tasks(msgspec.Struct):
 
 
 class Digdag(WorkflowServer):
-    def __init__(self, settings: Settings, scope: Scope) -> None:
+    def __init__(self, settings: RemoteSettings, scope: Scope) -> None:
         table = RemoteTable(settings, "digdag", _SETTINGS)
         super().__init__(settings, scope, table, "params", oauth_for(settings, scope))
         where = {

@@ -14,18 +14,18 @@ from batchrunner.macros.remote.alteryx import AlteryxServer
 from batchrunner.macros.remote.described import DescribedApi
 from batchrunner.macros.remote.digdag import Digdag
 from batchrunner.macros.remote.server import Full, RemoteJob, Server
+from batchrunner.macros.remote.settings import RemoteSettings
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call, Safety, Workload
 from batchrunner.model.errors import InputError, Stopped
 from batchrunner.model.outcomes import Denied, Failure, InDoubt, Key, Outcome, Transient
 from batchrunner.model.secrets import Secrets
-from batchrunner.model.settings import Settings
 from batchrunner.model.units import seconds, span
 
 T = TypeVar("T")
 
-_ADAPTERS: dict[str, Callable[[Settings, Scope], Server]] = {
+_ADAPTERS: dict[str, Callable[[RemoteSettings, Scope], Server]] = {
     "alteryx_server": AlteryxServer,
     "digdag": Digdag,
     "remote": DescribedApi,
@@ -40,7 +40,7 @@ _LOOKS_BEFORE_ADVICE = 12
 class RemoteMacro(JobMacro):
     workload = Workload.REMOTE_JOBS
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: RemoteSettings) -> None:
         secrets = Secrets(settings.secrets)
         scope = Scope(settings.param_texts, secrets)
         adapter = next(kind for name, kind in _ADAPTERS.items() if getattr(settings, name) is not None)
@@ -49,7 +49,7 @@ class RemoteMacro(JobMacro):
         shown = server.shown | {"wait": str(settings.waits).lower()}
         shown |= {"job_id": self._job_id.shown} if self._job_id else {}
         super().__init__(
-            Identity(shown, scope.variables), secrets, ReplyRules(settings, secrets, reads_signs=False)
+            settings, Identity(shown, scope.variables), ReplyRules(settings, secrets, reads_signs=False)
         )
         self.columns = tuple(scope.columns)
         self.reads_every_column = server.reads_every_column

@@ -14,12 +14,12 @@ from batchrunner.macros.http.client import Client
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.oauth import OAuth
 from batchrunner.macros.http.request import RequestTemplate
+from batchrunner.macros.remote.settings import RemoteSettings
 from batchrunner.macros.remote.table import RemoteTable
 from batchrunner.macros.templates import Scope, Template
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key, Transient
-from batchrunner.model.settings import Settings
 from batchrunner.tables.replies import lookup, parse
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class Server(ABC):
     client: Client
     reads_every_column = False
 
-    def __init__(self, settings: Settings, scope: Scope) -> None:
+    def __init__(self, settings: RemoteSettings, scope: Scope) -> None:
         self.shown: dict[str, str] = {}
         """What makes its results stale when it changes."""
         self.columns: Sequence[str] = ()
@@ -129,7 +129,12 @@ class WorkflowServer(Server):
     """A server with a JSON API under one address, whose workflows take named values."""
 
     def __init__(
-        self, settings: Settings, scope: Scope, table: RemoteTable, values: str, oauth: OAuth | None = None
+        self,
+        settings: RemoteSettings,
+        scope: Scope,
+        table: RemoteTable,
+        values: str,
+        oauth: OAuth | None = None,
     ) -> None:
         """`values` is the table's setting that says what to send. Without it, every column is sent."""
         super().__init__(settings, scope)

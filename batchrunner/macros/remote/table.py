@@ -1,19 +1,22 @@
 """The `[alteryx_server]`, `[digdag]` or `[remote]` table of a job."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
+from batchrunner.macros.remote.settings import RemoteSettings
 from batchrunner.macros.templates import Scope, Template
 from batchrunner.model.errors import InputError, did_you_mean
-from batchrunner.model.settings import ABOUT, Settings, as_typed
+from batchrunner.model.job import WithParams, settings_of
+from batchrunner.model.settings import as_typed
 
 
 class RemoteTable:
-    def __init__(self, settings: Settings, kind: str, names: Collection[str]) -> None:
+    def __init__(self, settings: RemoteSettings, kind: str, names: Collection[str]) -> None:
         self.title = f"[{kind}]"
         self._values: Mapping[str, Any] = getattr(settings, kind)
         for name in self._values.keys() - set(names):
-            if name in ABOUT:
+            if name in settings_of(RemoteSettings):
                 raise InputError(f"{name} is a setting of the job. Move it above the line {self.title}.")
             advice = did_you_mean(name.lower(), names) or f" It has: {', '.join(names)}."
             raise InputError(f"{self.title} has no setting {name!r}.{advice}")
@@ -46,10 +49,7 @@ class RemoteTable:
     def pairs(self, name: str) -> dict[str, str] | None:
         if (value := self.get(name)) is None:
             return None
-        try:
-            ABOUT["params"].kind.check(value)
-        except ValueError as expected:
-            raise InputError(f"In {self.title}, {name} must be {expected}.") from None
+        replace(WithParams.about()["params"], name=f"In {self.title}, {name}").checked(value)
         return {entry: as_typed(item) for entry, item in value.items()}
 
     def constant(self, name: str, scope: Scope, *, required: bool = False) -> Template:

@@ -5,25 +5,24 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from batchrunner.jobfile.catalog import ABOUT, kind_of
+from batchrunner.macros.http.settings import AUTH
+from batchrunner.macros.kinds import MACROS
+from batchrunner.macros.remote.settings import REMOTES
 from batchrunner.model.errors import InputError
+from batchrunner.model.job import MacroSettings, settings_of
 from batchrunner.model.secrets import Secrets, is_token, looks_secret
-from batchrunner.model.settings import ABOUT, MACROS, OF_KEY_FILES, REMOTES, flag
 
 Layer = Mapping[str, Any]
 
 # Setting one of these replaces the lower layer's setting of the others.
 _RIVALS = [("keys", "keys_sql"), MACROS, ("json", "form"), ("fresh", "keep")]
 
-_OF_QUERIES = ("params", "output", "table", "dry_run", "quiet")
-_OF_REQUESTS = ("method", "json", "form", "text", "paginate", "stop_if", "idempotency_key", "idempotent")
-_OF_REPLIES = ("records", "parents", "fail_if", "retry_if", "batch_size", "batch_match", "workers", "cluster")
 _OF_ANY_STEP = {
     *(name for name, about in ABOUT.items() if about.group in ("Pace", "Connection", "State")),
-    *("limit", "headers", "max_reply", "poll", "deadline", "allow_failures", "verbose"),
+    *("poll", "deadline", "allow_failures", "verbose"),
 } - {"checkpoint"}
-_AUTH = ("basic_auth", "oauth_url", "oauth_client_id", "oauth_client_secret", "oauth_scope")
 _OF_AN_ACCOUNT = ("client_id", "credential_id")
-_OF_CONNECTIONS = ("headers", "max_reply", "trust_hosts", "ca_file", *_AUTH)
 
 
 def override(base: Layer, given: Layer) -> dict[str, Any]:
@@ -42,27 +41,6 @@ def override(base: Layer, given: Layer) -> dict[str, Any]:
     return merged
 
 
-def refuse_unused(layer: Layer, job: Layer) -> None:
-    """Refuse a setting of the layer that would do nothing in this kind of job."""
-    kind = _kind(job)
-    if str(job.get("macro")).lower().endswith(".yxmc") or not (kind or _is_query(job)):
-        return  # an Alteryx macro has a list of its own, and a job with no macro has a worse fault
-    rules = [
-        (("output_dir", "format", "verbose", "sign_in"), "an Alteryx workflow or macro", False),
-        (("poll", "deadline"), "a remote job", kind in REMOTES),
-        (("method",), "a job with --url", kind == "url"),
-        (("errors_are_data",), "a request or a function", kind in ("url", "macro")),
-        (("rows",), "a job that calls something", kind is not None),
-        (_OF_CONNECTIONS, "requests that batchrunner makes itself", kind not in ("macro", None)),
-        (OF_KEY_FILES, "a key file", "keys_sql" not in job),
-        (_OF_REPLIES, "a job that calls something", kind is not None),
-    ]
-    for names, purpose, applies in rules:
-        for name in () if applies else names:
-            if layer.get(name) not in (None, False, {}, [], ()):
-                raise InputError(f"{flag(name)} is for {purpose}, and would do nothing here. Leave it out.")
-
-
 def inherited(shared: Layer, steps: Mapping[str, Layer], params: Any) -> Iterator[tuple[str, Layer]]:
     """Each step's name, and those of the job's defaults that are meant for it."""
     fitting = {name: _fitting(shared, own) for name, own in steps.items()}
@@ -79,8 +57,9 @@ def flags_for_steps(
 ) -> Iterator[tuple[str, Layer]]:
     """Each step's name, and the flags that are meant for it."""
     if chosen is None and len(steps) > 1 and (narrow := [name for name in given if name not in _OF_ANY_STEP]):
+        flag = ABOUT[narrow[0]].flag if narrow[0] in ABOUT else narrow[0]
         raise InputError(
-            f"{flag(narrow[0])} cannot be meant for all {len(steps)} steps. "
+            f"{flag} cannot be meant for all {len(steps)} steps. "
             f"Say which with --step NAME ({', '.join(steps)}), or set it in the job file."
         )
     of_the_job = {name: given[name] for name in ("params", "dry_run", "quiet") if name in given}
@@ -95,23 +74,12 @@ def flags_for_steps(
 
 def _fitting(shared: Layer, own: Layer) -> Layer:
     """The defaults that mean something to this kind of step."""
-    if _is_query(own):
-        return {name: value for name, value in shared.items() if name in _OF_QUERIES}
-    kind = _kind(own) or _kind(shared)
-    foreign: list[str] = [] if kind in REMOTES else ["job_id", "wait"]
-    if kind != "url":
-        foreign += _OF_REQUESTS
-    if kind != "macro":
-        foreign.append("version")
-    if kind in REMOTES:
-        foreign += _OF_REPLIES
+    kind = kind_of(own)
+    kind = kind_of(shared) if kind is MacroSettings else kind
+    taken = settings_of(kind).keys() - set(kind.not_inherited)
     if _kind(own):
-        foreign += (other for other in MACROS if other not in own)
-    return {name: value for name, value in shared.items() if name not in foreign}
-
-
-def _is_query(layer: Layer) -> bool:
-    return "sql" in layer and layer.keys().isdisjoint(["keys", "keys_sql", *MACROS])
+        taken -= {other for other in MACROS if other not in own}
+    return {name: value for name, value in shared.items() if name in taken}
 
 
 def _kind(layer: Layer) -> str | None:
@@ -177,7 +145,7 @@ def _credentials(layer: Layer) -> dict[tuple[str, str], list[str]]:
     named = layer.get("secrets") or ()
     secrets = Secrets([named] if isinstance(named, str) else map(str, named))
     values = {(name, ""): {"": layer[name]} for name in layer.keys() & {"json"}}
-    found: dict[tuple[str, str], list[str]] = {(name, ""): [] for name in layer.keys() & _AUTH}
+    found: dict[tuple[str, str], list[str]] = {(name, ""): [] for name in layer.keys() & set(AUTH)}
     for name in layer.keys() & {"headers", "form", *REMOTES}:
         for entry, value in layer[name].items() if isinstance(layer[name], Mapping) else ():
             if entry in _OF_AN_ACCOUNT:

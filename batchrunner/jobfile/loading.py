@@ -3,24 +3,26 @@
 import os
 import re
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from batchrunner.model.errors import BatchrunnerError, InputError, did_you_mean
-from batchrunner.model.layers import flags_for_steps, inherited, override, refuse_unused
+from batchrunner.jobfile.catalog import ABOUT, check_names, job_of, kind_of
+from batchrunner.jobfile.layers import flags_for_steps, inherited, override
+from batchrunner.macros.remote.settings import REMOTES, RemoteSettings
+from batchrunner.model.errors import InputError, did_you_mean, in_step
+from batchrunner.model.job import Job, MacroSettings
 from batchrunner.model.paths import check_paths
-from batchrunner.model.settings import ABOUT, REMOTES, Settings, StrPath, check_names
+from batchrunner.model.settings import About, StrPath
 
 _NAME = re.compile(r"\w([\w -]{0,98}\w)?")
 _OF_WAITING = ("job_id", "wait", "poll", "deadline", "concurrency")
 """Settings of the job that people also write inside its remote table."""
 
 
-def load_steps(job: StrPath | None, given: Mapping[str, Any]) -> list[Settings]:
-    """The settings of each step, in order, overridden by those given. A plain job is one step."""
+def load_steps(job: StrPath | None, given: Mapping[str, Any]) -> list[Job]:
+    """Each step, in order, overridden by those given. A plain job is one step."""
     check_paths(given)
     shared = _hoisted(read_job_file(Path(job)) if job else {})
     given = _hoisted({name: value for name, value in given.items() if value is not None})
@@ -28,29 +30,45 @@ def load_steps(job: StrPath | None, given: Mapping[str, Any]) -> list[Settings]:
         raise InputError("A job file has no setting 'step'. Did you mean [[steps]]?")
     tables, chosen = given.pop("steps", shared.pop("steps", None)), given.pop("step", None)
     _refuse_misspelt_params(given, shared, tables)
+    file = Path(job) if job else None
     if tables is None:
         if chosen is not None:
             raise InputError("--step is for a job file with [[steps]]. Leave it out.")
-        settings = _settings(override(shared, given), job)
-        refuse_unused(given, override(shared, given))
-        refuse_unused(shared, override(given, shared))  # a flag may replace what the file's settings were for
-        return [replace(settings, name=Path(settings.output or job or "job").stem)]
+        whole = override(shared, given)
+        loaded = _job(whole, file, own=given)
+        # A flag may replace what the file's settings were for.
+        check_names(shared, kind_of(override(given, shared)))
+        return [replace(loaded, name=Path(loaded.sink.output or job or "job").stem)]
 
-    check_names(shared | given)
     steps = _by_name(tables)
     if chosen is not None and chosen not in steps:
         raise InputError(f"There is no step {chosen!r}.{did_you_mean(chosen, steps)}")
     params = given.get("params", {})
     layered = {name: override(defaults, steps[name]) for name, defaults in inherited(shared, steps, params)}
-    loaded = []
+    check_names({n: v for n, v in (shared | given).items() if not _is_taken(n, layered)}, MacroSettings)
+    jobs = []
     for name, flags in flags_for_steps(given, layered, chosen, shared):
         with in_step(name):
-            settings = _settings(override(layered[name], flags), job)
-            refuse_unused(steps[name], layered[name])
-            refuse_unused(flags if name == chosen else {}, override(layered[name], flags))
-        beside = Path(job).with_name(f"{Path(job).stem}.{name}.parquet") if job else Path(f"{name}.parquet")
-        loaded.append(replace(settings, name=name, is_step=True, output=settings.output or beside))
-    return loaded
+            loaded = _job(override(layered[name], flags), file, own=flags if name == chosen else {})
+            check_names(steps[name], kind_of(layered[name]))
+        beside = file.with_name(f"{file.stem}.{name}.parquet") if file else Path(f"{name}.parquet")
+        jobs.append(
+            replace(loaded.changed(output=loaded.sink.output or str(beside)), name=name, is_step=True)
+        )
+    return jobs
+
+
+def settings_of_own_kinds(job: StrPath | None, macro: object) -> list[About]:
+    """The settings that a job's macros add to the usual ones."""
+    shared = read_job_file(Path(job)) if job and Path(job).is_file() else {}
+    steps = shared["steps"] if isinstance(shared.get("steps"), list) else ()
+    layers = [each for each in [shared, *steps, {"macro": macro}] if isinstance(each, Mapping)]
+    found = {name: about for layer in layers for name, about in kind_of(layer).about().items()}
+    return [about for name, about in found.items() if name not in ABOUT]
+
+
+def _is_taken(name: str, steps: Mapping[str, Mapping[str, Any]]) -> bool:
+    return name not in ABOUT and any(name in kind_of(step).about() for step in steps.values())
 
 
 def _refuse_misspelt_params(given: Mapping[str, Any], shared: Mapping[str, Any], tables: Any) -> None:
@@ -68,20 +86,16 @@ def _refuse_misspelt_params(given: Mapping[str, Any], shared: Mapping[str, Any],
             raise InputError(f"Nothing in the job reads the param {name!r}.{advice}")
 
 
-def _settings(given: Mapping[str, Any], job: StrPath | None) -> Settings:
-    settings = Settings.of({**given, "job": job})
-    only_checks = settings.job_id is not None and not settings.waits
+def _job(given: Mapping[str, Any], file: Path | None, own: Mapping[str, Any]) -> Job:
+    """Of the settings, those in `own` must all have a use."""
+    kind = kind_of(given)
+    job = job_of({name: value for name, value in given.items() if name not in kind.without}, kind, file)
+    check_names({**own, "keys_sql": given.get("keys_sql")} if own else {}, kind)
+    only_checks = (
+        isinstance(job.macro, RemoteSettings) and job.macro.job_id is not None and not job.macro.waits
+    )
     # A job's status is old at once, so each run looks again.
-    return replace(settings, refresh="0s") if only_checks and settings.refresh is None else settings
-
-
-@contextmanager
-def in_step(name: str) -> Iterator[None]:
-    """Have each error say which step it is about."""
-    try:
-        yield
-    except BatchrunnerError as error:
-        raise type(error)(f"Step {name}: {error}") from error
+    return job.changed(refresh="0s") if only_checks and job.run.refresh is None else job
 
 
 def _by_name(tables: Any) -> dict[str, dict[str, Any]]:
@@ -96,10 +110,9 @@ def _by_name(tables: Any) -> dict[str, dict[str, Any]]:
         if name.casefold() in map(str.casefold, steps):
             raise InputError(f"Two steps are named {name!r}. Rename one.")
         with in_step(name):
-            check_names(own)
             if misplaced := own.keys() & {"steps", "step", "job", "dry_run"}:
                 raise InputError(f"{misplaced.pop()} is for a whole job, not for one step.")
-            for setting in own.keys() - {"json"}:  # before they are merged with the defaults
+            for setting in own.keys() & ABOUT.keys():  # before they are merged with the defaults
                 if ABOUT[setting].kind.form in ("pairs", "table") and not isinstance(own[setting], Mapping):
                     raise InputError(f"{setting} must be {ABOUT[setting].kind.expected}.")
         steps[name] = _hoisted(own)
@@ -158,7 +171,7 @@ def anchored(settings: Mapping[str, Any], folder: Path, steps: Collection[object
         if name == "keys" and value in steps:
             return value
         names_a_file = name == "macro" and (".py:" in value or value.lower().endswith(".yxmc"))
-        if not (ABOUT[name].kind.is_path or names_a_file):
+        if not (ABOUT[name].is_path or names_a_file):
             return value
         if re.search(r"[\x00-\x1f]", value):
             raise InputError(f"{name} holds a control character. Put a Windows path in single quotes.")

@@ -1,0 +1,31 @@
+"""The settings of workflows and macros. Their own tools say what is read, asked and written."""
+
+from typing import Any, Literal
+
+from batchrunner.macros.http.settings import ConnectionSettings
+from batchrunner.model.job import CodeSettings, KeySettings, OutputSettings
+from batchrunner.model.settings import File, Pairs, setting
+
+_OF_OTHER_MACROS = ("records_optional", "paginate", "batch_size")
+
+
+# fmt: off
+class WorkflowSettings(ConnectionSettings):
+    group, purpose = "Workflow", "an Alteryx workflow"
+    without = (*_OF_OTHER_MACROS, *((KeySettings.about() | OutputSettings.about()).keys() - {"params"}))
+    output_dir: File | None = setting(
+        "Put every file that an Alteryx workflow writes in this folder.", "FOLDER", is_path=True)
+    format: Literal["csv", "json", "parquet"] = setting(
+        "Browse results: csv, json or parquet.", default="csv")
+    verbose: bool = setting("Print each tool's rows and time, and each Browse.", default=False, short="-v")
+    sign_in: Pairs = setting(
+        "Whether this Download tool signs in: it is then sent in every run, and its reply is not stored.",
+        "TOOL=yes|no", default={})
+# fmt: on
+
+
+class AlteryxMacroSettings(WorkflowSettings):
+    group, purpose = "Macro", "an Alteryx macro"
+    without = (*_OF_OTHER_MACROS, "parents")
+    not_inherited = ("idempotent",)
+    macro: Any = setting(CodeSettings.about()["macro"].help, "NAME")

@@ -1,0 +1,1 @@
+"""From a job file, flags and keywords to jobs."""

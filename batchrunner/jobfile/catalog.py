@@ -1,0 +1,58 @@
+"""Every setting that there is, gathered from the parts of a job and the kinds of macro."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from batchrunner.alteryx.settings import AlteryxMacroSettings, WorkflowSettings
+from batchrunner.macros.function.settings import FunctionSettings
+from batchrunner.macros.http.settings import HttpSettings
+from batchrunner.macros.kinds import MACROS, kind_for
+from batchrunner.macros.remote.settings import RemoteSettings
+from batchrunner.model.errors import InputError
+from batchrunner.model.job import Job, MacroSettings, QuerySettings, refuse_unused, settings_of
+from batchrunner.model.settings import Kind, Settings, setting
+
+KINDS: list[type[MacroSettings]] = [
+    HttpSettings,
+    FunctionSettings,
+    RemoteSettings,
+    WorkflowSettings,
+    AlteryxMacroSettings,
+]
+_GROUPS = ("Keys", "Macro", "Remote", "Steps", "Connection", "Reply", "Pace", "Output", "Workflow", "State")
+
+
+class StepSettings(Settings):
+    group = "Steps"
+    steps: Annotated[Sequence[Any] | None, Kind("", "a list of tables, each headed [[steps]]", "table")] = (
+        setting("Jobs to run in order, each with a name. The other settings are their defaults.")
+    )
+    step: str | None = setting(
+        "Apply the other flags to this step alone. The job still runs from its first step.", "NAME"
+    )
+
+
+_ALL = {name: each for kind in KINDS for name, each in settings_of(kind).items()} | StepSettings.about()
+_FIRST = ("keys", "keys_sql", "url", "method", "json", "form", "macro")
+ABOUT = dict(sorted(_ALL.items(), key=lambda each: (_GROUPS.index(each[1].group), each[0] not in _FIRST)))
+
+
+def kind_of(given: Mapping[str, Any]) -> type[MacroSettings]:
+    if str(given.get("macro")).lower().endswith(".yxmc"):
+        return AlteryxMacroSettings
+    is_query = "sql" in given and given.keys().isdisjoint(["keys", "keys_sql", *MACROS])
+    return QuerySettings if is_query else kind_for(given)
+
+
+def check_names(given: Mapping[str, Any], kind: type[MacroSettings]) -> None:
+    """Refuse what this kind of job does not take. One that calls nothing has a worse fault, found later."""
+    refuse_unused(
+        {n: v for n, v in given.items() if kind is not MacroSettings or n not in ABOUT}, kind, KINDS
+    )
+
+
+def job_of(given: Mapping[str, Any], kind: type[MacroSettings], file: Path | None = None) -> Job:
+    if len(named := [ABOUT[name].flag for name in MACROS if name in given]) > 1:
+        raise InputError(f"{named[0]} and {named[1]} cannot be used together. Choose one.")
+    return Job.of(given, kind, file)

@@ -1,0 +1,7 @@
+"""The settings of a function."""
+
+from batchrunner.model.job import CodeSettings, WithBatchMatch
+
+
+class FunctionSettings(CodeSettings, WithBatchMatch):
+    purpose = "a function"

@@ -1,0 +1,59 @@
+"""The settings of requests."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar
+
+from batchrunner.model.errors import InputError
+from batchrunner.model.job import MacroSettings, WithBatchMatch, WithCluster
+from batchrunner.model.settings import Couples, File, Kind, Pairs, Size, setting
+
+AUTH = ("basic_auth", "oauth_url", "oauth_client_id", "oauth_client_secret", "oauth_scope")
+Json = Annotated[
+    Any, Kind("TEMPLATE", "JSON text or a table", holds=lambda v: isinstance(v, str | Mapping | list))
+]
+
+
+# fmt: off
+class ConnectionSettings(MacroSettings):
+    """Of every macro whose requests batchrunner makes."""
+
+    group = "Connection"
+    exclusive: ClassVar[Couples] = (("basic_auth", "oauth_url"),)
+    needs: ClassVar[Couples] = (
+        *(("oauth_url", name) for name in AUTH[2:4]), *((name, "oauth_url") for name in AUTH[2:]))
+    headers: Pairs = setting("A request header.", "'NAME: VALUE'", default={}, short="-H", spelt="--header")
+    basic_auth: str | None = setting("HTTP Basic credentials.", "USER:PASSWORD", is_private=True)
+    oauth_url: str | None = setting("The token URL for OAuth2 client credentials.", "URL", is_private=True)
+    oauth_client_id: str | None = setting("The OAuth2 client id.", "ID", is_private=True)
+    oauth_client_secret: str | None = setting("The OAuth2 client secret.", "SECRET", is_private=True)
+    oauth_scope: str | None = setting("The OAuth2 scope.", "SCOPE")
+    trust_hosts: Sequence[str] = setting(
+        "A host that may get the credentials, when hosts come from a column. * stands for any text.", "HOST",
+        default=())
+    ca_file: File | None = setting("Certificates to trust beside the system's (PEM).", is_path=True)
+    max_reply: Size = setting(
+        "The most that one key's reply may hold, decompressed and with all its pages.", default="64MB")
+
+
+class HttpSettings(ConnectionSettings, WithBatchMatch, WithCluster):
+    group, purpose = "Macro", "a job with --url"
+    exclusive: ClassVar[Couples] = (
+        ("json", "form"), ("idempotency_key", "batch_size"), ("text", "records"), ("text", "batch_size"))
+    needs: ClassVar[Couples] = (("stop_if", "paginate"),)
+    url: str = setting(
+        "The URL to call. {name} is a column or param, ${NAME} an environment variable.", "TEMPLATE")
+    method: str | None = setting("The HTTP method. Default: GET, or POST with a body.", "NAME")
+    json: Json = setting('A JSON body, such as {"id": "{id}", "n": "{n:number}"}.')
+    form: Pairs = setting("A field of a form body.", default={})
+    idempotency_key: str | None = setting(
+        "Send a stable value for each key in this header, and retry on the strength of it.", "HEADER")
+    text: bool = setting(
+        "Take the reply as text, in the column body, instead of as JSON.", default=False, group="Reply")
+    stop_if: str | None = setting("A JMESPath test that is true of the last page.", "TEST", group="Reply")
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        if self.idempotency_key and self.paginate not in (None, "none"):
+            raise InputError("--idempotency-key and --paginate cannot be used together, unless that is none.")
+        if self.idempotency_key and not self.idempotency_key.replace("-", "").isalnum():
+            raise InputError("--idempotency-key takes a header's name, such as Idempotency-Key.")

@@ -1,0 +1,262 @@
+"""A job: keys, a macro and an output. Each part has its own settings, and sees no others."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
+
+from batchrunner.model.errors import InputError, did_you_mean
+from batchrunner.model.settings import (
+    About,
+    Age,
+    Count,
+    Couples,
+    Duration,
+    File,
+    Kind,
+    Pairs,
+    Positive,
+    Rate,
+    Settings,
+    as_typed,
+    internal,
+    is_given,
+    setting,
+)
+
+WORKFLOW_SUFFIXES = (".yxmd", ".yxwz", ".yxzp", ".yxmc")
+Name = Annotated[str | int, Kind("NAME", "a name or a number")]
+
+
+# fmt: off
+class WithParams(Settings):
+    group = "State"
+    params: Pairs = setting("A value for {NAME}.", default={}, spelt="--param")
+
+    @property
+    def param_texts(self) -> dict[str, str]:
+        return {name: as_typed(value) for name, value in self.params.items()}
+
+
+class WithRecords(Settings):
+    group = "Reply"
+    records: str | None = setting("The dotted path of the records in a reply.", "PATH")
+
+
+class WithCluster(Settings):
+    group = "Pace"
+    cluster: str | None = setting("Spread the calls over a Dask cluster.", "ADDRESS")
+
+
+class KeyFileSettings(Settings):
+    group = "Keys"
+    sheet: Name | None = setting("The Excel sheet that holds the keys.")
+    encoding: str | None = setting("The key file's encoding, if not UTF-8, UTF-16 or Windows-1252.", "NAME")
+    delimiter: str | None = setting("The key file's delimiter, where it is ambiguous.", "CHAR")
+    header_row: Count | None = setting("The line that names the columns; 0 for none.")
+    quotes: Literal["standard", "backslash", "none"] | None = setting(
+        "The key file's quoting, where it is ambiguous: standard, backslash or none.")
+    keys_as_is: bool = setting("Rows that look odd, such as a last row Total, are keys too.", default=False)
+
+
+class KeySettings(KeyFileSettings, WithParams):
+    exclusive: ClassVar[Couples] = (("keys", "keys_sql"),)
+    keys: Any = setting(
+        "The key table: CSV, TSV, a list, Excel, Parquet, JSON, JSON Lines or .yxdb; - reads standard input.",
+        "FILE", is_path=True)
+    keys_sql: str | None = setting("A DuckDB query that gives the key table.", "QUERY")
+    folder: Path = internal(Path())
+    """Where the file names in the query are looked up."""
+    tables: Mapping[str, Any] = internal({})
+    """The results of earlier steps, as lazy frames."""
+
+    @property
+    def file_options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in KeyFileSettings.about()}
+
+    @property
+    def has_keys(self) -> bool:
+        return self.keys is not None or self.keys_sql is not None
+
+
+class MacroSettings(WithRecords, WithParams):
+    """What every kind of macro takes. Each adds its own."""
+
+    purpose: ClassVar[str] = "a macro of your own"
+    """As in: that setting is for ..."""
+    without: ClassVar[Sequence[str]] = ()
+    """Settings of other jobs that this kind has no use for."""
+    not_inherited: ClassVar[Sequence[str]] = ()
+    """Settings that, at the top of a job file, are meant for steps of another kind."""
+
+    records_optional: bool = setting("A reply without that path has no records.", default=False)
+    fail_if: str | None = setting("A JMESPath test that fails a reply.", "TEST")
+    retry_if: str | None = setting("A JMESPath test that has a reply retried.", "TEST")
+    errors_are_data: bool = setting(
+        "Accept a reply that seems to report an error, or to be a sign-in page.", default=False)
+    paginate: str | None = setting(
+        "link, next:PATH, cursor:PATH=PARAM, page:PARAM, offset:PARAM, or none.", "HOW")
+    batch_size: Positive | None = setting("Send up to N keys in one call.")
+    idempotent: bool | None = setting(
+        "Whether a call is safe to repeat. Default: yes, but for a POST, a PATCH and a remote job.",
+        group="Macro")
+    timeout: Duration | None = setting(
+        "The longest that one call may take. Default: 30s for a request, no limit for a function.",
+        group="Pace")
+    secrets: Sequence[str] = setting(
+        "This header, parameter, field, param or variable holds a credential.", "NAME", default=(),
+        group="Connection")
+
+
+class WithBatchMatch(MacroSettings):
+    needs: ClassVar[Couples] = (("batch_size", "batch_match"), ("batch_match", "batch_size"))
+    batch_match: str | None = setting(
+        "The field that names a record's key; or @position, or @name for an object named by key.", "FIELD")
+
+
+class CodeSettings(MacroSettings):
+    """Of a macro that is the user's own Python."""
+
+    group = "Macro"
+    not_inherited = ("paginate",)
+    macro: Any = setting(
+        "Call this instead of a URL: file.py:function, module:function, file.py:Class or macro.yxmc.", "NAME")
+    version: Name | None = setting("Stands for the function's code: only a new version is a change.", "TEXT")
+
+    def __post_init__(self) -> None:
+        if self.paginate not in (None, "none"):
+            raise InputError("--macro and --paginate cannot be used together, unless that is none.")
+
+
+class PaceSettings(WithCluster):
+    exclusive: ClassVar[Couples] = (("workers", "cluster"),)
+    concurrency: Positive = setting("The most calls in flight at once.", default=64)
+    rate: Rate | None = setting("The most calls in a period, spread evenly. Default: find the API's limit.")
+    retries: Count = setting("Further tries after a passing failure.", default=4)
+    workers: Positive | None = setting("Spread the calls over N local processes.")
+    patience: Duration | None = setting(
+        "The longest outage or imposed wait to sit out. Default: 15m; 30s if no call has ever succeeded.")
+
+
+class OutputSettings(WithRecords, WithParams):
+    group = "Output"
+    output: File | None = setting(
+        "The output: .parquet, .csv, .tsv, .jsonl, .json, .xlsx, .duckdb, .sqlite or .yxdb.",
+        short="-o", is_path=True)
+    table: str | None = setting("The table, in a database output.", "NAME")
+    rows: Literal["answered", "all", "records"] = setting(
+        "The input rows to write: answered, all (failed too), or records (none empty).", default="answered")
+    select: Sequence[str] = setting("Keep this column, perhaps renamed.", "[NEW=]COLUMN", default=())
+    parents: Sequence[str] = setting(
+        "Add this field from above the records.", "PATH", default=(), spelt="--parent")
+    types: Pairs = setting(
+        "Give a column a type, such as date or decimal(12,2).", "COLUMN=TYPE", default={}, spelt="--type")
+    sql: str | None = setting("A last DuckDB query over the table result.", "QUERY")
+    partition_by: str | None = setting("Write one file for each value of this column.", "COLUMN")
+    folder: Path = internal(Path())
+
+
+class RunSettings(Settings):
+    group = "State"
+    exclusive: ClassVar[Couples] = (("fresh", "keep"),)
+    checkpoint: File | None = setting("The checkpoint. Default: beside the output.", is_path=True)
+    limit: Count | None = setting("Call at most N pending keys: the cheap trial.")
+    fresh: bool = setting("Set the old checkpoint aside and start over.", default=False)
+    keep: bool = setting("Keep finished keys although the request has changed.", default=False)
+    refresh: Age | None = setting("Call again the keys that were done longer ago.")
+    dry_run: bool = setting("Say what would be called; send and write nothing.", default=False)
+    quiet: bool = setting("Show no progress.", default=False, short="-q")
+    allow_failures: bool = setting(
+        "Start the next step although keys are failed or in doubt.", default=False, group="Steps")
+# fmt: on
+
+
+OfMacro = TypeVar("OfMacro", bound=MacroSettings, covariant=True)
+PARTS: list[type[Settings]] = [KeySettings, PaceSettings, OutputSettings, RunSettings]
+"""What a job has, whatever its macro."""
+
+
+@dataclass(frozen=True, repr=False)
+class JobOf(Generic[OfMacro]):
+    source: KeySettings
+    macro: OfMacro
+    pace: PaceSettings
+    sink: OutputSettings
+    run: RunSettings
+    file: Path | None = None
+    name: str = ""
+    """The step's name; for a job without steps, that of its output."""
+    is_step: bool = False
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], kind: type[OfMacro], file: Path | None = None) -> Self:
+        folder = file.parent if file else Path()
+        source, sink = KeySettings.of(given, folder=folder), OutputSettings.of(given, folder=folder)
+        return cls(source, kind.of(given), PaceSettings.of(given), sink, RunSettings.of(given), file)
+
+    def changed(self, **values: Any) -> Self:
+        """The job with these settings replaced, in whichever parts have them."""
+        parts = {name: getattr(self, name) for name in ("source", "macro", "pace", "sink", "run")}
+        own = {name: {n: v for n, v in values.items() if hasattr(part, n)} for name, part in parts.items()}
+        return replace(self, **{name: replace(part, **own[name]) for name, part in parts.items()})
+
+    @property
+    def is_query(self) -> bool:
+        """It only runs its SQL: it has an output, but no keys, macro or checkpoint."""
+        return type(self.macro) is QuerySettings
+
+    @property
+    def code(self) -> Any:
+        """What the setting `macro` names, if the job has that."""
+        return getattr(self.macro, "macro", None)
+
+    @property
+    def calls_alteryx_macro(self) -> bool:
+        return isinstance(self.code, str) and self.code.lower().endswith(".yxmc")
+
+
+Job = JobOf[MacroSettings]
+
+
+class QuerySettings(MacroSettings):
+    """Of a job that is nothing but its SQL."""
+
+    purpose = "a query"
+    without = (*(MacroSettings.about().keys() - {"params"}), "parents", "rows", "workers", "cluster")
+    not_inherited = ("select", "types", "sql", "partition_by", "checkpoint", "keys", "keys_sql")
+
+
+def settings_of(kind: type[MacroSettings]) -> dict[str, About]:
+    """All that a job with this kind of macro takes."""
+    return {
+        name: each
+        for part in [*PARTS, kind]
+        for name, each in part.about().items()
+        if name not in kind.without
+    }
+
+
+def refuse_unused(
+    given: Mapping[str, Any], kind: type[MacroSettings], others: Sequence[type[MacroSettings]] = ()
+) -> None:
+    """Refuse a setting that would do nothing in this kind of job. `others` are all the kinds there are."""
+    own = settings_of(kind)
+    for name, value in given.items():
+        if name in own:
+            continue
+        if not (takers := [other for other in others if name in settings_of(other)]):
+            known = own.keys() | {each for other in others for each in settings_of(other)}
+            raise InputError(f"There is no setting {name!r}.{did_you_mean(name.lower(), known)}")
+        if is_given(value):
+            flag, purposes = (
+                settings_of(takers[0])[name].flag,
+                " or ".join(each.purpose for each in takers[:2]),
+            )
+            remedy = "Use --output-dir." if name == "output" else "Leave it out."
+            raise InputError(
+                f"{flag} is for {purposes}, and would do nothing here, in {kind.purpose}. {remedy}"
+            )
+    if given.get("keys_sql") is not None:
+        for name, about in KeyFileSettings.about().items():
+            if is_given(given.get(name)):
+                raise InputError(f"{about.flag} is for a key file, and would do nothing here. Leave it out.")
