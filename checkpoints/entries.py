@@ -3,15 +3,37 @@
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
 
 State = Literal["pending", "done", "failed", "in_doubt"]
 
 CUT_OFF = "The run ended while this call was in flight."
 """The error of a key that is in doubt and has none."""
 
+_JSON = "application/json"
 _ROWS_A_STATEMENT = 500
+
+
+class Reply(Protocol):
+    """What is stored of one."""
+
+    @property
+    def body(self) -> bytes: ...
+    @property
+    def pages(self) -> int: ...
+    @property
+    def media_type(self) -> str: ...
+    @property
+    def headers(self) -> Mapping[str, str] | None: ...
+    @property
+    def cost(self) -> Mapping[str, float] | None: ...
+    @property
+    def redirected(self) -> bool: ...
+    @property
+    def empty(self) -> bool: ...
+    @property
+    def redacted(self) -> bool: ...
 
 
 class Entry(NamedTuple):
@@ -20,12 +42,8 @@ class Entry(NamedTuple):
     attempts: int = 0
     sent: bool = False
     status: int | None = None
-    empty: bool = False
-    redacted: bool = False
-    web_page: Any = None
-    body: bytes | None = None
-    """Kept even if the key failed, unless that would replace a good reply."""
-    pages: int = 1
+    reply: Reply | None = None
+    """Kept even if the key failed, unless that would replace a good one."""
     error: str | None = None
     detail: str | None = None
     note: Any = None
@@ -37,11 +55,8 @@ class Stored(NamedTuple):
     key_id: int
     is_good: bool
     sent: bool
-    status: int | None
-    redacted: bool
-    web_page: Any
-    pages: int
-    body: bytes
+    reply: dict[str, Any]
+    """Its fields, by name."""
 
 
 class Verdict(NamedTuple):
@@ -49,12 +64,9 @@ class Verdict(NamedTuple):
 
     key_id: int
     error: str | None
-    body: bytes | None = None
-    """The reply, if it is to be rewritten."""
-    empty: bool = False
-    redacted: bool = False
-    web_page: Any = None
-    discard: bool = False
+    reply: Reply | None
+    """As it is to be stored; None to discard it."""
+    is_rewritten: bool = False
 
 
 def write(connection: sqlite3.Connection, entries: Sequence[Entry], run_id: int | None, now: float) -> None:
@@ -63,11 +75,15 @@ def write(connection: sqlite3.Connection, entries: Sequence[Entry], run_id: int 
     done: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
     starting: list[int] = []
     for entry in entries:
-        if entry.state == "done":
-            replies += entry.key_id, entry.pages, entry.body
-            done[entry[2:8]].append(entry.key_id)
-        elif entry.state == "in_doubt" and entry.error is None:
-            starting.append(entry.key_id)
+        key_id, state, attempts, sent, status, reply, error, _, _ = entry
+        if state == "done" and reply:
+            if reply.media_type != _JSON or reply.headers or reply.cost:
+                write_reply(connection, key_id, reply)
+            else:
+                replies += key_id, reply.pages, reply.body
+            done[attempts, sent, status, reply.empty, reply.redacted].append(key_id)
+        elif state == "in_doubt" and error is None:
+            starting.append(key_id)
         else:
             _write_unfinished(connection, entry, run_id, now)
 
@@ -75,7 +91,7 @@ def write(connection: sqlite3.Connection, entries: Sequence[Entry], run_id: int 
     for start in range(0, len(replies), 3 * _ROWS_A_STATEMENT):
         values = replies[start : start + 3 * _ROWS_A_STATEMENT]
         rows = ",".join(["(?,?,cast(? as text))"] * (len(values) // 3))
-        connection.execute(f"insert or replace into replies values {rows}", values)
+        connection.execute(f"insert or replace into replies (key_id, pages, body) values {rows}", values)
     if starting:
         connection.execute(
             """update keys set state = 'in_doubt', sent = 1, attempts = 1,
@@ -86,7 +102,7 @@ def write(connection: sqlite3.Connection, entries: Sequence[Entry], run_id: int 
     for alike, key_ids in done.items():
         connection.execute(
             """update keys set state = 'done', attempts = ?, sent = ?, status = ?, empty = ?, redacted = ?,
-                               web_page = ?, done_at = ?, error = null, note = null
+                               done_at = ?, error = null, note = null
                where id in (select value from json_each(?))""",
             (*alike, now, str(key_ids)),
         )
@@ -105,9 +121,17 @@ def _write_unfinished(connection: sqlite3.Connection, entry: Entry, run_id: int 
         connection.execute(
             "insert into errors values (:key_id, :run_id, :now, :status, :attempts, :error, :detail)", values
         )
-    if entry.body is not None:
-        connection.execute(
-            """insert or replace into replies
-               select id, :pages, cast(:body as text) from keys where id = :key_id and done_at is null""",
-            values,
-        )
+    if (
+        entry.reply
+        and not connection.execute("select done_at from keys where id = :key_id", values).fetchone()[0]
+    ):
+        write_reply(connection, entry.key_id, entry.reply)
+
+
+def write_reply(connection: sqlite3.Connection, key_id: int, reply: Reply) -> None:
+    kind = "text" if reply.media_type == _JSON or reply.media_type.startswith("text/") else "blob"
+    headers, cost = (json.dumps(dict(each)) if each else None for each in (reply.headers, reply.cost))
+    connection.execute(
+        f"insert or replace into replies values (?, ?, cast(? as {kind}), ?, ?, ?, ?)",
+        [key_id, reply.pages, reply.body, reply.media_type, headers, cost, reply.redirected],
+    )

@@ -267,13 +267,16 @@ class Checkpoint:
                 if time.monotonic() > deadline:
                     raise DiskError(f"Another program keeps reading {self.path}. Close it, then run again.")
 
-    def replies(self, key_ids: Sequence[int], *, or_none: bool = False) -> Iterable[tuple[int, int, bytes]]:
-        """For each id that has a good reply, in order: its place in the list, its pages and its body.
+    def replies(
+        self, key_ids: Sequence[int], *, or_none: bool = False
+    ) -> Iterable[tuple[int, int, str, bytes]]:
+        """For each id that has a good reply, in order: its place in the list, its pages, type and body.
 
         With `or_none`, a key that is failed or in doubt and has no such reply stands as JSON's null.
         """
         return self.db.conn.execute(
-            """select wanted.key, coalesce(pages, 1), cast(coalesce(body, 'null') as blob)
+            """select wanted.key, coalesce(pages, 1), coalesce(media_type, 'application/json'),
+                      cast(coalesce(body, 'null') as blob)
                from json_each(?) as wanted
                cross join keys on keys.id = wanted.value and (done_at is not null or ? and state != 'pending')
                left join replies on key_id = keys.id and done_at is not null""",
@@ -282,10 +285,13 @@ class Checkpoint:
 
     def stored_replies(self) -> Iterator[Stored]:
         """Every reply, good or not. The status of a refresh that failed is not its reply's."""
-        sql = """select id, done_at is not null, sent, iif(state = 'done' or done_at is null, status, null),
-                        redacted, web_page, pages, cast(body as blob)
+        sql = """select id, done_at is not null as is_good, sent, cast(body as blob) as body,
+                        iif(state = 'done' or done_at is null, status, null) as status,
+                        media_type, headers, cost, pages, redirected, redacted
                  from replies join keys on id = key_id"""
-        return map(Stored._make, self.db.conn.execute(sql))
+        for row in self.db.query(sql):
+            row |= {name: row[name] and json.loads(row[name]) for name in ("headers", "cost")}
+            yield Stored(row.pop("id"), row.pop("is_good"), row.pop("sent"), row)
 
     def drop_spare_replies(self) -> None:
         """Forget the replies that were kept for keys that are not done, unless they cannot be had again."""
@@ -296,20 +302,20 @@ class Checkpoint:
     def rejudge(self, verdicts: Iterable[Verdict]) -> None:
         """Change what is said of stored replies, inside the caller's transaction."""
         execute, good = self.db.conn.execute, defaultdict(list)
-        for key_id, error, body, *marks, discard in verdicts:
-            if body is not None:
-                execute("update replies set body = cast(? as text) where key_id = ?", [body, key_id])
-            if discard:
+        for key_id, error, reply, is_rewritten in verdicts:
+            if reply is None:
                 execute("delete from replies where key_id = ?", [key_id])
-            if error is None:
-                good[tuple(marks)].append(key_id)
+            elif is_rewritten:
+                entries.write_reply(self.db.conn, key_id, reply)
+            if reply and error is None:
+                good[reply.empty, reply.redacted].append(key_id)
             else:
                 execute(
                     "update keys set state = 'failed', error = ?, done_at = null where id = ?",
                     [error, key_id],
                 )
-        for (empty, redacted, web_page), ids in good.items():
-            values = {"ids": json.dumps(ids), "empty": empty, "redacted": redacted, "web_page": web_page}
+        for (empty, redacted), ids in good.items():
+            values = {"ids": json.dumps(ids), "empty": empty, "redacted": redacted}
             execute(
                 f"""update keys set state = 'done', error = null, done_at = coalesce(
                         (select last from (select key_id, max(at) as last from errors group by key_id)
@@ -318,18 +324,18 @@ class Checkpoint:
                 values | {"now": time.time()},
             )
             execute(
-                f"""update keys set empty = :empty, redacted = :redacted, web_page = :web_page
-                    where id in {_IDS}""",
+                f"""update keys set empty = :empty, redacted = :redacted where id in {_IDS}""",
                 values,
             )
 
     def fail_redirected_web_pages(self, error: str) -> int:
         """Fail the keys whose replies are such, if most other replies are no web pages. Say how many."""
-        others = """select total(iif(web_page is null, 1, -1)) from keys
-                    where done_at and web_page is not 'redirected' """
+        good = "from replies join keys on id = key_id where done_at"
+        is_one = "redirected and media_type = 'text/html'"
         return self.db.conn.execute(
             f"""update keys set state = 'failed', error = ?, done_at = null
-                where web_page = 'redirected' and done_at and ({others}) > 0""",
+                where id in (select id {good} and {is_one})
+                and (select total(iif(media_type = 'text/html', -1, 1)) {good} and not ({is_one})) > 0""",
             [error],
         ).rowcount
 

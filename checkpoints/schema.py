@@ -90,8 +90,11 @@ def version_2(db: "Database") -> None:
         "alter table keys add column empty integer",
         # 1 if a credential was removed from its reply.
         "alter table keys add column redacted integer not null default 0",
-        # If its reply is a web page, how that was reached: direct or redirected.
-        "alter table keys add column web_page text",
+        "alter table replies add column media_type text not null default 'application/json'",
+        # JSON objects, or null: the headers that the job asked to keep, and each meter's amount.
+        "alter table replies add column headers text",
+        "alter table replies add column cost text",
+        "alter table replies add column redirected integer not null default 0",
         "pragma user_version = 2",
     ):
         db.execute(statement)

@@ -94,6 +94,6 @@ def _check_records(log: Checkpoint, settings: Job) -> None:
     try:
         for stored in log.stored_replies():
             if stored.is_good:
-                rules.review(Reply(stored.body, pages=stored.pages))
+                rules.review(Reply(**stored.reply))
     except Failure as failure:
         raise InputError(f"{failure.message} Correct records in {settings.file}.") from None

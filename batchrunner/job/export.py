@@ -14,9 +14,10 @@ import polars as pl
 from batchrunner import __version__
 from batchrunner.job.error_log import unfinished
 from batchrunner.job.identity import digest
-from batchrunner.macros.documents import reader_for, split_pages
+from batchrunner.macros.documents import as_json, reader_for, split_pages
 from batchrunner.model.errors import InputError, Stopped
 from batchrunner.model.job import OutputSettings
+from batchrunner.model.outcomes import JSON
 from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
 from batchrunner.model.units import counted
 from batchrunner.tables.columns import unique_names
@@ -178,11 +179,10 @@ def _chunks(
         part, part_ids = rows.slice(start, _ROWS_A_QUERY), ids.slice(start, _ROWS_A_QUERY).to_list()
         found = iter(log.replies(part_ids, or_none=bool(status)))
         while some := list(islice(found, count)):
-            if any(pages != 1 for _, pages, _ in some):
-                some = [
-                    (place, 1, page) for place, pages, body in some for page in _pages(body, pages, records)
-                ]
-            places, _, bodies = zip(*some, strict=True)
+            places, pages, types, bodies = zip(*some, strict=True)
+            if {*pages, *types} != {1, JSON}:
+                split = [(row[0], page) for row in some for page in _pages(*row[1:], records)]
+                places, bodies = zip(*split, strict=True)
             inputs = part[list(places)] if part.width else pl.DataFrame(height=len(places))
             if status:
                 states = [
@@ -195,9 +195,9 @@ def _chunks(
             count = max(1, min(8 * count, 4_000, count * _CHUNK_BYTES // sum(map(len, bodies))))
 
 
-def _pages(body: bytes, pages: int, records: str | None) -> list[bytes]:
+def _pages(pages: int, media_type: str, body: bytes, records: str | None) -> list[bytes]:
     """A key's pages that have records, or else its first: an empty last page is no row of its own."""
-    split = split_pages(body, pages)
+    split = [as_json(page, media_type) for page in split_pages(body, pages, media_type)]
     return [page for page in split if pages == 1 or _has_records(page, records)] or split[:1]
 
 

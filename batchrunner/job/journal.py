@@ -39,21 +39,7 @@ class LogJournal:
         for key_id, outcome in zip(call.ids, outcomes, strict=True):
             if isinstance(outcome, Reply):
                 self.done += 1
-                body, status, pages, empty, redacted, web_page = outcome
-                entries.append(
-                    Entry(
-                        key_id,
-                        "done",
-                        call.attempts,
-                        call.sent,
-                        status,
-                        empty,
-                        redacted,
-                        web_page,
-                        body,
-                        pages,
-                    )
-                )
+                entries.append(Entry(key_id, "done", call.attempts, call.sent, outcome.status, outcome))
                 if self.done <= _FIRST_REPLIES:
                     self._look_at(outcome)
             else:
@@ -124,11 +110,8 @@ class LogJournal:
             call.attempts,
             call.sent,
             failure.status,
-            error=self._storable(failure.message),
-            detail=failure.detail and self._storable(failure.detail),
+            error=self._secrets.storable(failure.message),
+            detail=failure.detail and self._secrets.storable(failure.detail),
             note=call.note if failure.resumable else None,
-            body=failure.reply and failure.reply.body,
+            reply=failure.reply,
         )
-
-    def _storable(self, text: str) -> str:
-        return self._hide(text).encode(errors="backslashreplace").decode()

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from batchrunner.job.export import Shape
 from batchrunner.job.identity import Parts, digest, is_of_format_1
 from batchrunner.macros.base import JobMacro, Paging
 from batchrunner.macros.replies import IF_IT_IS_DATA
+from batchrunner.model.contract import Safety
 from batchrunner.model.errors import InputError, Stopped
 from batchrunner.model.outcomes import ErrorReply, Failure, RecordsMissing, Reply, Unsettled
 from batchrunner.model.secrets import HIDDEN, Secrets
@@ -21,7 +24,7 @@ def review(macro: JobMacro, log: Checkpoint, old: Parts, new: Parts) -> None:
         return scrub(macro.secrets, log, new)
     paginate, stop_if = (old[name].shown if name in old else None for name in ("paginate", "stop_if"))
     judge = _Judge(macro, (paginate, stop_if) if old else macro.paging, guessed=is_of_format_1(log))
-    macro.study(_reply(each) for each in log.stored_replies())
+    macro.study(Reply(**each.reply) for each in log.stored_replies())
     with log.snapshot():
         log.rejudge(judge.verdicts(log))
         if judge.records_missing and not judge.passed:
@@ -44,43 +47,37 @@ class _Judge:
     def __init__(self, macro: JobMacro, paged_as: Paging, *, guessed: bool) -> None:
         """`guessed`: format 1 replaced any loosely named value in a reply, also where it stood by chance."""
         self._macro, self._paged_as, self._guessed = macro, paged_as, guessed
-        self._distrusts_hidden = guessed and macro.secrets.may_be_data()
+        self._distrusts_hidden = guessed and macro.safety is Safety.READ_ONLY and macro.secrets.may_be_data()
         self.passed = 0
         self.records_missing: RecordsMissing | None = None
         self.unsettled: list[Failure] = []
 
     def verdicts(self, log: Checkpoint) -> Iterator[Verdict]:
-        hide = self._macro.secrets.hide
+        secrets = self._macro.secrets
         for stored in log.stored_replies():
+            old = Reply(**stored.reply)
             try:
-                reply = self._judged(stored)
+                reply = self._judged(old, stored)
             except Failure as failure:
                 if stored.is_good and isinstance(failure, RecordsMissing):
                     self.records_missing = failure
                 if stored.is_good and isinstance(failure, Unsettled):
                     self.unsettled.append(self.unsettled[0] if self.unsettled else failure)
-                body = self._macro.secrets.redact(stored.body)
-                text = body.decode(errors="replace")
-                leaks = isinstance(failure, ErrorReply) and hide(text) != text
-                discard = leaks or isinstance(failure, _Rewritten)
-                error = hide(failure.message).encode(errors="backslashreplace").decode()
-                yield Verdict(stored.key_id, error, None if body is stored.body else body, discard=discard)
+                reply = replace(old, body=secrets.redact(old.body))
+                is_lost = isinstance(failure, ErrorReply) and secrets.holds_any(reply.body)
+                kept = None if is_lost or isinstance(failure, _Rewritten) else reply
+                yield Verdict(stored.key_id, secrets.storable(failure.message), kept, reply.body != old.body)
             else:
                 self.passed += 1
-                rewritten = None if reply.body == stored.body else reply.body
-                yield Verdict(stored.key_id, None, rewritten, reply.empty, reply.redacted, reply.web_page)
+                yield Verdict(stored.key_id, None, reply, reply.body != old.body)
 
-    def _judged(self, stored: Stored) -> Reply:
-        was_hidden = self._guessed and HIDDEN.encode() in stored.body
-        if was_hidden and self._distrusts_hidden and not stored.sent:
+    def _judged(self, old: Reply, stored: Stored) -> Reply:
+        was_hidden = self._guessed and HIDDEN.encode() in old.body
+        if was_hidden and self._distrusts_hidden:
             raise _Rewritten(f"The stored reply may have {HIDDEN} in place of data.")
         # A reply that has failed may stem from any earlier paging.
-        reply = self._macro.review(_reply(stored), self._paged_as if stored.is_good else ("none", None))
-        return reply._replace(redacted=reply.redacted or stored.redacted or was_hidden)
-
-
-def _reply(stored: Stored) -> Reply:
-    return Reply(stored.body, stored.status, stored.pages, web_page=stored.web_page)
+        reply = self._macro.review(old, self._paged_as if stored.is_good else ("none", None))
+        return replace(reply, redacted=bool(reply.redacted or old.redacted or was_hidden))
 
 
 def scrub(secrets: Secrets, log: Checkpoint, identity: Parts | None) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from batchrunner.macros.documents import excerpt, squashed
 from batchrunner.macros.replies import ReplyRules
@@ -51,7 +52,7 @@ class BatchMatcher:
         self, keys: Sequence[Key], pages: Sequence[Reply], tell: Callable[[str], None]
     ) -> list[Outcome]:
         """Each key's own reply: the batch's, holding only that key's records."""
-        first = pages[0]._replace(redacted=any(page.redacted for page in pages))
+        first = replace(pages[0], redacted=any(page.redacted for page in pages))
         documents = parse([page.body for page in pages])  # numbers keep their spelling
         found = [lookup(document, self._rules.records) for document in documents]
         found = [each for each in found if each is not None and each is not MISSING]
@@ -151,7 +152,7 @@ class BatchMatcher:
         except Failure as failure:
             return failure
         body = _encode(_with_records(document, self._rules.records, records))
-        return Reply(body, batch.status, 1, not records, batch.redacted)
+        return Reply(body, batch.status, empty=not records, redacted=batch.redacted)
 
     def review(self, stored: Reply) -> Reply:
         """Format 1 took each number of a key's vector for a record. It is one value."""
@@ -161,7 +162,7 @@ class BatchMatcher:
         records = lookup(document, self._rules.records)
         if type(records) is not list or len(records) < 2 or _records_in(records) is records:
             return stored
-        return stored._replace(body=_encode(_with_records(document, self._rules.records, [records])))
+        return replace(stored, body=_encode(_with_records(document, self._rules.records, [records])))
 
     def _missing(self, name: Name, strays: list[Name], status: int | None) -> Failure:
         instead = f" It has {excerpt(', '.join(strays[0]), 60)!r}, which was not asked for." if strays else ""

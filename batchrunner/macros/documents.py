@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from batchrunner.model.outcomes import Failure
+from batchrunner.model.outcomes import JSON, Failure
 from batchrunner.model.secrets import Secrets
 from batchrunner.tables.replies import parse
 
@@ -73,14 +73,21 @@ def squashed(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
-def split_pages(body: bytes, pages: int) -> list[bytes]:
-    """The pages of a stored reply."""
+def split_pages(body: bytes, pages: int, media_type: str = JSON) -> list[bytes]:
+    """The pages of a stored reply. Several of text are an array of strings."""
     if pages == 1:
         return [body]
+    if media_type != JSON:
+        return [page.encode() for page in decode(body)]
     try:
-        return list(map(bytes, msgspec.json.decode(body, type=list[msgspec.Raw])))
+        return list(map(bytes, _items(body)))
     except msgspec.DecodeError:
         return list(map(msgspec.json.encode, parse([body])[0]))
+
+
+def as_json(page: bytes, media_type: str) -> bytes:
+    """A page as the tests and the table see it. Raises ValueError unless it is JSON or text in UTF-8."""
+    return page if media_type == JSON else msgspec.json.encode({"body": page.decode()})
 
 
 def paths(document: Any, most: int = 12) -> str:

@@ -45,7 +45,7 @@ class OwnMacro(JobMacro):
         return list(map(self._judged, outcomes))
 
     def _checked(self, result: Any) -> Any:
-        return self.rules.accept(result.body, result.status) if isinstance(result, Reply) else result
+        return self.rules.check(result) if isinstance(result, Reply) else result
 
     def _judged(self, outcome: Outcome) -> Outcome:
         try:

@@ -7,13 +7,23 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from batchrunner.macros.documents import decode, excerpt, is_list, paths, quoting, reader_for, split_pages
+from batchrunner.macros.documents import (
+    as_json,
+    decode,
+    excerpt,
+    is_list,
+    paths,
+    quoting,
+    reader_for,
+    split_pages,
+)
 from batchrunner.macros.signs.errors import may_report_error, reported_error
 from batchrunner.macros.signs.fields import may_tell_of_pages
 from batchrunner.macros.signs.pages import Sign, read_signs
 from batchrunner.model.job import MacroSettings
-from batchrunner.model.outcomes import ErrorReply, Failure, RecordsMissing, Reply, Transient, Unsettled
+from batchrunner.model.outcomes import JSON, ErrorReply, Failure, RecordsMissing, Reply, Transient, Unsettled
 from batchrunner.model.secrets import Secrets
 from batchrunner.tables.replies import MISSING, lookup
 
@@ -68,13 +78,40 @@ class ReplyRules:
         """
         if self._usual and not headers and (empty := self._usual(body)) is not None:
             redacted = self.secrets.redact(body)
-            return Reply(redacted, status, 1, empty, redacted is not body)
+            return Reply(redacted, status, empty=empty, redacted=redacted is not body)
         return self._accept(body, status, headers, is_stored=False)
+
+    def check(self, reply: Reply, headers: Mapping[str, str] = {}, *, is_stored: bool = False) -> Reply:
+        """`accept`, for one page of any media type."""
+        try:
+            document = as_json(reply.body, reply.media_type)
+        except ValueError:
+            raise Failure("The reply is neither JSON nor text in UTF-8.", status=reply.status) from None
+
+        def judged(found: Reply) -> Reply:
+            is_text = reply.media_type != JSON
+            body = (
+                reply.body
+                if not found.redacted
+                else decode(found.body)["body"].encode()
+                if is_text
+                else found.body
+            )
+            kept = reply.headers and {name: self.secrets.hide(text) for name, text in reply.headers.items()}
+            return replace(
+                reply, body=body, headers=kept, empty=found.empty, redacted=found.redacted or reply.redacted
+            )
+
+        try:
+            return judged(self._accept(document, reply.status, headers, is_stored))
+        except Failure as failure:
+            failure.reply = failure.reply and judged(failure.reply)
+            raise
 
     def review(self, stored: Reply) -> Reply:
         """A stored reply as these rules would store it, or else a raised Failure."""
-        pages = split_pages(stored.body, stored.pages)
-        return joined([self._accept(page, stored.status, {}, is_stored=True) for page in pages])
+        pages = split_pages(stored.body, stored.pages, stored.media_type)
+        return joined([self.check(replace(stored, body=page, pages=1), is_stored=True) for page in pages])
 
     def _accept(self, body: bytes, status: int | None, headers: Mapping[str, str], is_stored: bool) -> Reply:
         try:
@@ -89,7 +126,7 @@ class ReplyRules:
         records = lookup(document, self.records)
         empty = records is None or records is MISSING or records == []
         redacted = self.secrets.redact(body)
-        reply = Reply(redacted, status, 1, empty, redacted is not body)
+        reply = Reply(redacted, status, empty=empty, redacted=redacted is not body)
 
         for test, kind, matched in self._tests:
             of_records = self._batched and test.fields and not test.is_about(document)
@@ -179,12 +216,16 @@ def joined(pages: Sequence[Reply]) -> Reply:
     """A key's pages as one reply."""
     if len(pages) == 1:
         return pages[0]
-    return Reply(
-        b"[%b]" % b",".join(page.body for page in pages),
-        pages[0].status,
-        len(pages),
-        all(page.empty for page in pages),
-        any(page.redacted for page in pages),
+    first, bodies = pages[0], [page.body for page in pages]
+    is_json = first.media_type == JSON
+    return replace(
+        first,
+        body=b"[%b]" % b",".join(bodies)
+        if is_json
+        else msgspec.json.encode([each.decode() for each in bodies]),
+        pages=len(pages),
+        empty=all(page.empty for page in pages),
+        redacted=any(page.redacted for page in pages),
     )
 
 

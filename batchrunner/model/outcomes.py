@@ -15,25 +15,35 @@ Failure            the key failed; the run goes on
         └── Misaddressed  an unknown host or an untrusted certificate
 """
 
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
 
 Key = tuple[Any, ...]
 """The values that a macro reads from one input row, in the order of its columns."""
 
 
-class Reply(NamedTuple):
-    """What a macro got for one key."""
+JSON = "application/json"
+
+
+class Reply(msgspec.Struct, frozen=True, gc=False):
+    """What a macro got for one key. JSON becomes records; text becomes the column `body`."""
 
     body: bytes
-    """JSON. With several pages, an array of them."""
+    """With several pages, a JSON array of them."""
     status: int | None = None
+    media_type: str = JSON
+    headers: Mapping[str, str] | None = None
+    """Those that the job asked to keep."""
+    cost: Mapping[str, float] | None = None
+    """What the calls for it used up, by meter."""
     pages: int = 1
+    redirected: bool = False
     empty: bool = False
-    """It has no records."""
+    """It has no records. The job's checks find that out."""
     redacted: bool = False
-    """A known credential was removed from it."""
-    web_page: Literal["direct", "redirected"] | None = None
-    """How it was reached, if it is one."""
+    """They have removed a known credential from it."""
 
 
 class Failure(Exception):

@@ -192,6 +192,13 @@ class Secrets:
         """A message or an error's body, with every known or suspected value masked."""
         return self._masked.sub(text)
 
+    def storable(self, message: str) -> str:
+        """Masked, and without half a surrogate pair, which SQLite refuses."""
+        return self.hide(message).encode(errors="backslashreplace").decode()
+
+    def holds_any(self, body: bytes) -> bool:
+        return self.hide(text := body.decode(errors="replace")) != text
+
     def holds_known(self, text: str) -> bool:
         return self._certain.sub(text) != text
 
@@ -204,8 +211,10 @@ class Secrets:
         return len(value) >= SHORTEST and value in self._loosely_named
 
     def may_be_data(self) -> bool:
-        """Whether some masked value could stand in a reply by chance."""
-        return any(len(each) >= SHORTEST and _is_chance(each) for each in self._known | self._suspected)
+        """Whether a value with a credential's name could stand in a reply by chance."""
+        return any(
+            len(each) >= SHORTEST and _is_chance(each) for each in {*self._known, *self._loosely_named}
+        )
 
     def redact(self, body: bytes) -> bytes:
         """A good JSON reply: the very same object, unless a value in it holds a long, known credential."""

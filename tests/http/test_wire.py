@@ -157,7 +157,7 @@ def test_a_reply_that_never_ends_times_out(raw, get, steps):
 
 def test_a_handshake_that_never_ends_times_out(raw):
     async def connect():
-        wire = Wire(Secrets(()), 0.1, None, 1)
+        wire = Wire(Secrets(()), 0.1, None)
         try:
             await wire.new_link(raw(stay).url.replace("http", "https"))
         finally:
@@ -301,7 +301,7 @@ def test_a_stalled_loop_times_out_neither_a_connect_nor_a_reply(raw, tls):
 @pytest.mark.parametrize("closes", [False, True])
 def test_a_connection_that_closed_during_a_stall_is_not_written_to(closes):
     async def is_open_afterwards(door):
-        wire = Wire(Secrets(()), 30, None, 1)
+        wire = Wire(Secrets(()), 30, None)
         link = await wire.new_link(f"http://127.0.0.1:{door.getsockname()[1]}")
         with door.accept()[0] as peer:
             if closes:

@@ -138,7 +138,7 @@ def test_idempotent_has_a_rerun_start_failed_jobs_again(run, server):
         ({"ulr": "x"}, {}, "Did you mean 'url'"),
         ({"output": "x.csv"}, {}, "Move it above"),
         ({"url": "{dept}"}, {}, "url"),
-        ({}, {"batch_size": 2, "batch_match": "id"}, "cannot be used together"),
+        ({}, {"batch_size": 2, "batch_match": "id"}, "would do nothing here"),
         ({}, {"keys": [{"dept": "a"}] * 2}, "one call or several"),
     ],
 )

@@ -60,7 +60,8 @@ def test_a_flag_that_fits_one_step_must_name_it(job, flags):
     with pytest.raises(InputError, match="--step NAME"):
         job(text, **flags)
     ((name, value),) = flags.items()
-    assert [getattr(step, name) == value for step in job(text, step="s1", **flags)] == [False, True]
+    given = [vars(s.source) | vars(s.macro) | vars(s.sink) for s in job(text, step="s1", **flags)]
+    assert [each[name] == value for each in given] == [False, True]
 
 
 def test_credentials_stay_on_the_origin_named_beside_them(job):

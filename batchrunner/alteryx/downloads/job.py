@@ -134,7 +134,7 @@ class DownloadJob:
             if not listed[KEY].equals(table[KEY]):
                 raise InputError(f"This job is already running: another process uses {self.checkpoint}.")
             ids = key_ids.to_series().to_list()
-            for row, _, body in log.replies(ids):
+            for row, *_, body in log.replies(ids):
                 if answer := _read_answer(body):
                     answers[row] = answer
                 elif body == REPEATABLE_MARK:
@@ -158,7 +158,7 @@ class DownloadJob:
         """Fill in the error replies that the workflow may look at. Gives the number that it surely does."""
         troubled = {row["id"]: (row["state"], row["error"]) for row in unfinished(log)}
         stored = log.stored_replies() if macro.unsafe else ()
-        kept = {each.key_id: _read_answer(each.body) for each in stored if not each.is_good}
+        kept = {each.key_id: _read_answer(each.reply["body"]) for each in stored if not each.is_good}
         expected = set()
         for row in (row for row, answer in enumerate(answers) if answer is None):
             if isinstance(error := macro.refusals.get(keys[row], kept.get(ids[row])), Answer):
@@ -285,8 +285,12 @@ class DownloadJob:
             return
         with checkpoint_errors(), locked(self.checkpoint), Checkpoint.open(self.checkpoint) as log:
             for stored in log.stored_replies() if is_first else ():
-                is_mark = stored.body in (REPEATABLE_MARK, SPENT_MARK)
-                if is_mark or macro.signs_in or (self._past["format_1"] and self._was_rewritten(stored.body)):
+                is_mark = stored.reply["body"] in (REPEATABLE_MARK, SPENT_MARK)
+                if (
+                    is_mark
+                    or macro.signs_in
+                    or (self._past["format_1"] and self._was_rewritten(stored.reply["body"]))
+                ):
                     self._doubtful[stored.key_id] = is_mark
             if unsafe:
                 self._refuse_unkept(keys)

@@ -108,11 +108,11 @@ class AnswerRules(ReplyRules):
         if stored.body in (REPEATABLE_MARK, SPENT_MARK):
             return stored
         answer = msgspec.json.decode(stored.body, type=Answer)
-        self.check(answer.data, stored.status)
+        self.check_data(answer.data, stored.status)
         good = redacted(answer, self.secrets, self._source)
         return stored if good == answer else Reply(msgspec.json.encode(good), stored.status, redacted=True)
 
-    def check(self, data: str, status: int | None) -> None:
+    def check_data(self, data: str, status: int | None) -> None:
         if status == 202 and self._awaits_results:
             raise Retry(f"HTTP 202 Accepted: the result is not ready yet ({IF_IT_IS_DATA}).", status=status)
         if self._has_tests:
@@ -260,7 +260,7 @@ class DownloadMacro(JobMacro):
         answer = self._answer(response)
         try:
             self._refuse_a_sign_in_page(request, response)
-            self._rules.check(answer.data, response.status)
+            self._rules.check_data(answer.data, response.status)
         except Transient as failure:
             if response.status == 202 and self._source.handles_errors:
                 self._keep_refusal(call, response)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
-import msgspec
+from msgspec.structs import replace
 
 from batchrunner.macros.base import SOLE_HOST, Identity, JobMacro, Paging
 from batchrunner.macros.batches import BatchMatcher
-from batchrunner.macros.documents import split_pages
+from batchrunner.macros.documents import as_json, decode, split_pages
 from batchrunner.macros.http import web_pages
 from batchrunner.macros.http.client import Client, oauth_for
 from batchrunner.macros.http.hosts import Hosts
@@ -23,6 +23,7 @@ from batchrunner.macros.signs.pages import Sign
 from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call
 from batchrunner.model.outcomes import (
+    JSON,
     ErrorReply,
     Failure,
     InDoubt,
@@ -35,6 +36,7 @@ from batchrunner.model.outcomes import (
 )
 from batchrunner.model.secrets import HIDDEN, Secrets
 
+_HTML = "text/html"
 _NOT_READY = "HTTP 202 Accepted: the result is not ready yet."
 MOST_PAGES = 100_000
 
@@ -97,24 +99,22 @@ class HttpMacro(JobMacro):
             if not (self._paginator and self._paginator.doubts_the_stop_test):
                 return
             with suppress(ValueError):
-                for body in split_pages(reply.body, reply.pages):
+                for body in _documents(reply):
                     self._paginator.page(body, None)
 
     def review(self, stored: Reply, paged_as: Paging) -> Reply:
         if stored.status == 202 and self._template.method == "GET":
             raise Failure(_NOT_READY)
+        if self._as_text and stored.media_type == JSON and stored.pages == 1:  # as format 1 kept it
+            stored = _of_text(decode(stored.body)["body"], stored.status)
         reply = self.rules.review(stored)
         paged_alike = paged_as == self.paging
         # A batch's stored reply has the fields of its first page, whatever came after.
         if self._paginator and not (self._matcher and paged_alike):
             # With no paginate, a Link header would have failed the key.
             no_link = paged_as[0] is None and self._paginator.style == "link"
-            bodies = split_pages(reply.body, reply.pages)
+            bodies = _documents(reply)
             self._paginator.review(bodies, paged_alike=paged_alike or no_link, counts=not self._matcher)
-        if self._as_text and web_pages.is_html(
-            msgspec.json.decode(split_pages(reply.body, reply.pages)[0])["body"]
-        ):
-            return reply._replace(web_page=stored.web_page or "direct")
         return self._matcher.review(reply) if self._matcher else reply
 
     def preview(self, keys: Sequence[Key]) -> str:
@@ -151,8 +151,9 @@ class HttpMacro(JobMacro):
             self._refuse_a_part(response)
         try:
             headers = paging_headers(response) if self.rules.expects_one_page else {}
-            reply = self.rules.accept(self._json(response), response.status, headers)
-            return response, self._with_its_kind(reply, request, response) if self._as_text else reply
+            if self._as_text:
+                return response, self.rules.check(self._text(request, response), headers)
+            return response, self.rules.accept(self._json(response), response.status, headers)
         except Transient as failure:
             if self._fetch == self._client.fetch_once:  # answered, so it may have taken effect
                 raise Failure(failure.message, status=failure.status, detail=failure.detail) from None
@@ -168,26 +169,24 @@ class HttpMacro(JobMacro):
             if status == 206 and "range: " not in request.headers.lower():
                 raise self.rules.unfetched(Sign("its status is 206", "offset:offset"), status)
 
-    def _with_its_kind(self, reply: Reply, asked: Request, response: Response) -> Reply:
-        if not web_pages.is_html(
-            response.body[:1000].decode("latin-1"), response.headers.get("Content-Type")
-        ):
-            return reply
+    def _text(self, asked: Request, response: Response) -> Reply:
+        reply = _of_text(response.text(), response.status, response.headers.get("Content-Type"))
         if response.request == asked:
-            return reply._replace(web_page="direct")
-        if self.rules.looks_for_errors and web_pages.is_sign_in(asked, response):
+            return reply
+        if (
+            self.rules.looks_for_errors
+            and reply.media_type == _HTML
+            and web_pages.is_sign_in(asked, response)
+        ):
             what = f"A redirect led to a sign-in page ({IF_IT_IS_DATA})"
             raise self.rules.failure(ErrorReply, what, response.body, response.status)
-        return reply._replace(web_page="redirected")
+        return replace(reply, redirected=True)
 
     def _json(self, response: Response) -> bytes:
         status, _, body, request = response
-        if not body and (status != 200 or request.method != "GET") and not self._as_text:
+        if not body and (status != 200 or request.method != "GET"):
             return b"null"
-        if body.isascii() and 0 not in body[:2] and not self._as_text:  # a zero byte: UTF-16
-            return body
-        text = response.text()
-        return msgspec.json.encode({"body": text}) if self._as_text else text.encode()
+        return body if body.isascii() and 0 not in body[:2] else response.text().encode()  # a zero: UTF-16
 
     async def _with_idempotency_key(self, call: Call, request: Request) -> Reply:
         """The value is on disk before it is sent, so every later try for this key carries the same one."""
@@ -220,7 +219,9 @@ class HttpMacro(JobMacro):
                 raise
             self._tell = call.tell
             # The body as it came: a cursor or link may hold the credential that `page` hides.
-            last = paginator.page(self._json(response), last, response)
+            last = paginator.page(
+                _documents(page)[0] if self._as_text else self._json(response), last, response
+            )
             content = hash(repr(last.records)) if last.records and not last.is_empty else None
             request = paginator.following(request, last)
             if content in seen or request in seen or len(pages) == MOST_PAGES:
@@ -235,3 +236,13 @@ class HttpMacro(JobMacro):
             if content is not None:
                 seen.add(content)
         return pages
+
+
+def _of_text(text: str, status: int | None, labelled: str | None = None) -> Reply:
+    return Reply(text.encode(), status, _HTML if web_pages.is_html(text[:1000], labelled) else "text/plain")
+
+
+def _documents(reply: Reply) -> list[bytes]:
+    return [
+        as_json(page, reply.media_type) for page in split_pages(reply.body, reply.pages, reply.media_type)
+    ]
