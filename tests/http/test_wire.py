@@ -288,7 +288,7 @@ def test_a_stalled_loop_times_out_neither_a_connect_nor_a_reply(raw, tls):
         return await step
 
     async def post():
-        wire = Wire(Secrets(()), 0.5, server.trust.get("ca_file"), 1)
+        wire = Wire(Secrets(()), 0.5, server.trust.get("ca_file"))
         try:
             link = await despite_a_stall(wire.new_link(server.url))
             return await despite_a_stall(wire.exchange(link, Request.of("POST", server.url), len(TEXT)))
