@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from batchrunner.api import arun, run
     from batchrunner.job.result import Result
     from batchrunner.model.contract import Call, Macro
-    from batchrunner.model.errors import BatchrunnerError, InputError, Stopped
+    from batchrunner.model.errors import BatchrunnerError, InputError, Stop, Stopped
     from batchrunner.model.outcomes import Reply, Retry
 
 __version__ = "0.1.0"
@@ -20,6 +20,7 @@ __all__ = [
     "Reply",
     "Result",
     "Retry",
+    "Stop",
     "Stopped",
     "WorkflowResult",
     "arun",
@@ -34,7 +35,7 @@ _HOMES = {
     "WorkflowResult": "alteryx.result",
     **dict.fromkeys(["Macro", "Call"], "model.contract"),
     **dict.fromkeys(["Reply", "Retry"], "model.outcomes"),
-    **dict.fromkeys(["BatchrunnerError", "InputError", "Stopped"], "model.errors"),
+    **dict.fromkeys(["BatchrunnerError", "InputError", "Stop", "Stopped"], "model.errors"),
 }
 
 

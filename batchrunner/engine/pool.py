@@ -176,11 +176,10 @@ class Pool:
         age, size, gate = 0.0, 0, self.gate
         while size < self._concurrency:
             allowed = concurrency_at(age, gate.pacer.sent - gate.in_flight)
-            size = (
-                min(self._concurrency, allowed)
-                if self._macro.workload is Workload.REQUESTS
-                else self._concurrency
+            gentle = self._macro.workload is Workload.REQUESTS or (
+                self._macro.workload is Workload.LOCAL and gate.health.newest_answer == -math.inf
             )
+            size = min(self._concurrency, allowed) if gentle else self._concurrency
             gate.pacer.mark(before := monotonic())
             self.slots.grow(size)
             await asyncio.sleep(0.01)

@@ -9,12 +9,13 @@ from time import monotonic
 import polars as pl
 
 from batchrunner.engine.pool import Pace, Past, Pool, PoolCall, Work
+from batchrunner.job import crashes
 from batchrunner.job.journal import LogJournal
 from batchrunner.job.keylist import KeyList
 from batchrunner.job.watch import Progress, Watcher
 from batchrunner.macros.base import JobMacro
-from batchrunner.model.contract import Safety
-from batchrunner.model.job import Job
+from batchrunner.model.contract import Macro, Safety
+from batchrunner.model.job import CodeSettings, Job
 from batchrunner.model.units import per_second, seconds
 from checkpoints import Checkpoint, GroupWriter
 
@@ -43,6 +44,13 @@ class Calling:
         self._reused = log.counts().done if self.asked and not job.run.refresh else 0
 
         size, known_good = job.macro.batch_size or 1, log.last_done()
+        self._called: Macro = macro
+        runs_here = isinstance(job.macro, CodeSettings) and not (job.pace.workers or job.pace.cluster)
+        reach = 2 * job.pace.concurrency * size
+        if runs_here and macro.portable and (suspects := crashes.suspects(log, keys.ids.gather(rows), reach)):
+            from batchrunner.engine.distributed.quarantine import Quarantine
+
+            self._called = Quarantine(macro, job.pace, suspects)
         self._work = Work(keys.batches(rows, size), past, has_answered=known_good is not None)
         starts = range(0, len(rows), size)
         self._work.from_the_end = (
@@ -54,13 +62,13 @@ class Calling:
     async def run(self) -> None:
         writer = GroupWriter(self._log, backlog=self._pace.concurrency)
         journal = LogJournal(writer, self._macro.secrets, self._watcher, any_done=self._work.has_answered)
-        pool = Pool(self._macro, self._work, self._pace, journal)
-        await self._macro.open()
+        pool = Pool(self._called, self._work, self._pace, journal)
+        await self._called.open()
         try:  # before the writer has anything to do, since the macro may use the checkpoint too
             await self._macro.prepare(PoolCall(pool, (), ()), self._log)
         except BaseException:
             await writer.close()
-            await self._macro.close()
+            await self._called.close()
             raise
         watching = asyncio.create_task(self._watch(pool, journal, writer))
         try:
@@ -74,7 +82,7 @@ class Calling:
             try:
                 await writer.close()
             finally:
-                await self._macro.close()
+                await self._called.close()
 
     async def _watch(self, pool: Pool, journal: LogJournal, writer: GroupWriter) -> None:
         sample_at = monotonic() + 1

@@ -62,7 +62,7 @@ class Workload(Enum):
     REQUESTS = auto()
     """A server's attention, so the first calls start gently."""
     LOCAL = auto()
-    """Only this machine, as far as we know, so all places are filled at once."""
+    """Only this machine, as far as we know, so all places are filled once a call has answered."""
     REMOTE_JOBS = auto()
     """A place on a job server, which it keeps while it waits. It never leaves this process."""
 

@@ -3,6 +3,7 @@
 BatchrunnerError
 ├── InputError   bad settings or input, a changed request, a job already running (exit 2)
 └── Stopped      the run ended early; progress is saved and the old output stands (exit 3)
+    └── Stop     the same, at a function's own wish
 """
 
 import difflib
@@ -29,6 +30,10 @@ class Stopped(BatchrunnerError):
     """The run ended early. Run it again to resume."""
 
     exit_code = 3
+
+
+class Stop(Stopped):
+    """Raise this in a function to stop the run with your message. Its key stays pending."""
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

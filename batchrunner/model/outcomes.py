@@ -49,6 +49,8 @@ class Reply(msgspec.Struct, frozen=True, gc=False):
 class Failure(Exception):
     reply: Reply | None = None
     """A key's whole reply, which is kept in case other settings accept it."""
+    took_no_effect = False
+    """The macro's word that even an unsafe call may be made again."""
 
     def __init__(
         self,
@@ -129,3 +131,6 @@ class Misaddressed(Unreachable):
 
 
 Outcome = Reply | Failure
+
+WORKER_DIED = "The worker process died during this call."
+"""The error by which later runs know a key that kills its process."""

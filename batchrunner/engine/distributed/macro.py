@@ -16,7 +16,7 @@ from batchrunner.macros.base import JobMacro
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
 from batchrunner.model.job import PaceSettings
-from batchrunner.model.outcomes import Key, Outcome, Transient
+from batchrunner.model.outcomes import WORKER_DIED, Key, Outcome, Transient
 
 
 class _Lost(Transient):
@@ -72,9 +72,7 @@ class _Lane:
                 unsent = {ticket for ticket, _ in self._leaves}
                 for ticket in self._waiting.keys() - unsent:
                     lost = isinstance(error, WorkerLost)
-                    self._deliver(
-                        ticket, _Lost("The worker process died during this call.") if lost else error
-                    )
+                    self._deliver(ticket, _Lost(WORKER_DIED) if lost else error)
             await asyncio.sleep(0)  # the calls that just ended hand in their successors
         self._pump = None
 
@@ -150,8 +148,13 @@ class DistributedMacro(JobMacro):
 
         lane.load += 1
         try:
-            while (outcomes := await call.send(one_request)) is None:
-                pass
+            outcomes = None
+            while outcomes is None:
+                try:
+                    outcomes = await call.send(one_request)
+                except _Lost:
+                    if losses > 2:  # the first two may be another key's doing, however few the retries
+                        raise
         except BaseException:
             lane.give_up(ticket)
             raise

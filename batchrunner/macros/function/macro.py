@@ -3,33 +3,25 @@
 import asyncio
 import functools
 import inspect
-import re
-import traceback
 from collections.abc import Callable, Sequence
 from inspect import Parameter
 from typing import Any
 
 from batchrunner.macros.base import JobMacro
 from batchrunner.macros.batches import BatchMatcher
-from batchrunner.macros.documents import excerpt
+from batchrunner.macros.exceptions import failure_from
 from batchrunner.macros.function.credentials import Credentials
 from batchrunner.macros.function.fingerprint import Fingerprint
 from batchrunner.macros.function.results import as_json
 from batchrunner.macros.function.settings import FunctionSettings
 from batchrunner.macros.function.threads import Threads
 from batchrunner.macros.replies import ReplyRules
-from batchrunner.model.contract import Call, Workload
-from batchrunner.model.errors import InputError
-from batchrunner.model.outcomes import Failure, Key, Outcome, Reply, Retry, Transient
+from batchrunner.macros.send_once import send_once
+from batchrunner.model.contract import Call, Safety, Workload
+from batchrunner.model.errors import InputError, Stop
+from batchrunner.model.outcomes import Failure, Key, Outcome, Reply, Transient
 from batchrunner.model.secrets import HIDDEN
 from batchrunner.model.units import seconds
-
-# By name, because each HTTP library has its own classes, and we import none of them. The name must end in
-# what went wrong: a ConnectionStringError or an InvalidTimeoutValue will not pass.
-_PASSING = re.compile(
-    r"(?!Invalid)\w*(Timeout(Expired)?|Connect(or|ion(Closed|Failure|Lost|Reset)?)?|Disconnected|Network)"
-    r"(Error|Exception)?|gaierror"
-)
 
 
 class FunctionMacro(JobMacro):
@@ -57,6 +49,7 @@ class FunctionMacro(JobMacro):
         self.optional_columns = tuple(p.name for p in free if p.default is not Parameter.empty)
         self._positional = [p.name for p in named_ones if p.kind is not Parameter.KEYWORD_ONLY]
 
+        self.safety = Safety.UNSAFE if settings.idempotent is False else Safety.IDEMPOTENT
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
         self._timeout = seconds(settings.timeout) if settings.timeout else None
@@ -90,6 +83,9 @@ class FunctionMacro(JobMacro):
                 "The system's limits allow fewer threads than --concurrency, so fewer calls run at once."
             )
         attempt = self._try if self._timeout is None else self._try_in_time
+        if self.unsafe:
+            reply = await send_once(call, attempt, call.keys)
+            return self._matcher.split(call.keys, [reply], call.tell) if self._matcher else (reply,)
         if self._matcher:
             return await self._matcher.gather(call, attempt)
         return (await call.send(attempt, call.keys),)
@@ -105,7 +101,7 @@ class FunctionMacro(JobMacro):
 
     async def _try(self, keys: Sequence[Key]) -> Reply:
         result = self._invoke(keys) if self._is_async else await self._threads.run(self._invoke, keys)
-        if type(result) is not bytes and not isinstance(result, Failure):
+        if type(result) is not bytes and not isinstance(result, Failure | Stop):
             try:
                 result = self._as_json(
                     [each async for each in result] if inspect.isasyncgen(result) else await result
@@ -113,13 +109,13 @@ class FunctionMacro(JobMacro):
             except BaseException as error:
                 if _is_meant_for_us(error):
                     raise
-                result = self._failure(error)
-        if isinstance(result, Failure):
+                result = failure_from(error, self._credentials.hide)
+        if isinstance(result, Failure | Stop):
             raise result
         return self.rules.accept(result)
 
     def _invoke(self, keys: Sequence[Key]) -> Any:
-        """The function's reply as JSON, its Failure, or something to await."""
+        """The function's reply as JSON, what to raise, or something to await."""
         values = self._values(keys)
         try:
             if self._by_position:
@@ -130,21 +126,10 @@ class FunctionMacro(JobMacro):
                 return result
             return self._as_json(result)
         except BaseException as error:  # such as a panic in Polars, which would end the thread unheard
-            return self._failure(error)
+            return failure_from(error, self._credentials.hide)
 
     def _values(self, keys: Sequence[Key]) -> Sequence[Any]:
         return [list(column) for column in zip(*keys, strict=True)] if self._matcher else keys[0]
-
-    def _failure(self, error: BaseException) -> Failure:
-        theirs = error.__traceback__.tb_next if error.__traceback__ else None
-        hide = self._credentials.hide
-        detail = hide("".join(traceback.format_exception(type(error), error, theirs)))[-20_000:]
-        message = f"{type(error).__name__}: {excerpt(hide(str(error)), 300)}".removesuffix(": ")
-        if isinstance(error, Retry):
-            return Retry(message, detail=detail, wait=error.wait)
-        causes = (error, getattr(error, "reason", None))  # urllib wraps the real one
-        passing = any(_PASSING.fullmatch(kind.__name__) for cause in causes for kind in type(cause).__mro__)
-        return (Transient if passing else Failure)(message, detail=detail)
 
 
 def _is_meant_for_us(error: BaseException) -> bool:

@@ -1,5 +1,6 @@
 """What a response that is no success means. The headers outrank the status code."""
 
+from collections.abc import Mapping
 from http import HTTPStatus
 
 from batchrunner.macros.documents import quoting
@@ -14,24 +15,29 @@ _OR_A_LIMIT = {400, 402, 403}
 _NAMES = {status.value: status.phrase for status in HTTPStatus}
 
 
-def failure_for(response: Response, secrets: Secrets) -> Failure:
-    status = response.status
-    wait, left = retry_after(response.headers), quota(response.headers)
+def judge(status: int, headers: Mapping[str, str], body: bytes) -> tuple[type[Failure], float | None]:
+    """The kind of failure, and the seconds to wait. Headers are looked up in lower case."""
+    wait, left = retry_after(headers), quota(headers)
     spent = left is not None and left[0] == 0
     if wait is None and left is not None and spent:
         wait = left[1]
 
-    kind: type[Failure] = Failure
-    if status == 429 and b"insufficient_quota" in response.body:  # spent credit, in a limit's clothes
-        kind = Denied
-    elif status in (420, 429) or (wait is not None and (status in _OR_A_LIMIT or (spent and status == 503))):
-        kind = Throttled
-    elif status in _CREDENTIALS:
-        kind = Denied
-    elif status in _PASSING or (status >= 400 and "retry-after" in response.headers):
-        kind = Overloaded if status == 503 else Transient
+    if status == 429 and b"insufficient_quota" in body:  # spent credit, in a limit's clothes
+        return Denied, None
+    if status in (420, 429) or (wait is not None and (status in _OR_A_LIMIT or (spent and status == 503))):
+        return Throttled, wait or None
+    if status in _CREDENTIALS:
+        return Denied, None
+    if status in _PASSING or (status >= 400 and "retry-after" in headers):
+        return Overloaded if status == 503 else Transient, wait or None
+    return Failure, None
+
+
+def failure_for(response: Response, secrets: Secrets) -> Failure:
+    status = response.status
+    kind, wait = judge(status, response.headers, response.body)
     failure = quoting(kind, f"HTTP {status} {_NAMES.get(status, '')}".strip(), response.body, secrets, status)
-    failure.wait = (wait or None) if isinstance(failure, Throttled | Transient) else None
+    failure.wait = wait
     return failure
 
 
