@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,11 +33,14 @@ def error_table(log: Checkpoint) -> "pl.DataFrame":
     """Each input row whose key is unfinished, with all its columns."""
     import polars as pl
 
+    from batchrunner.tables.columns import unique_names
+
     key_columns = list(dict.fromkeys((log.recall("key_columns") or {}).values()))
     rows, ids = map(pl.read_parquet, log.key_table())
     rows = rows if log.recall("has_input") else pl.DataFrame(height=1)
     taken = {column.casefold() for column in rows.columns}
-    ours = [f"result.{name}" if name in taken else name for name in _FIELDS]
+    wished = [f"result.{name}" if name in taken else name for name in _FIELDS]
+    ours = unique_names([*rows.columns, *wished])[-len(_FIELDS) :]
     types = [pl.String] * len(key_columns) + [pl.String, pl.Int64, pl.String, pl.Int64]
     found = {row["id"]: [*row["key"].values(), *(row[name] for name in _FIELDS)] for row in unfinished(log)}
     places = ids.to_series().is_in(pl.Series(list(found), dtype=pl.UInt32).implode()).arg_true()
@@ -70,4 +74,4 @@ def _is_an_error_log(path: Path) -> bool:
     """Its header ends in our columns, which it does not once a user has added notes beside them."""
     with path.open(encoding="utf-8", errors="replace", newline="") as file:
         header = next(csv.reader(line.replace(";", ",") for line in file), [])
-    return [name.removeprefix("result.") for name in header[-len(_FIELDS) :]] == list(_FIELDS)
+    return [re.sub(r"^result\.|_\d+$", "", name) for name in header[-len(_FIELDS) :]] == list(_FIELDS)

@@ -90,7 +90,7 @@ def destination_of(settings: OutputSettings) -> Destination | None:
 
 
 @contextmanager
-def result_table(log: Checkpoint, form: Shape) -> Iterator[Table]:
+def result_table(log: Checkpoint, form: Shape, *, records_only: bool = False) -> Iterator[Table]:
     """What is done so far. The table can be read until the block ends."""
     with Scratch() as folder:
         with log.snapshot():
@@ -101,7 +101,7 @@ def result_table(log: Checkpoint, form: Shape) -> Iterator[Table]:
                 lambda: _chunks(log, rows, ids.to_series(), form.records, status),
                 records=form.records,
                 parents=form.parents,
-                keep_empty=form.rows != "records",
+                keep_empty=form.rows != "records" and not records_only,
                 scratch=folder,
             )
         frame = shape(

@@ -5,14 +5,18 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any, NamedTuple
 from urllib.parse import unquote
+
+import msgspec
 
 from batchrunner.macros.base import SOLE_HOST, Identity
 from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
 from checkpoints import Checkpoint
 
 _HASHED_IN_FORMAT_1 = "hash:"
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 _MOST_LINES = 40
 _VARIABLE = re.compile(r"\$?\{(.+)\}")
 
@@ -107,7 +111,7 @@ def _split(shown: Mapping[str, str]) -> dict[str, str]:
 def _pieces(label: str, text: str) -> Iterator[tuple[str, str]]:
     if label == "json":
         try:
-            yield from _leaves(json.loads(text, parse_float=str), "")
+            yield from _leaves(json.loads(text, parse_float=Decimal), "")
             return
         except ValueError:
             pass
@@ -126,11 +130,8 @@ def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
     if type(value) in (dict, list) and value:
         for name, item in value.items() if type(value) is dict else enumerate(value):
             yield from _leaves(item, f"{path}[{name}]" if type(value) is list else f"{path}.{name}")
-    elif value != {} or not path:  # an object may have held nothing but a credential
-        yield (
-            f"json {path.lstrip('.')}".strip(),
-            HIDDEN if value == HIDDEN else json.dumps(value, ensure_ascii=False),
-        )
+    else:
+        yield f"json {path.lstrip('.')}".strip(), HIDDEN if value == HIDDEN else _encode(value).decode()
 
 
 def _is_named_like_a_secret(label: str) -> bool:
@@ -151,6 +152,8 @@ def _from_format_1(stored: Mapping[str, str], now: Identity, log: Checkpoint) ->
     current, secrets = _split(now.shown), Secrets()
     parts = {label: Part(HIDDEN, value) for label, value in hashed.items()}
     for label, text in texts.items():
+        if text == "{}" and label not in current and any(each.startswith(label) for each in current):
+            continue  # it held nothing but credentials
         fits = re.fullmatch(".+".join(map(re.escape, text.split(HIDDEN))), current.get(label, ""), re.DOTALL)
         shown = HIDDEN if "function" in stored else _masked(label, text, secrets)
         parts[label] = Part(shown, digest(log, fits[0] if fits else text))

@@ -6,7 +6,7 @@ from batchrunner.engine.pool import PoolCall
 from batchrunner.job.watch import Watcher
 from batchrunner.macros.documents import excerpt
 from batchrunner.model.errors import Stopped
-from batchrunner.model.outcomes import Failure, InDoubt, Outcome, RecordsMissing, Reply, Unsettled
+from batchrunner.model.outcomes import ErrorReply, Failure, InDoubt, Outcome, RecordsMissing, Reply, Unsettled
 from batchrunner.model.secrets import Secrets
 from checkpoints import Entry, GroupWriter, State
 
@@ -104,6 +104,9 @@ class LogJournal:
     def _unfinished(self, key_id: int, call: PoolCall, failure: Failure, state: State = "failed") -> Entry:
         if isinstance(failure, RecordsMissing):
             self._records_missing = [*self._records_missing[-_MISSING_IN_A_ROW:], failure]
+        # It is no good reply, so not even a suspected credential stays in it, unless it cannot be had again.
+        reply, is_dear = failure.reply, call.sent and not isinstance(failure, ErrorReply)
+        reply = None if reply and not is_dear and self._secrets.holds_any(reply.body) else reply
         return Entry(
             key_id,
             "in_doubt" if isinstance(failure, InDoubt) else state,
@@ -113,5 +116,5 @@ class LogJournal:
             error=self._secrets.storable(failure.message),
             detail=failure.detail and self._secrets.storable(failure.detail),
             note=call.note if failure.resumable else None,
-            reply=failure.reply,
+            reply=reply,
         )

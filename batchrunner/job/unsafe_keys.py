@@ -12,10 +12,11 @@ from checkpoints import Checkpoint
 from checkpoints.reading import is_checkpoint
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
-_MONTH = re.compile(rf"(?<![a-z])({'|'.join(_MONTHS)})[a-z]{{0,6}}")
-_DATE = re.compile(r"(\d{1,4})([-/. ])(\d\d?)\2(\d{1,4})(?:[t ](\d\d?):(\d\d)[\d:.]* ?([ap]m)?.*)?")
+_MONTH = re.compile(rf"(?<![a-z])({'|'.join(_MONTHS)})[a-z]{{0,6}}[-. ]?")
+_DAY = r"(\d{1,4})(?:[-/ ](\d\d?)(?:[-/ ](\d{1,4}))?|\.(\d\d?)\.(\d{2,4}))-?"
+_MOMENT = re.compile(rf"(?:{_DAY})?[t ]*(?:(\d\d?):(\d\d)[\d:.]* ?([ap]m)?[-+z\d:]*)?")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.ASCII)
-_DECORATION = re.compile(r"[\s$€£¥%']|(?<=\d),(?=\d{3}(?!\d))|(?<=\d)\.(?=\d{3},)")
+_DECORATION = re.compile(r"[\s$€£¥%')]|(?<=\d),(?=\d{3}(?!\d))|(?<=\d)\.(?=\d{3},)")
 
 
 def refuse_doubtful_keys(keys: KeyList, checkpoint: Path) -> None:
@@ -33,7 +34,7 @@ def refuse_doubtful_keys(keys: KeyList, checkpoint: Path) -> None:
 
 def _refuse_respelt(keys: KeyList, listed: dict[str, None], sent: set[str], checkpoint: Path) -> None:
     """Refuse if keys that were sent have gone from the key table, and like ones have come."""
-    gone = {_gist(key): key for key in sent - listed.keys()}
+    gone = {_gist(each): key for key in sent - listed.keys() for each in (key, _in_15_digits(key))}
     alike = [(gone[gist], key) for key in listed if gone and key not in sent and (gist := _gist(key)) in gone]
     if alike:
         old, new = (
@@ -47,6 +48,11 @@ def _refuse_respelt(keys: KeyList, listed: dict[str, None], sent: set[str], chec
         )
 
 
+def _in_15_digits(key: str) -> str:
+    """As Excel keeps a longer number."""
+    return re.sub(r'(?<="\d{15})\d+(?=")', lambda rest: "0" * len(rest[0]), key)
+
+
 def _gist(key: str) -> tuple[object, ...]:
     return tuple(map(_value_gist, json.loads(key).values()))
 
@@ -54,12 +60,17 @@ def _gist(key: str) -> tuple[object, ...]:
 def _value_gist(text: str) -> object:
     """What is left of a value when its format is taken away."""
     text = text.strip().casefold()
-    numbered = _MONTH.sub(lambda month: str(_MONTHS.index(month[1]) + 1), text).replace(",", "")
-    if date := _DATE.fullmatch(numbered):
-        hour = int(date[5] or 0) % 12 + 12 * (date[7] == "pm") if date[7] else int(date[5] or 0)
-        return *sorted(int(date[n]) % 100 for n in (1, 3, 4)), hour, int(date[6] or 0)
-    bare = _DECORATION.sub("", text).replace(",", ".")
+    numbered = _MONTH.sub(lambda month: f"{_MONTHS.index(month[1]) + 1}-", text).replace(",", "")
+    if text and (moment := _MOMENT.fullmatch(numbered)):
+        *day, hour, minute, half = moment.groups("")
+        hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour or 0)
+        return *sorted(int(part) % 100 for part in day if part), "at", hours, int(minute or 0)
+    bare = _DECORATION.sub("", text).replace(",", ".").replace("(", "-")
     if not _NUMBER.fullmatch(bare):
         # Another encoding loses or garbles the accents.
         bare = re.sub(r"[^a-z0-9]", "", text) if re.search(r"[a-z]|^[ -~]*$", text) else text
-    return Decimal(bare) if _NUMBER.fullmatch(bare) else bare
+    if not _NUMBER.fullmatch(bare):
+        return bare
+    return Decimal(
+        f"{Decimal(bare):.8g}" if len(bare.partition(".")[2]) > 4 else bare
+    )  # a cell shows no more

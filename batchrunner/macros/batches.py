@@ -1,6 +1,6 @@
 """Handing each record of a batch's reply to its key. Every key that was sent is accounted for."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -214,17 +214,25 @@ def _out_of_order(items: list[Any], names: Sequence[Name]) -> str | None:
     if not all(type(item) is dict for item in items):
         return None
     columns = [list(column) for column in zip(*names, strict=True)]
-    for field, value in items[0].items():
-        if squashed(field) in _INDEXES:
-            places = _places([item.get(field) for item in items])
+    for field, value in _leaves(items[0]):
+        if squashed(field.rpartition(".")[2]) in _INDEXES:
+            places = _places([lookup(item, field) for item in items])
             if places and places != sorted(places):
                 return f"@position={field}"
-        for column in columns if type(value) in (str, int) else ():
+        for column in columns:
             if str(value) in column:
-                texts = [_text(item.get(field)) for item in items]
+                texts = [_text(lookup(item, field)) for item in items]
                 if texts != column and sorted(texts) == sorted(column):
-                    return str(field)
+                    return field
     return None
+
+
+def _leaves(record: dict[str, Any], path: str = "") -> Iterator[tuple[str, str | int]]:
+    for name, value in record.items():
+        if type(value) in (str, int):
+            yield path + name, value
+        elif type(value) is dict and path.count(".") < 2:
+            yield from _leaves(value, f"{path}{name}.")
 
 
 def _with_records(document: Any, path: str | None, records: list[Any]) -> Any:

@@ -49,9 +49,9 @@ class Condition:
         """Whether the value has a top-level field that the test reads."""
         return type(value) is dict and not self.fields.isdisjoint(value)
 
-    def finds_a_field(self, document: Any) -> bool:
-        """Whether the document has the whole of some path, so that the test rests on more than a typo."""
-        return not self.paths or any(_has(document, path) for path in self.paths)
+    def paths_in(self, document: Any) -> set[tuple[str, ...]]:
+        """Those of its paths that the document has in full. A test of none may rest on a typo."""
+        return {path for path in self.paths if _has(document, path)}
 
 
 def condition(expression: str | None, setting: str) -> Condition | None:

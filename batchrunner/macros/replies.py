@@ -133,13 +133,12 @@ class ReplyRules:
             if not of_records and test(document):
                 raise self.failure(kind, matched, body, status)
         if self.looks_for_errors:
-            self._refuse_an_error(document, reply)
+            self._refuse_an_error(document, reply, is_whole=not headers)
         if records is MISSING and not self.records_optional:
             found = paths(document)
             has = f"It has: {found}." if found else "It has no fields, so it needs no --records."
-            raise self._keeping(
-                RecordsMissing(f"The reply has no {self.records!r}. {has}", status=status), reply
-            )
+            missing = RecordsMissing(f"The reply has no {self.records!r}. {has}", status=status)
+            raise missing if headers else self._keeping(missing, reply)
         if self._batched and is_stored and type(records) is list:
             self.test_records(document, records, status)
         if self.expects_one_page:
@@ -151,18 +150,18 @@ class ReplyRules:
             self._usual, self._may_learn = _reader_of_its_like(document, self.records), False
         return reply
 
-    def _refuse_an_error(self, document: Any, reply: Reply) -> None:
+    def _refuse_an_error(self, document: Any, reply: Reply, *, is_whole: bool) -> None:
         field = reported_error(document, has_records=not reply.empty if self.records else None)
         # A batch may list the keys that it rejects beside those that it answers.
-        if field is None or (self._batched and not reply.empty and is_list(document[field])):
+        if field is None or (
+            self._batched and not reply.empty and (is_list(document) or is_list(document[field]))
+        ):
             return
         failure = self._reported(document, field, reply.status)
-        text = reply.body.decode()
-        # It is no good reply, so not even a suspected credential may be stored with it.
-        raise self._keeping(failure, reply) if self.secrets.hide(text) == text else failure
+        raise self._keeping(failure, reply) if is_whole else failure
 
-    def _reported(self, document: dict[str, Any], field: str, status: int | None) -> Failure:
-        words_first = {field: document[field]} | document
+    def _reported(self, document: Any, field: str, status: int | None) -> Failure:
+        words_first = {field: document[field]} | document if type(document) is dict else document
         quote = json.dumps(words_first, ensure_ascii=False, default=_start_of).encode(errors="replace")
         return self.failure(ErrorReply, f"The reply reports an error ({IF_IT_IS_DATA})", quote, status)
 
@@ -189,7 +188,8 @@ class ReplyRules:
         if not self.can_page:
             advice = 'Fetch every page for each key, or accept the first alone with paginate = "none".'
             return Unsettled(f"{announced} {advice}", status=status)
-        wanted = {"paginate": sign.paginate} | ({"stop_if": sign.stop_if} if sign.stop_if else {})
+        wanted = {"records": sign.records} if sign.records and not self.records else {}
+        wanted |= {"paginate": sign.paginate} | ({"stop_if": sign.stop_if} if sign.stop_if else {})
         lines = "\n".join(
             f"    {name} = {json.dumps(value, ensure_ascii=False)}" for name, value in wanted.items()
         )

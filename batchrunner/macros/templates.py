@@ -67,11 +67,15 @@ class Scope:
         self.secrets = secrets
         self._params = {name.strip().casefold(): value for name, value in params.items()}
         for name, value in params.items():
-            secrets.note(name, value)
+            secrets.note(name, value, is_header=False)
 
     def compile(self, text: str, where: str, *, name: str = "", forms: Collection[str] = ()) -> Template:
         """Split a template. `name` is that of the header or field whose value it is."""
-        in_credential = self.secrets.is_known(name) and text.lower() not in ("true", "false")
+        is_header = where.startswith("The header")
+        in_credential = self.secrets.is_known(name, is_header=is_header) and text.lower() not in (
+            "true",
+            "false",
+        )
         parts: list[Part] = []
         shown: list[str] = []
         end = 0
@@ -84,7 +88,7 @@ class Scope:
             [part for part in [*parts, text[end:]] if part != ""], "".join(shown) + text[end:]
         )
         if not template.varies:
-            self.secrets.note(name, template.fill())
+            self.secrets.note(name, template.fill(), is_header=is_header)
         self.secrets.scan(_TOKEN.sub("{}", text))
         is_suspected = looks_secret(name) and not template.varies
         self.credentials += in_credential or is_suspected or self.secrets.hide(text) != text
@@ -100,18 +104,18 @@ class Scope:
         if token[0] in ("{{", "}}"):
             return token[0][0], token[0]
         if variable := token["variable"]:
-            is_known = secret or self.secrets.is_known(variable)
+            is_known = secret or self.secrets.is_known(variable, is_header=False)
             value = self._variable(variable, where, secret=is_known)
             # A credential that was pasted or read from a file often ends in a line break.
             value = value.strip() if is_known or looks_secret(variable) else value
             self.secrets.suspect(value)
-            self.secrets.note(variable, value)
+            self.secrets.note(variable, value, is_header=False)
             return Constant(self._set_apart(token[0], value, is_known)), token[0]
 
         name, form = _name_and_form(token["name"], where, forms)
         folded, suffix = name.casefold(), f":{form}" if form else ""
         if folded in self._params:
-            value, is_known = self._params[folded], secret or self.secrets.is_known(name)
+            value, is_known = self._params[folded], secret or self.secrets.is_known(name, is_header=False)
             if is_known or looks_secret(name):
                 return Constant(
                     self._set_apart(f"{{{folded}}}", value, is_known), form

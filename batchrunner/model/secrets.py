@@ -25,9 +25,8 @@ _SHORTEST_REMOVED = 16
 """A credential of this length does not stand in a reply by chance."""
 _TOKENS_REMEMBERED = 8
 
-_KNOWN_NAME = re.compile(
-    r"(proxy)?authorization|cookie|.*(passw(or)?d|clientsecret|api(key|token)|accesstoken)"
-)
+_KNOWN_HEADERS = ("authorization", "proxy-authorization", "cookie")
+_KNOWN_NAME = re.compile(r".*(passw(or)?d|clientsecret|api(key|token)|accesstoken)")
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LOOSE_ANYWHERE = re.compile(
     r"secret(?!ar)|passw(or)?d|passphrase|authorization|authentication|apikey|credential|[cx]srf"
@@ -110,10 +109,11 @@ class Secrets:
         self._tokens: deque[str] = deque(maxlen=_TOKENS_REMEMBERED)
         self._masked = self._removed = self._certain = _Finder(())
 
-    def is_known(self, name: str) -> bool:
+    def is_known(self, name: str, *, is_header: bool = True) -> bool:
         """Whether the header, parameter, field, param or variable of this name holds a credential."""
         name = name.strip().casefold()
-        return name in self.named or bool(_KNOWN_NAME.fullmatch(re.sub(r"[\W_]", "", name)))
+        is_named = name in self.named or (is_header and name in _KNOWN_HEADERS)
+        return is_named or bool(_KNOWN_NAME.fullmatch(re.sub(r"[\W_]", "", name)))
 
     # Learning the values
 
@@ -164,9 +164,12 @@ class Secrets:
             self._suspected |= {value, *_RUN.findall(value)} if " " in value else {value}
             self._refresh()
 
-    def note(self, name: str, value: str) -> bool:
+    def note(self, name: str, value: str, *, is_header: bool = True) -> bool:
         """Learn a named value. True if it is a known credential."""
-        if known := self.is_known(name) and value.lower() not in ("true", "false"):  # reset_password=true
+        if known := self.is_known(name, is_header=is_header) and value.lower() not in (
+            "true",
+            "false",
+        ):  # reset_password=true
             self.add_header(value)
         elif looks_secret(name) or is_token(value):
             self.suspect(value)

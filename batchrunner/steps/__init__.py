@@ -122,9 +122,7 @@ def _table(step: Step, result: Result, reading: ExitStack) -> pl.LazyFrame:
     if step.writes_one_parquet_file and not _has_bare_rows(step, result):
         return step.output.scan()
     with checkpoint_errors(), Checkpoint.open(result.checkpoint) as log:
-        return reading.enter_context(
-            result_table(log, replace(Shape.of(step.job.sink), rows="records"))
-        ).frame
+        return reading.enter_context(result_table(log, Shape.of(step.job.sink), records_only=True)).frame
 
 
 def _has_bare_rows(step: Step, result: Result) -> bool:

@@ -21,6 +21,14 @@ from tests.support import read_csv, reply, write_keys
         ({"errorCode": 17, "text": "bad words"}, None),
         ({"success": False, "message": "bad words"}, None),
         ({"status": "error", "message": "bad words"}, None),
+        ({"status": 401, "message": "bad words"}, None),
+        ({"success": False, "code": "bad words", "data": None}, None),
+        ({"stat": "fail", "code": 100, "message": "bad words"}, None),
+        ({"IsSuccess": False, "Message": "bad words"}, None),
+        ({"result": "error", "error-type": "bad words"}, None),
+        ({"status": "0", "message": "NOTOK", "result": "bad words"}, None),
+        ({"statusCode": 500, "body": "bad words"}, None),
+        ([{"message": "bad words", "errorCode": "INVALID_SESSION_ID"}], None),
         ({"padding": ["x" * 100] * 100, "errors": ["bad words"] * 500}, None),
     ],
 )
@@ -45,6 +53,9 @@ def test_a_reply_that_reports_an_error_fails_until_it_is_mended(serve, fetch, do
         {"id": "pay_1", "status": "failed", "message": "card declined"},
         {"build": {"error": "boom"}, "log": [{"error": "boom"}], "error_rate": 3},
         [{"error": "a log line"}],
+        {"url": "https://example.com", "status": 404},
+        {"result": 500},
+        {"sid": "SM1", "error_code": 30003, **dict.fromkeys("abcdefg", 1)},
     ],
 )
 def test_what_only_looks_like_an_error(serve, fetch, document):

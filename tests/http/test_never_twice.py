@@ -1,5 +1,6 @@
 """Nothing unsafe is repeated for a probe, a file that was saved again, or a checkpoint that was copied."""
 
+import contextlib
 from collections import Counter
 from pathlib import Path
 
@@ -29,6 +30,12 @@ def pay(fetch, api, *rows, **more):
         ("2026-01-05", "2026-01-05T00:00:00"),
         ("2026-01-05T14:30:15", "1/5/2026 2:30 PM"),
         ("true", "TRUE"),
+        ("4111111111111111", "4111111111111110"),
+        ("0.123456789012345", "0.123456789"),
+        ("(10.50)", "-10.5"),
+        ("12:30:00", "12:30"),
+        ("2024-03", "Mar-24"),
+        ("MAR1", "1-Mar"),
         ("Zürich", "Z?rich"),
         ("21341234", "02134-1234"),
     ],
@@ -125,3 +132,10 @@ def test_a_doubt_about_the_file_is_raised_only_while_something_is_still_to_send(
     with pytest.raises(InputError, match="--encoding"):
         fetch(**job)
     assert [fetch(**job, encoding="cp1252").calls, fetch(**job).calls] == [1, 0]
+
+
+@pytest.mark.parametrize(("last", "is_a_total"), [(",9", True), (",8", False), ("c,9", False)])
+def test_a_total_with_no_label_is_not_paid(serve, fetch, last, is_a_total):
+    Path("keys.csv").write_text(f"to,amount\na,4\nb,5\n{last}\n")
+    with pytest.raises(InputError, match="looks like a total") if is_a_total else contextlib.nullcontext():
+        assert fetch(serve().url, "keys.csv", json={"to": "{to}", "amount": "{amount}"}).done == 3

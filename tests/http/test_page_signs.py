@@ -83,6 +83,10 @@ def test_every_sign_under_every_parent(records, size):
         ({"items": [], "page": 1, "total_pages": 0, "cursor": "abc"}, "items"),
         ({"items": ITEMS, "pageInfo": {"hasNextPage": False, "endCursor": "abc"}}, "items"),
         ({"items": ITEMS, "links": {"self": URL, "prev": URL, "last": URL}}, "items"),
+        ({"id": 1, "before": "abc", "after": "def", "commits": ITEMS}, None),
+        ({"id": 1, "page": 12, "pages": 320, "authors": ["F"]}, None),
+        ({"total": 500, "number": 7, "items": ITEMS}, "items"),
+        ({"order_id": 1, "count": 40, "totalItems": 40, "items": ITEMS}, "items"),
         ({"text": "hi", "truncated": True, "first": "A", "last": "B"}, None),
     ],
 )
@@ -98,6 +102,83 @@ def test_a_sign_is_seen_after_many_plain_replies(serve, fetch, late):
     with contextlib.suppress(Stopped):
         fetch(api.url + "/{id}", range(20), records="items", concurrency=1)
     assert fetch(api.url + "/{id}", range(20), records="items", limit=0).errors["id"].to_list() == ["19"]
+
+
+@pytest.mark.parametrize(
+    ("document", "records"),
+    [
+        ([{"page": 1, "pages": 3}, ITEMS], "1"),
+        ({"hits": {"total": {"value": 45}, "hits": ITEMS}}, "hits.hits"),
+        ({"result": {"count": 45, "results": ITEMS}}, "result.results"),
+        ({"result": ITEMS, "result_info": {"page": 1, "total_pages": 3}}, "result"),
+        ({"totalItems": 45, "items": ITEMS}, None),
+        ({"found": {"count": "45", "retmax": "25", "idlist": ITEMS}}, "found.idlist"),
+        ({"hydra:member": ITEMS, "hydra:view": {"hydra:next": URL}}, None),
+        ({"top": {"track": ITEMS, "@attr": {"page": "1", "totalPages": "3"}}}, "top.track"),
+        ({"features": ITEMS, "properties": {"exceededTransferLimit": True}}, "features"),
+    ],
+)
+def test_other_shapes_of_a_first_page(serve, fetch, document, records):
+    with pytest.raises(Stopped, match="one page of several"):
+        fetch(serve(lambda _: document).url + "/{id}", records=records)
+
+
+def pasted(stop):
+    return tomllib.loads("\n".join(re.findall(r"(?m)^    \w+ = .*", str(stop.value))))
+
+
+@pytest.mark.parametrize(
+    "typed", [{}, {"paginate": "page:page", "stop_if": "page.number >= page.totalPages"}]
+)
+def test_an_api_that_says_that_it_counts_from_0_gets_a_setting_that_does(serve, fetch, typed):
+    def spring(seen):
+        number = int(seen.query.get("page", 0))
+        return {
+            "content": ITEMS[10 * number :][:10],
+            "page": {"number": number, "totalElements": 25, "totalPages": 3},
+        }
+
+    url, records = serve(spring).url + "/{id}", {"records": "content"} if typed else {}
+    with pytest.raises(Stopped) as stop:
+        fetch(url, **typed, **records)
+    assert fetch(url, **records, **pasted(stop)).frame["n"].to_list() == list(range(25))
+
+
+def test_links_in_a_list_and_an_api_that_links_on_from_every_page(serve, fetch):
+    def answer(seen):
+        at = int(seen.query.get("offset", 0))
+        links = [
+            *[{"rel": "prev", "href": "?offset=0"}] * bool(at),
+            {"rel": "next", "href": f"?offset={at + 10}"},
+        ]
+        return {"items": ITEMS[at:][:10], "links": links, **({"total": 25} if seen.key == "A" else {})}
+
+    api = serve(answer)
+    with pytest.raises(Stopped) as stop:
+        fetch(api.url + "/{id}", records="items")
+    result = fetch(api.url + "/{id}", list("AB"), records="items", **pasted(stop))
+    assert (result.rows, api.keys.count("A")) == (25, 5)
+    assert "in a row are empty" in result.errors["error"].item()
+
+
+@pytest.mark.parametrize(("query", "paginate"), [("?offset=10", "offset:offset"), ("?page=2", "page:page")])
+def test_pages_may_start_late(serve, fetch, query, paginate):
+    api = serve(lambda seen: {"items": ITEMS[start_of(seen) :][:10], "total_count": 25, "total_pages": 4})
+    assert fetch(api.url + "/{id}" + query, records="items", paginate=paginate).rows == 15
+
+
+def test_a_400_after_the_page_that_is_counted_last_is_the_end(serve, fetch):
+    api = serve(
+        lambda seen: reply(ITEMS[at:][:10], x_wp_totalpages=3) if (at := start_of(seen)) < 25 else 400
+    )
+    assert fetch(api.url + "/{id}", paginate="page:page").rows == 25
+
+
+def test_a_corrected_path_does_not_pass_a_reply_whose_headers_announced_more(serve, fetch):
+    url = serve(lambda _: reply({"items": [1]}, x_next_page=2)).url + "/{id}"
+    for records in ("itms", "items"):
+        with pytest.raises(Stopped):
+            fetch(url, records=records)
 
 
 def test_a_connection_deep_in_a_graphql_reply():
@@ -157,9 +238,9 @@ def test_the_run_stops_early_and_the_setting_that_it_prints_gets_every_page(serv
     with pytest.raises(Stopped, match="one page of several") as stop:
         fetch(api.url + "/{id}", range(300), records="items", concurrency=2)
     assert len(api.seen) <= 4
-    pasted = tomllib.loads("\n".join(re.findall(r"(?m)^    \w+ = .*", str(stop.value))))
     assert (
-        fetch(api.url + "/{id}", range(3), records="items", **pasted).frame["n"].to_list() == [*range(25)] * 3
+        fetch(api.url + "/{id}", range(3), records="items", **pasted(stop)).frame["n"].to_list()
+        == [*range(25)] * 3
     )
 
 
@@ -216,7 +297,9 @@ def test_a_function_that_returns_one_page(folder):
     assert batchrunner.run(**job | {"keys": ["A"]}, paginate="none").done == 1
 
 
-@pytest.mark.parametrize("stop_if", ["!hasMore", "!meta.has_more", "length(items) < `100`", "!has_more"])
+@pytest.mark.parametrize(
+    "stop_if", ["!hasMore", "!meta.has_more", "length(items) < `100`", "!hasMore || !items", "!has_more"]
+)
 def test_a_stop_test_ends_the_pages_only_on_evidence(serve, fetch, stop_if):
     url = serve(paged("flag")).url + "/{id}"
     assert fetch(url, records="items", paginate="page:page", stop_if=stop_if).rows == 25

@@ -204,3 +204,25 @@ def test_a_reply_with_no_known_credential_arrives_unchanged_whatever_the_names(s
             assert result.frame.to_dicts() == [{"id": "A", **record}]
 
     check()
+
+
+@pytest.mark.parametrize("name", ["authorization", "cookie"])
+def test_the_names_of_credential_headers_are_data_elsewhere(serve, fetch, name):
+    api = serve()
+    fetch(**job(api, f"?{name}=A1"))
+    with pytest.raises(InputError, match="has changed"):
+        fetch(**job(api, f"?{name}=B2"))
+
+
+def test_a_reply_that_fails_a_check_is_not_kept_with_a_secret_in_it(serve, fetch, folder):
+    api = serve(lambda seen: {"items": [1]} if seen.key == "A" else {"note": f"No quota left for {HEX}"})
+    assert fetch(**job(api, f"?appid={HEX}"), keys=list("AB"), records="items").failed == 1
+    assert HEX.encode() not in on_disk(folder)
+
+
+@pytest.mark.parametrize(("old", "new"), [({"match_all": {}}, {"match_none": {}}), ([1.5], ["1.5"])])
+def test_every_part_of_a_body_counts(serve, fetch, old, new):
+    api = serve()
+    fetch(**job(api, json={"query": old}))
+    with pytest.raises(InputError, match="has changed"):
+        fetch(**job(api, json={"query": new}))

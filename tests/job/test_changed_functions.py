@@ -89,6 +89,15 @@ YEARS = [
     ("def g_A(): return 2025\nf = lambda id: {'v': globals()['g_' + id]()}", "function g_A"),
     ("def f(id):\n 'In 2025'\n return {'v': f.__doc__}", "function f"),
     ("get = {'A': 2025}.get\nf = lambda id: {'v': get(id)}", "constant get"),
+    ("import operator\nG = operator.methodcaller('zfill', 2025)\nf = lambda id: {'v': G(id)}", "constant G"),
+    (
+        "from functools import *\n@singledispatch\ndef g(x): ...\n"
+        "@g.register(str)\ndef _(x): return 2025\nf = lambda id: {'v': g(id)}",
+        "function _",
+    ),
+    ("__year__ = 2025\nf = lambda id: {'v': __year__}", "constant __year__"),
+    ("COOKIE = 'no 2025'\nf = lambda id: {'v': len(COOKIE)}", "COOKIE"),
+    ("S = {str(n) for n in range(2025)}\nf = lambda id: {'v': len(S)}", "constant S"),
     ("import re\nP = re.compile('2025')\nf = lambda id: {'v': P.sub('', id)}", "constant P"),
     ("import numpy\nA = numpy.array([2025])\nf = lambda id: {'v': A}", "constant A"),
     ("import pandas\nT = pandas.DataFrame({'y': ['2025']})\nf = lambda id: T", "constant T"),
@@ -152,7 +161,7 @@ def test_a_connection_counts_by_the_texts_that_made_it():
     )
     write(source)
     run()
-    write(source.replace("5", "9"))
+    write(f"{source}\nunrelated = 9")
     assert run().calls == 0
     write(source.replace("a.db", "b.db"))
     with pytest.raises(InputError, match="constant db"):

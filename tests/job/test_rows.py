@@ -87,7 +87,7 @@ def test_steps_pass_down_only_rows_that_have_a_record(serve, folder, output, row
         "records": "places",
     }
     steps = [
-        first | {"output": output, "rows": rows},
+        first | {"output": output, "rows": rows, "select": ["v", *["_state"] * (rows == "all")]},
         {"name": "squares", "keys": "places", "macro": lambda v: {"square": int(v) ** 2}},
         {"name": "count", "sql": "select count(*) from places"},
     ]
@@ -144,3 +144,15 @@ def test_a_vector_is_one_row(serve, fetch, match):
 def test_a_key_whose_records_come_in_two_spellings_loses_none_unseen(serve, fetch):
     result = batch(serve, fetch, lambda keys: [{"id": key} for key in [*keys, "b"]], "id")
     assert result.errors["id"].to_list() == ["B"]
+
+
+def test_records_that_echo_their_key_further_in_are_not_swapped(serve, fetch):
+    with pytest.raises(Stopped, match=r'batch_match = "input\.id"'):
+        batch(serve, fetch, lambda keys: [{"input": {"id": key}} for key in keys[::-1]])
+
+
+def test_an_error_log_may_be_the_next_key_file(serve, fetch):
+    api, keys = serve(lambda _: 404), {"id": ["A"], "status": ["mine"], "result.status": ["mine too"]}
+    assert fetch(api.url + "/{id}", keys).errors.row(0)[:5] == ("A", "mine", "mine too", "failed", 404)
+    api.handler = lambda _: {}
+    assert fetch(api.url + "/{id}", keys).ok and not Path("out.errors.csv").exists()

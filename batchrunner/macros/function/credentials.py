@@ -25,6 +25,7 @@ class Credentials:
         self.names: dict[str, str] = {}
         """The name under which each value that may be a credential was first seen."""
         self._files: set[str] = set()
+        self._scans_left = 5000
 
     def note(self, name: str, value: Any) -> bool:
         """Learn a named value. True if it is a known credential."""
@@ -33,7 +34,9 @@ class Credentials:
         if type(value) not in (str, bytes, int):
             return False
         text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-        if is_known := bool(text) and self.secrets.note(name, text):
+        if is_known := bool(text) and self.secrets.note(
+            name, text, is_header=name.istitle() or name == "authorization"
+        ):
             self._known.add(text)
         if len(text) >= SHORTEST and self.may_name_one(name):
             self.names.setdefault(text, name)
@@ -75,7 +78,11 @@ class Credentials:
 
     def without_known(self, text: str) -> str:
         """A text that stays the same when a known credential in it is renewed."""
-        self.secrets.scan(text[:100_000])
+        if (
+            scans := self._scans_left
+        ) > 0:  # the cells of a table are no credentials, and would slow each mask
+            self._scans_left = scans - 1
+            self.secrets.scan(text[:100_000])
         for value in sorted(self._known, key=len, reverse=True):
             text = text.replace(value, HIDDEN) if len(value) >= SHORTEST_PART else text
         return without_passwords(

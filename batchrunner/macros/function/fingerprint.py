@@ -35,7 +35,15 @@ _LOADS_ANY_FILE = {"import_module", "__import__", "spec_from_file_location", "ru
 _SELF_EVIDENT = (type(None), bool, int, float, Decimal, datetime.date, datetime.timedelta)
 _OF_THE_RUN = settings_of(CodeSettings)
 _ADVICE = 'To decide for yourself when the function has changed, give it a version = "1".'
-_BASES: list[Any] = [dict, list, tuple, set, str, int, float]
+_OF_EVERY_MODULE = {
+    *vars(ModuleType("")),
+    "__builtins__",
+    "__cached__",
+    "__file__",
+    "__path__",
+    "__annotations__",
+}
+_BASES: list[Any] = [dict, list, tuple, set, frozenset, bytes, str, int, float]
 _OF_A_CLIENT = ("close", "dispose", "__enter__", "__aenter__")
 _DESCRIBE_A_CLASS = ("__annotations__", "__pydantic_fields__", "__tablename__")
 
@@ -118,19 +126,24 @@ class Walk:
             yield label, "", [self._text(list(sources.tokens(node))) for node in ast.walk(tree)]
 
     def _making_of(self, name: str, module: Mapping[str, Any]) -> list[str]:
-        """A connection does not say what it is to. The texts in `db = connect(FILE)` do."""
+        """A connection does not say what it is to. The values in `db = connect(FILE)` do."""
         nodes = list(ast.walk(sources.assignments(module.get("__file__"), name)))
         self._words.update(node.attr for node in nodes if isinstance(node, ast.Attribute))
         values = [
-            module.get(each.id) if isinstance(each, ast.Name) else getattr(each, "value", 0) for each in nodes
+            module.get(each.id) if isinstance(each, ast.Name) else getattr(each, "value", None)
+            for each in nodes
         ]
-        return [str(value) for value in values if isinstance(value, str | PurePath)]
+        return [str(value) for value in values if isinstance(value, str | PurePath | int | float)]
 
     def _from_outside(self) -> Iterator[tuple[str, str, Any]]:
         yield from (each for each in self._if_named if each[1] in self._words)
         if self._words & {"argv", "parse_args", "parse_known_args"}:
             yield "command line", "", sys.argv[1:]
-        words = {word.upper().strip("_") for word in self._words if word.isupper() or "_" in word}
+        words = {
+            word.upper().strip("_")
+            for word in self._words
+            if word.isupper() or "_" in word or "upper" in self._words
+        }
         for name, value in (
             sorted(os.environ.items()) if self._words & {"environ", "getenv", "expandvars"} else ()
         ):
@@ -161,7 +174,7 @@ class Walk:
         return self._seen[id(value)][0]
 
     def _string(self, text: str) -> str:
-        self._words.update(re.findall(r"(?:^|[${}])(\w+)", text[:1000]))
+        self._words.update(re.findall(r"(?:^|[${}])(\w+)", text[:1000]), [text[:100]])
         if name := self._credentials.names.get(text):  # set apart, so that `secrets` can name it later
             is_known = self._credentials.is_known(text)
             self._found.setdefault(f"{self._prefix}value of {name}", []).append(HIDDEN if is_known else text)
@@ -171,9 +184,10 @@ class Walk:
 
     def _parts(self, value: Any) -> Any:
         kind = type(value)
-        if kind in (dict, list, tuple) and len(value) > _TABLE:
-            with suppress(ValueError):  # it holds objects
-                return marshal.dumps(value, 2)  # the last format in which equal values are equal bytes
+        if kind in (dict, list, tuple, set, frozenset) and len(value) > _TABLE:
+            with suppress(TypeError, ValueError):  # it holds objects
+                # The last format in which equal values are equal bytes.
+                return marshal.dumps(sorted(value) if kind in (set, frozenset) else value, 2)
         if kind in (dict, MappingProxyType):
             return [(self._text(name), self._named(name, item)) for name, item in list(value.items())]
         if kind in (list, tuple):
@@ -205,7 +219,7 @@ class Walk:
             return self._text((kind, object.__getstate__(value), plain))
         if name := sources.name_in_library(value):
             return name
-        if inspect.isbuiltin(value) or kind is functools.partial:
+        if inspect.isbuiltin(value) or kind is functools.partial or kind.__module__ == "operator":
             return self._text(value.__reduce__())
         is_client = any(hasattr(kind, each) for each in _OF_A_CLIENT) or "sqlalchemy.orm" in kind.__module__
         if is_client or callable(value):
@@ -227,7 +241,7 @@ class Walk:
         return self._text([kind, *(list(each) if isinstance(each, Iterator) else each for each in state)])
 
     def _is_a_setting(self, name: str, value: Any) -> bool:
-        is_text = isinstance(value, str) and not name.startswith("__")
+        is_text = isinstance(value, str | MappingProxyType) and not name.startswith("__")
         return (
             is_text
             or callable(value)
@@ -283,7 +297,7 @@ class Walk:
     def _read(self, where: str, module: Mapping[str, Any], names: list[str]) -> None:
         for name in filter(module.__contains__, names):
             label = f"{where}constant {name}"
-            if not (label in self._constants or name.startswith("__") or _starts_a_job(module[name])):
+            if not (label in self._constants or name in _OF_EVERY_MODULE or _starts_a_job(module[name])):
                 self._constants[label] = module
                 self._due.append((label, name, module[name]))
 

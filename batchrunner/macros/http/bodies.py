@@ -49,7 +49,7 @@ class JsonTemplate:
             template = self._scope.compile(node, "--json", name=name, forms=["number", "json"])
             self._placeholders += template.varies
             return _string(template, batched), template.shown
-        if type(node) is int and self._scope.secrets.note(name, str(node)):
+        if type(node) is int and self._scope.secrets.note(name, str(node), is_header=False):
             return lambda _: node, HIDDEN
         return lambda _: node, node
 
@@ -58,7 +58,7 @@ class JsonTemplate:
         for name, value in zip(map(str, node), node.values(), strict=True):
             label = self._scope.compile(name, "--json")
             self._placeholders += label.varies
-            role = outer if self._scope.secrets.is_known(outer) else name
+            role = outer if self._scope.secrets.is_known(outer, is_header=False) else name
             build, shown[label.shown] = self._compile(value, role, batched, depth)
             fields.append((_text(label), build))
         return lambda keys: {name(keys): build(keys) for name, build in fields}, shown

@@ -82,7 +82,7 @@ class HttpMacro(JobMacro):
         self._paginator = None
         if settings.paginate and not self._first_page_only:
             self._paginator = Paginator(
-                settings.paginate, settings.stop_if, self.rules, self._client, template.url.credentials
+                settings.paginate, settings.stop_if, self.rules, self._client, template
             )
         self._tell: Callable[[str], None] | None = None
 
@@ -210,7 +210,7 @@ class HttpMacro(JobMacro):
             try:
                 response, page = await call.send(self._page, call, request)
             except Failure as failure:
-                if last and failure.status == 404 and paginator.may_end_in_404(last):
+                if last and paginator.is_past_the_end(last, failure):
                     break
                 if pages:
                     failure.message = f"Page {len(pages) + 1}: {failure.message}"

@@ -13,16 +13,17 @@ import msgspec
 from batchrunner.macros.documents import decode, paths
 from batchrunner.macros.http.client import Client
 from batchrunner.macros.http.messages import Request, Response
+from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.http.urls import with_parameter
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.macros.signs.fields import HEADERS
 from batchrunner.macros.signs.pages import Sign, Signs, read_signs
 from batchrunner.model.errors import InputError
-from batchrunner.model.outcomes import Failure, Unsettled
+from batchrunner.model.outcomes import ErrorReply, Failure, Unsettled
 from batchrunner.tables.replies import MISSING, lookup, parse
 
 _HOW = re.compile(
-    r"link|next:(?P<next>.+)|cursor:(?P<cursor>.+)=(?P<sent_as>.+)|page:(?P<page>.+)"
+    r"link|next:(?P<next>.+)|cursor:(?P<cursor>.+)=(?P<sent_as>.+)|page:(?P<page>.+?)(?:=(?P<start>\d{1,9}))?"
     r"|offset:(?P<offset>.+?)(?:\+(?P<step>[1-9]\d{0,8}))?"
 )
 _SIZES = (
@@ -37,6 +38,12 @@ _SIZES = (
     "$top",
     "$limit",
 )
+_STARTS_LATE = re.compile(
+    r"""(?i)(?<![a-z_])(page(_?(number|no|token))?|offset|skip|start(_?at)?|cursor|after)"""
+    r"""(=|":\s*"?)(?![01*]?"?(?:[&,\s]|$)|null)"""
+)
+_MOST_EMPTY_PAGES = 200
+"""In a row. A filtered scan may well have some, but an API that links on for ever has only those."""
 _LOOKS_FOR_A_TYPO = 100
 """The replies in which a name like the cursor's is looked for, while none has the cursor itself."""
 _LINK = re.compile(r'<([^>]*)>((?:\s*;\s*[\w*-]+\s*(?:=\s*(?:"[^"]*"|[^\s,;]*))?)*)')
@@ -75,6 +82,7 @@ class Page:
         self.records_before: int = before.records_before + before.size if before else 0
         self.size: int = len(self.records) if type(self.records) is list else int(not self.is_empty)
         self.largest: int = max(self.size, before.largest if before else 0)
+        self.empties: int = (before.empties + 1 if before else 1) if self.is_empty else 0
         if before:
             before.before = None  # or all of a key's pages would stay in memory as objects
 
@@ -89,7 +97,7 @@ class Page:
 
 class Paginator:
     def __init__(
-        self, how: str, stop_if: str | None, rules: ReplyRules, client: Client, credentials: list[str]
+        self, how: str, stop_if: str | None, rules: ReplyRules, client: Client, template: RequestTemplate
     ) -> None:
         match = _HOW.fullmatch(how.strip())
         if not match:
@@ -107,26 +115,30 @@ class Paginator:
             from batchrunner.macros.conditions import Condition
 
             self._stop_if = Condition(stop_if, "--stop-if")
-        self._stop_field_seen = self._has_turned = False
+        self._paths_seen: set[tuple[str, ...]] = set()
+        """Of those that the stop test reads."""
+        self._has_turned = False
+        self._first = int(match["start"] or self.style == "page")
+        self._starts_at_the_top = not any(map(_STARTS_LATE.search, template.shown.values()))
         self._looks_left = _LOOKS_FOR_A_TYPO
         self._rules = rules
         self._client = client
-        self._credentials = credentials
+        self._credentials = template.url.credentials
 
     def page(self, body: bytes, before: Page | None, response: Response | None = None) -> Page:
         document = decode(body)
-        if self._stop_if and not self._stop_field_seen:
-            self._stop_field_seen = self._stop_if.finds_a_field(document)
+        if self._stop_if:
+            self._paths_seen |= self._stop_if.paths_in(document)
         return Page(document, lookup(document, self._rules.records), before, response)
 
     @property
     def doubts_the_stop_test(self) -> bool:
         """No reply so far has had a field that it reads."""
-        return self._stop_if is not None and not self._stop_field_seen
+        return bool(self._stop_if and self._stop_if.paths and not self._paths_seen)
 
     def first(self, request: Request) -> Request:
         if self.style in ("page", "offset") and _get(request, self._parameter) is None:
-            return _set(request, self._parameter, 1 if self.style == "page" else 0)
+            return _set(request, self._parameter, self._first)
         return request
 
     def following(self, request: Request, page: Page) -> Request | None:
@@ -134,6 +146,8 @@ class Paginator:
         assert page.response is not None
         pointer = self._pointer(page)
         self._refuse_an_overlap(request, page)
+        if page.is_empty and self._is_the_end(page, pointer):
+            return None
         if self._stops_at(page):
             return None
         if self.style in ("page", "offset") and not page.is_empty:
@@ -150,15 +164,30 @@ class Paginator:
         self._has_turned = True
         return following
 
-    def may_end_in_404(self, page: Page) -> bool:
-        """Whether a 404 for the page after this one means that there is none."""
+    def is_past_the_end(self, page: Page, failure: Failure | None = None) -> bool:
+        """Whether this failure, or a 404, of the page after this one means that there is none."""
         signs = self._signs(page)
+        if self.style != "page" or signs.more:
+            return False
+        status = failure.status if failure else 404
+        if signs.is_last:
+            return status in (400, 404, 416, 422) or isinstance(failure, ErrorReply)
         # A stop test that reads something beside the records is the API's own word that more will come.
         root = (self._rules.records or "").partition(".")[0]
-        promised = (
-            self._stop_if and self._stop_if.fields - {root} and self._stop_if.finds_a_field(page.document)
-        )
-        return self.style == "page" and not signs.more and (signs.is_last or not promised)
+        promised = self._stop_if and any(path[0] != root for path in self._stop_if.paths_in(page.document))
+        return status == 404 and not promised
+
+    def _is_the_end(self, empty: Page, pointer: Any) -> bool:
+        """Some APIs point on from every page. An empty one is the last if it says so in another way."""
+        if empty.empties > _MOST_EMPTY_PAGES:
+            raise Failure(
+                f"{_MOST_EMPTY_PAGES} pages in a row are empty, yet each points to another. Say which page is "
+                "the last with --stop-if.",
+                status=empty.status,
+            )
+        if (sign := self._signs(empty).more) and sign.paginate.endswith("=0"):
+            self._refuse_an_early_end(empty)  # whatever the stop test says: the first page is missing
+        return pointer is not None and self._signs(empty).is_last
 
     def review(self, bodies: Sequence[bytes], *, paged_alike: bool, counts: bool) -> None:
         """Raise a Failure unless the stored pages are all. `paged_alike`: these settings fetched them."""
@@ -172,7 +201,7 @@ class Paginator:
         if signs.more:
             raise Failure(f"The stored reply is not the last page: {self._rules.words(signs.more)}.")
         if self.style in ("page", "offset"):
-            ended_in_404 = paged_alike and self.may_end_in_404(page) and not self.doubts_the_stop_test
+            ended_in_404 = paged_alike and self.is_past_the_end(page) and not self.doubts_the_stop_test
             is_last = page.is_empty or signs.is_last or ended_in_404
         else:
             is_last = self._pointer(page) is None and (paged_alike or self.style != "link" or signs.is_last)
@@ -188,9 +217,11 @@ class Paginator:
 
     def _stops_at(self, page: Page) -> bool:
         """A test of fields that no reply has is no evidence. Nor is a short page that announces more."""
-        if self._stop_if is None or not (self._stop_field_seen and self._stop_if(page.document)):
+        test = self._stop_if
+        if test is None or self.doubts_the_stop_test or not test(page.document):
             return False
-        return not ("length(" in self._stop_if.expression and not page.is_empty and self._signs(page).more)
+        is_unsure = "length(" in test.expression or self._paths_seen != test.paths
+        return not (is_unsure and not page.is_empty and self._signs(page).more)
 
     def _signs(self, page: Page, *, counts: bool = True) -> Signs:
         if page.response and not page.is_empty and next_link(page.response):
@@ -200,14 +231,16 @@ class Paginator:
             self._rules.records,
             pages_before=page.pages_before,
             records_before=page.records_before,
-            counts=counts,
+            counts=counts and self._starts_at_the_top,
             headers=paging_headers(page.response) if page.response else {},
         )
 
     def _refuse_an_early_end(self, page: Page) -> None:
         if (sign := self._signs(page).more or self._misspelt(page)) is None:
             return
-        if sign.is_pointer and not self._has_turned:  # the setting looks in the wrong place
+        is_from_0 = sign.paginate.endswith("=0") and self.style == "page" and self._first
+        if is_from_0 or (sign.is_pointer and not self._has_turned):  # the setting is wrong for every key
+            sign = sign._replace(paginate=f"page:{self._parameter}=0") if is_from_0 else sign
             raise self._rules.unfetched(sign, page.status)
         raise Failure(
             f"The pages end at page {page.pages_before + 1}, but that page announces more: "
@@ -273,7 +306,13 @@ class Paginator:
 
 
 def _pointer(document: Any, path: str) -> Any:
-    """As in `data.-1.id`, a cursor may be a field of a list's last item."""
+    """It may be in a list: of its last item, `data.-1.id`, or of the link to the next, `links.next.href`."""
+    outer, _, inner = path.partition(".next.")
+    if inner and type(links := lookup(document, outer)) is list:
+        named = (
+            each for each in links if type(each) is dict and "next" in (each.get("rel"), each.get("relation"))
+        )
+        return lookup(next(named, None), inner)
     outer, last, inner = f".{path}.".partition(".-1.")
     if last and type(items := lookup(document, outer[1:])) is list:
         return lookup(items[-1], inner[:-1]) if items else None
@@ -295,6 +334,8 @@ def _set(request: Request, name: str, value: Any) -> Request:
     """The parameter goes in the body if the body has such a field, and otherwise in the query."""
     body = _json_body(request)
     outer, _, inner = name.rpartition(".")
+    if not outer and type(variables := lookup(body, "variables")) is dict and name in variables:
+        outer = "variables"  # GraphQL's
     if isinstance(holder := lookup(body, outer), Mapping) and inner in holder:
         holder[inner] = value  # type: ignore[index]
         return request._replace(body=msgspec.json.encode(body))

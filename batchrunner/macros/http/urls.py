@@ -44,13 +44,13 @@ class UrlTemplate:
             if not content.varies and (looks_secret(unquote(name)) or content.shown == HIDDEN):
                 self.credentials.append(_joined(own)([]))
             for spelling in () if content.varies else (unquote, unquote_plus):  # a typed one is encoded
-                scope.secrets.note(unquote(name), spelling(content.fill()))
+                scope.secrets.note(unquote(name), spelling(content.fill()), is_header=False)
         self.shown = template.shown + ("?" + "&".join(shown) if shown else "")
         self._compile(pieces)
         match template.parts:
             case [Constant(value=address), *_]:  # a variable or param that holds a whole URL
                 for name, value in parse_qsl(address.partition("?")[2]):
-                    scope.secrets.note(name, value)
+                    scope.secrets.note(name, value, is_header=False)
 
     def _without_user(self, url: str) -> str:
         if user := _USER.search(url):

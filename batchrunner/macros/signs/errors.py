@@ -6,49 +6,59 @@ from typing import Any
 
 from batchrunner.macros.documents import squashed
 
-_ERROR = re.compile(r"(odata)?errors?|err(or)?(code|no|msg|messages?|description|text)|err|fault")
-_VERDICT = ("success", "ok")
-_BAD_STATUS = re.compile(
-    r"error|fail(ed|ure)?|.*denied|over.*limit|invalidrequest|unknownerror|unauthori[sz]ed"
+_ERROR = re.compile(r"(odata)?errors?|err|fault")
+_ABOUT_AN_ERROR = re.compile(
+    r"err(or)?(code|no|msg|messages?|description|text|type)|incompleteresults|timedout"
 )
-_EXPLANATION = ("message", "msg", "reason", "detail")
+_VERDICT = re.compile(r"(is)?(success|ok)")
+_STATUS = re.compile(r"(http|response)?(status|code|statuscode)|stat|result|message")
+_BAD_STATUS = re.compile(
+    r"error|fail(ed|ure)?|notok|.*(denied|notprocessed)|over.*limit|invalidrequest|unknownerror|unauthori[sz]ed"
+    r"|[45]\d\d"
+)
+_EXPLANATION = re.compile(r"messages?|msg|reason|detail|body")
 _NO_ERROR = {
-    "",
-    "none",
-    "null",
-    "false",
-    "no",
-    "ok",
-    "success",
-    "successful",
-    "succeeded",
-    "noerror",
-    "noerrors",
+    *("", "none", "null", "false", "no", "ok", "success", "successful", "succeeded", "noerror", "noerrors")
 }
+_FIELDS_OF_A_RECORD = 8
+"""With an id and more fields than this, an `error_code` tells of the thing that was asked for."""
 
 
 @lru_cache(4096)
 def may_report_error(name: str) -> bool:
-    name = squashed(name)
-    return bool(_ERROR.fullmatch(name)) or name in (*_VERDICT, "status")
+    return any(each.fullmatch(squashed(name)) for each in (_ERROR, _ABOUT_AN_ERROR, _VERDICT, _STATUS))
 
 
 def reported_error(document: Any, *, has_records: bool | None) -> str | None:
     """The field that reports an error. `has_records` is None if the job does not say where they are."""
+    if type(document) is list and len(document) == 1 and type(only := document[0]) is dict:
+        is_wrapped = all(map(may_report_error, only)) and _is_explained(only)  # [{"message", "errorCode"}]
+        return reported_error(only, has_records=False) if is_wrapped else None
     if type(document) is not dict:
         return None
-    for field in filter(may_report_error, document):
-        name, value = squashed(field), document[field]
-        if _ERROR.fullmatch(name):
-            is_count = name == "errors" and type(value) is int and not _is_explained(document)
-            if not is_count and _is_error(value):
-                return str(field)
-        elif (value is False) if name in _VERDICT else _BAD_STATUS.fullmatch(squashed(str(value)[:40])):
-            # A payment or a launch may have failed, and be just the record that was asked for.
-            is_bare = has_records is False or not any(v for n, v in document.items() if n != field)
-            if is_bare or (_is_explained(document) and not _is_a_record(document)):
-                return str(field)
-    return None
+    return next(
+        (name for name in filter(may_report_error, document) if _reports(name, document, has_records)), None
+    )
+
+
+def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> bool:
+    name, value = squashed(field), document[field]
+    if _ERROR.fullmatch(name):
+        is_count = name == "errors" and type(value) is int and not _is_explained(document)
+        return not is_count and _is_error(value)
+    if _ABOUT_AN_ERROR.fullmatch(name):
+        return _is_error(value) and not (len(document) > _FIELDS_OF_A_RECORD and _is_a_record(document))
+    if _VERDICT.fullmatch(name):
+        is_bad = value is False
+    else:
+        may_be_a_code = type(value) is str or (type(value) is int and name != "result")
+        is_bad = may_be_a_code and bool(_BAD_STATUS.fullmatch(squashed(str(value)[:40])))
+    if not is_bad:
+        return False
+    # A payment or a launch may have failed, and be just the record that was asked for.
+    is_bare = not any(each for other, each in document.items() if not may_report_error(other))
+    is_bare &= len(document) > 1 or not str(value).isdigit()  # {"code": 404} may be what was looked up
+    return has_records is False or is_bare or (_is_explained(document) and not _is_a_record(document))
 
 
 def _is_error(value: Any) -> bool:
@@ -66,8 +76,8 @@ def _is_fraction(text: str) -> bool:
 
 
 def _is_explained(document: dict[str, Any]) -> bool:
-    return any(squashed(name) in _EXPLANATION and value for name, value in document.items())
+    return any(_EXPLANATION.fullmatch(squashed(name)) and value for name, value in document.items())
 
 
 def _is_a_record(document: dict[str, Any]) -> bool:
-    return any(squashed(name) == "id" for name in document)
+    return any(squashed(name) in ("id", "sid", "uuid") for name in document)

@@ -28,6 +28,7 @@ class Role(Enum):
     """The records on all pages."""
     MAYBE_TOTAL = auto()
     PAGE = auto()
+    MAYBE_PAGE = auto()
     OFFSET = auto()
     SIZE = auto()
 
@@ -35,7 +36,7 @@ class Role(Enum):
 _NAMES = {
     Role.POINTER: r"(odata)?next(page|records|continuation)?(token|cursor(mark)?|ur[il]|link|href|marker)"
     r"|next(page(number|path)?|offset|start|results|streamposition)|continuationtoken|cursornext|afterurl"
-    r"|lastevaluatedkey",
+    r"|lastevaluatedkey|hydranext",
     Role.MAYBE_POINTER: r"next(id|key)?|(search|starting)?after|(end|page|after)?cursor|cursorid|bookmark"
     r"|continuation|continue|iterator|lastid|scrollid|beforeurl|sync|pag(e|ing|ination)token",
     Role.MORE: r"ha(s|ve)(more|next)(pages?|results|items|records|data)?|istruncated|exceededtransferlimit"
@@ -46,23 +47,27 @@ _NAMES = {
     Role.PAGES: r"(total|nb|num|numberof)pages|lastpage|totalpagecount|pagestotal",
     Role.MAYBE_PAGES: r"pages|pagecount",
     Role.TOTAL: r"total(count|results?|entries|elements|records|rows|hits)|(record|result)stotal|numfound"
-    r"|nbhits|odatacount|numbermatched",
+    r"|nb?hits|hydratotalitems|odatacount|numbermatched",
     Role.MAYBE_TOTAL: r"total(items|size)?|count",
     Role.PAGE: r"(current)?page(number|num|no|index)?",
-    Role.OFFSET: r"offset|start(at|index)?|skip",
-    Role.SIZE: r"limit|(items|results|hits)?perpage|pagesize|maxresults",
+    Role.MAYBE_PAGE: r"number",
+    Role.OFFSET: r"offset|(ret)?start(at|index)?|skip",
+    Role.SIZE: r"limit|(items|results|hits)?perpage|pagesize|maxresults|retmax",
 }
 _ABOUT_PAGES = re.compile(
-    r".*pag(ing|ination).*|pages?|page(info|details|able)|cursors?|links?|.*meta(data)?"
+    r".*pag(ing|ination).*|pages?|page(info|details|able)|cursors?|links?|.*meta(data)?|resultinfo|attr|hydraview"
 )
 """The names of objects that describe the reply, and hold no data."""
-_WRAPPER = re.compile(r"data|payload|info|params|records|results?|response")
+_WRAPPER = re.compile(r"data|payload|info|params|records|results?|response|properties")
+_NAMES_A_THING = re.compile(r"(?i:id|name|title)|(?!(?i:request|trace|last|next|_?scroll|cursor)).*(_id|Id)")
 _LISTS_OF_LINKS = ("links", "_links", "link")
 _MOST_FIELDS, _DEEPEST = 100, 6
 
 HEADERS = {
     "X-Next-Page": Role.POINTER,
     "X-Ms-Continuation": Role.POINTER,
+    "X-Ms-ContinuationToken": Role.POINTER,
+    "Content-Range": Role.TOTAL,
     "X-Total-Pages": Role.PAGES,
     "X-WP-TotalPages": Role.PAGES,
     "X-Pagination-Page-Count": Role.PAGES,
@@ -76,6 +81,8 @@ class Field(NamedTuple):
     value: Any
     about_pages: bool
     """It stands in an object such as `pagination`, so it is no data."""
+    in_a_thing: bool = False
+    """It stands beside an id or a name. An order or a task may well have a `count` or a `done` of its own."""
 
     def __str__(self) -> str:
         value = str(self.value).lower() if type(self.value) is bool else excerpt(repr(self.value), 4000)
@@ -108,9 +115,12 @@ def _is_about_pages(name: str, in_record: bool) -> bool:
 
 
 def paging_fields(document: Any, records: str | None, headers: Mapping[str, str]) -> list[Field]:
-    found = [Field(HEADERS[name], name, value, True) for name, value in headers.items()] if headers else []
+    # Content-Range ends in the total.
+    found = [Field(HEADERS[name], name, text.rpartition("/")[2], True) for name, text in headers.items()]
     if type(document) is dict:
         _search(document, records or "", "", found)
+    elif type(document) is list and len(document) == 2 and type(document[0]) is dict and is_list(document[1]):
+        _search(document[0], "", "0.", found, about=True)
     return found
 
 
@@ -125,7 +135,10 @@ def _search(
     """`records` is what is left of their path. In a reply's one record, only what cannot be data counts."""
     for name, value in level.items():
         if (role := _role(name)) and (not in_record or role is Role.MORE):
-            found.append(Field(role, path + name, value, about))
+            is_hits = path.endswith("hits.") and name == "total"  # a search's, perhaps as {"value": 45}
+            count = value.get("value") if is_hits and type(value) is dict else value
+            in_a_thing = not about and any(map(_NAMES_A_THING.fullmatch, level))
+            found.append(Field(Role.TOTAL if is_hits else role, path + name, count, about, in_a_thing))
         if name in _LISTS_OF_LINKS and type(value) is list and not in_record:
             found += _next_links(value, path + name)
         if type(value) is not dict or len(level) > _MOST_FIELDS or path.count(".") >= _DEEPEST:
@@ -143,10 +156,10 @@ def _search(
 
 def _next_links(links: list[Any], path: str) -> Iterator[Field]:
     """As in [{"rel": "next", "href": "..."}]."""
-    for place, link in enumerate(links[:_MOST_FIELDS]):
+    for link in links[:_MOST_FIELDS]:
         if type(link) is dict and "next" in (link.get("rel"), link.get("relation")):
             address = "href" if "href" in link else "url"
-            yield Field(Role.MAYBE_POINTER, f"{path}.{place}.{address}", link.get(address), True)
+            yield Field(Role.MAYBE_POINTER, f"{path}.next.{address}", link.get(address), True)
 
 
 def lists_in(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:

@@ -27,6 +27,8 @@ class Sign(NamedTuple):
     """The setting that is likeliest to fetch it."""
     stop_if: str | None = None
     is_pointer: bool = False
+    records: str | None = None
+    """The list that paging by numbers needs to be told of."""
 
 
 class Signs(NamedTuple):
@@ -47,7 +49,7 @@ def read_signs(
     counts: bool = True,
     headers: Mapping[str, str] = {},
 ) -> Signs:
-    """What a page says of further ones. Without `counts`, its records are only a part of what it held.
+    """What a page says of further ones. Without `counts`, we do not know how much came before it.
 
     The plainest word decides: a flag, then a count of pages, a pointer, and last a count of records.
     """
@@ -57,24 +59,22 @@ def read_signs(
     flag, goes_on = page.flag()
     if goes_on:
         pointer = page.pointer(sure=True) or page.pointer(sure=False)
-        return Signs((pointer or Sign(str(flag), page.counter()))._replace(stop_if=_stop_test(flag)))
-    pages, pages_left = page.pages_left(pages_before)
+        return Signs((pointer or page.counter(flag))._replace(stop_if=_stop_test(flag)))
+    pages, pages_left = page.pages_left(pages_before, counts)
+    total, records_left = page.records_left(records_before) if counts else (None, False)
+    if records_left and pages and page.size == 0 and page.number == pages.number:
+        return Signs(page.counter(total))  # its last page is empty, so it counts from 0 and we did not
     if flag or (pages and not pages_left):
         return _LAST
 
     # Many APIs give a cursor with every page, so one counts only until pages have been followed to their end.
     if (pointer := page.pointer(sure=True)) and not (pages_before and page.size == 0):
         return Signs(pointer)
-    if page.has_null_pointer and not pages_left:
-        return _LAST
-    total, records_left = page.records_left(records_before) if counts else (None, False)
-    if total and not (records_left or pages_left):
+    if not pages_left and (page.has_null_pointer or (total and not records_left)):
         return _LAST
     if not pages_before and (pointer := page.pointer(sure=False)):
         return Signs(pointer)
-    if pages_left or records_left:
-        return Signs(Sign(str(pages), "page:page") if pages_left else Sign(str(total), page.counter()))
-    return _SILENT
+    return Signs(page.counter(pages if pages_left else total)) if pages_left or records_left else _SILENT
 
 
 class _Page:
@@ -94,10 +94,9 @@ class _Page:
         return any(self._lists.values())
 
     @property
-    def _is_a_thing(self) -> bool:
-        """An order or a task may well have a list, a `next_url` or a `done` of its own."""
-        names = map(squashed, self._document) if type(self._document) is dict else ()
-        return not {"id", "name", "title"}.isdisjoint(names)
+    def number(self) -> int | None:
+        number = self._count(Role.PAGE)
+        return self._count(Role.MAYBE_PAGE) if number is None and self._having(Role.PAGES) else number
 
     @cached_property
     def size(self) -> int | None:
@@ -120,7 +119,7 @@ class _Page:
             if not (type(truth) is bool or (is_sure and truth in (0, 1))):
                 continue
             if not (is_sure or field.about_pages) and (
-                not self._has_records or (self._is_a_thing and len(self._fields) == 1)
+                not self._has_records or (field.in_a_thing and len(self._fields) == 1)
             ):
                 continue
             if bool(truth) is (field.role in (Role.MORE, Role.MAYBE_MORE)):
@@ -133,9 +132,10 @@ class _Page:
         for field in map(_opened, self._having(Role.POINTER, Role.MAYBE_POINTER, Role.OFFSET)):
             is_url = type(field.value) is str and bool(_URL.match(field.value))
             is_sure = field.role is Role.POINTER or (is_url and bool(_PAGING_QUERY.search(field.value)))
-            if is_sure is not sure or not _points(field, is_sure):
+            is_data = field.in_a_thing and field.name == "after"  # a commit, say
+            if is_sure is not sure or is_data or not _points(field, is_sure):
                 continue
-            if self._has_records or (is_sure and (self._lists or field.about_pages or not self._is_a_thing)):
+            if self._has_records or (is_sure and (self._lists or field.about_pages or not field.in_a_thing)):
                 how = f"next:{field.path}" if is_url else f"cursor:{field.path}={_parameter(field.name)}"
                 return Sign(str(field), "page:page" if field.path in HEADERS else how, is_pointer=True)
         return None
@@ -145,11 +145,19 @@ class _Page:
         pointers = self._having(Role.POINTER, Role.MAYBE_POINTER)
         return any(not each.value and "next" in each.name.lower() for each in pointers)
 
-    def pages_left(self, pages_before: int) -> tuple[Field | None, bool]:
+    def pages_left(self, pages_before: int, counts: bool) -> tuple[Field | None, bool]:
         """The field that counts the pages, and whether it counts more than have come."""
         for field in self._having(Role.PAGES, Role.MAYBE_PAGES):
-            number = self._count(Role.PAGE)
-            if field.number is None or not (self._lists or field.about_pages):
+            number, is_a_book = (
+                self.number,
+                field.role is Role.MAYBE_PAGES and field.in_a_thing and not self._records,
+            )
+            if (
+                field.number is None
+                or is_a_book
+                or not (self._lists or field.about_pages)
+                or not (counts or number)
+            ):
                 continue
             # With no page number: a book's `pages`, or a document with the list of its `total_pages`.
             is_bare = number is None and not field.about_pages and not pages_before
@@ -168,22 +176,28 @@ class _Page:
         for field in totals:
             is_more = (field.number or 0) > reached
             # A bare `count` may be that of this page alone, so it never shows that all have come.
-            if field.role is Role.TOTAL or (is_more and (field.about_pages or is_a_page)):
+            is_no_sum = field.name != "total" and not field.in_a_thing  # of money
+            is_sure = field.role is Role.TOTAL or (self.size == 0 and records_before > 0)
+            if is_sure or (is_more and (field.about_pages or is_a_page or is_no_sum)):
                 return field, is_more
         return None, False
 
-    def counter(self) -> str:
-        """The likeliest way to the next page of a reply that does not point to it."""
-        if offsets := [each for each in self._having(Role.OFFSET) if each.number is not None]:
-            return f"offset:{offsets[0].name}"
-        by_last_id = "data" in self._lists and [each.path for each in self._fields] == ["has_more"]
-        return "cursor:data.-1.id=starting_after" if by_last_id else "page:page"
+    def counter(self, field: Field | None) -> Sign:
+        """With the likeliest way to the next page of a reply that does not point to it."""
+        offsets = [each for each in self._having(Role.OFFSET) if each.number is not None]
+        if "data" in self._lists and [each.path for each in self._fields] == ["has_more"]:
+            how = "cursor:data.-1.id=starting_after"
+        elif self.number == 0 or (self.size == 0 and self.number):
+            how = "page:page=0"
+        else:
+            how = f"offset:{offsets[0].name}" if offsets and not self._having(Role.PAGES) else "page:page"
+        return Sign(str(field), how, records=next((path for path, each in self._lists.items() if each), None))
 
 
 def _opened(field: Field) -> Field:
     """A pointer may be an object, as in `next.href`."""
     for name, value in field.value.items() if type(field.value) is dict else ():
-        if _INSIDE_A_POINTER.fullmatch(squashed(name)):
+        if _INSIDE_A_POINTER.fullmatch(squashed(name)) or (field.name == "continue" != name):
             return field._replace(path=f"{field.path}.{name}", value=value)
     return field
 

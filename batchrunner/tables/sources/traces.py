@@ -44,7 +44,7 @@ def _first(column: pl.Series, lines: pl.Series, pattern: str) -> tuple[int, str]
 
 
 def _total_line(frame: pl.DataFrame, lines: pl.Series, keys: list[str]) -> int | None:
-    """The last row with a key, if a total's label is its key or its first cell."""
+    """The last row with a key, if a total's label is its key or its first cell, or it is a bare sum."""
     if not keys or frame.is_empty():
         return None
     last = frame.select(pl.any_horizontal(frame[name].is_not_null() for name in keys).arg_true().max()).item()
@@ -60,4 +60,16 @@ def _total_line(frame: pl.DataFrame, lines: pl.Series, keys: list[str]) -> int |
             and (column == column[last]).sum() == 1
         ):
             return int(lines[last])
-    return None
+    return int(lines[last]) if _is_a_bare_sum(frame.head(last + 1)) else None
+
+
+def _is_a_bare_sum(rows: pl.DataFrame) -> bool:
+    """Whether the last row alone has no first cell, and holds the sum of a column."""
+    if rows.height < 3 or rows.item(-1, 0) is not None or rows.to_series().null_count() > 1:
+        return False
+    numbers = [
+        each.cast(pl.Float64, strict=False)
+        for each in rows
+        if each.dtype == pl.String or each.dtype.is_numeric()
+    ]
+    return any(each[-1] and abs(each.sum() - 2 * each[-1]) < 0.005 for each in numbers)
