@@ -1,16 +1,20 @@
 """A user's own kind of macro. It only fetches: the job's checks and promises are put around it here."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from batchrunner.macros.base import JobMacro
+from batchrunner.macros.exceptions import failure_from
 from batchrunner.macros.function.credentials import Credentials
 from batchrunner.macros.function.fingerprint import Fingerprint
 from batchrunner.macros.replies import ReplyRules
-from batchrunner.model.contract import Call, Macro
-from batchrunner.model.errors import InputError
+from batchrunner.macros.send_once import send_once
+from batchrunner.model.contract import Call, Macro, Safety
+from batchrunner.model.errors import BatchrunnerError, InputError
 from batchrunner.model.job import CodeSettings
 from batchrunner.model.outcomes import Failure, Key, Outcome, Reply
+from batchrunner.model.units import seconds
 
 
 class OwnMacro(JobMacro):
@@ -27,6 +31,9 @@ class OwnMacro(JobMacro):
         except (TypeError, ValueError) as error:
             raise InputError(f"Cannot make {kind.__name__}: {self._credentials.hide(str(error))}") from None
         self.columns, self.safety, self.workload = tuple(macro.columns), macro.safety, macro.workload
+        if settings.idempotent is not None and settings.idempotent == self.unsafe:
+            self.safety = Safety.IDEMPOTENT if settings.idempotent else Safety.UNSAFE
+        self._timeout = seconds(settings.timeout) if settings.timeout else None
 
     def preview(self, keys: Sequence[Key]) -> str:
         return f"{type(self._macro).__name__} for {', '.join(map(repr, keys))}"
@@ -39,32 +46,47 @@ class OwnMacro(JobMacro):
         self._fingerprint.after_calls()
 
     async def __call__(self, call: Call) -> Sequence[Outcome]:
-        outcomes = list(await self._macro(_CheckedCall(call, self._checked)))  # type: ignore[arg-type]
-        if len(outcomes) != len(call.keys):
-            raise Failure(f"The macro gave {len(outcomes)} replies for {len(call.keys)} keys.")
-        return list(map(self._judged, outcomes))
+        if self.unsafe and call.note is None:  # all that it does for these keys is one call
+            return await send_once(call, self._outcomes, _OwnCall(call, self._try))
+        return await self._outcomes(_OwnCall(call, lambda *sent: call.send(self._try, *sent)))
 
-    def _checked(self, result: Any) -> Any:
+    async def _outcomes(self, call: Any) -> list[Outcome]:
+        try:
+            replies = list(await self._macro(call))
+        except BatchrunnerError:  # the engine's, on its way through `send`
+            raise
+        except Exception as error:
+            raise self._failure(error) from None
+        if len(replies) != len(call.keys) or not all(isinstance(each, Reply | Exception) for each in replies):
+            raise Failure(f"{type(self._macro).__name__} must return a list with one Reply for each key.")
+        return list(map(self._judged, replies))
+
+    async def _try(self, request: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
+        """A reply is checked inside its try too, so that `retry_if` has it tried again."""
+        try:
+            async with asyncio.timeout(self._timeout):
+                result = await request(*arguments)
+        except Exception as error:
+            raise failure_from(error, self._credentials.hide) from None
         return self.rules.check(result) if isinstance(result, Reply) else result
 
-    def _judged(self, outcome: Outcome) -> Outcome:
+    def _judged(self, reply: Reply | Exception) -> Outcome:
         try:
-            return self._checked(outcome)  # type: ignore[no-any-return]
+            if isinstance(reply, Exception):
+                raise self._failure(reply)
+            return self.rules.check(reply)
         except Failure as failure:
             return failure
 
+    def _failure(self, error: Exception) -> Exception:
+        return error if isinstance(error, Failure) else failure_from(error, self._credentials.hide)
 
-class _CheckedCall:
-    """Checks a reply inside its try, so that `retry_if` has it tried again."""
 
-    def __init__(self, call: Call, check: Callable[[Any], Any]) -> None:
-        self._call, self._check = call, check
+class _OwnCall:
+    """The engine's call, with another `send`."""
+
+    def __init__(self, call: Call, send: Callable[..., Awaitable[Any]]) -> None:
+        self._call, self.send = call, send
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._call, name)
-
-    async def send(self, request: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
-        async def one_try() -> Any:
-            return self._check(await request(*arguments))
-
-        return await self._call.send(one_try)

@@ -83,6 +83,8 @@ class ReplyRules:
 
     def check(self, reply: Reply, headers: Mapping[str, str] = {}, *, is_stored: bool = False) -> Reply:
         """`accept`, for one page of any media type."""
+        if type(reply.body) is not bytes:
+            raise Failure(f"A Reply's body must be bytes, not {type(reply.body).__name__}.")
         try:
             document = as_json(reply.body, reply.media_type)
         except ValueError:

@@ -181,8 +181,8 @@ class Paginator:
         """Some APIs point on from every page. An empty one is the last if it says so in another way."""
         if empty.empties > _MOST_EMPTY_PAGES:
             raise Failure(
-                f"{_MOST_EMPTY_PAGES} pages in a row are empty, yet each points to another. Say which page is "
-                "the last with --stop-if.",
+                f"{_MOST_EMPTY_PAGES} pages in a row are empty, yet each points to another. Say which "
+                "page is the last with --stop-if.",
                 status=empty.status,
             )
         if (sign := self._signs(empty).more) and sign.paginate.endswith("=0"):

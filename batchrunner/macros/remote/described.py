@@ -96,7 +96,7 @@ class DescribedApi(Server):
         if self._has_failed(document):
             return RemoteJob(job_id, "failed", "failed_if holds", fields, said)
         if self._is_done(document):
-            if not self._is_done.paths_in(document):
+            if self._is_done.paths and not self._is_done.paths_in(document):
                 raise Failure(
                     "done_if holds only because the status lacks the fields that it tests. "
                     f"{_paths_in(body)}Test a field that a finished job has."

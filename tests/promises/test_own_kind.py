@@ -1,0 +1,88 @@
+"""A user's own kind of macro gets flags, job files, checks and workers, with no edit to batchrunner."""
+
+import re
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import batchrunner
+from batchrunner import InputError, Reply
+from tests.support import read_csv, write_keys
+
+LOOKUP = f"{Path(__file__).with_name('own_kind.py')}:Lookup"
+
+
+def run(macro=LOOKUP, keys="AB", **settings):
+    return batchrunner.run(keys=list(keys), macro=macro, output="out.csv", quiet=True, **settings)
+
+
+@pytest.mark.parametrize("more", [(), ("--workers", 1)])
+def test_its_settings_are_flags(serve, cli, more):
+    api = serve()
+    job = ("run", "--keys", write_keys("AB"), "--macro", LOOKUP, "-o", "out.csv", "--server", api.url)
+    cli(*job, "--edition", 3, *more)
+    assert (sorted(seen.path for seen in api.seen), len(read_csv("out.csv"))) == (["/3/A", "/3/B"], 2)
+    assert "--edition" in cli(*job, "--edition", "x", code=2).stderr
+    assert "--edition" in cli(*job, "--editon", 3, code=2).stderr
+
+
+def test_its_settings_stand_in_a_job_file_and_its_steps(serve, cli):
+    api = serve()
+    step = f"[[steps]]\nname = 'a'\nkeys = '{write_keys('A')}'\nmacro = '{LOOKUP}'\n"
+    Path("job.toml").write_text(f"server = '{api.url}'\n{step}edition = 2")
+    cli("run", "job.toml")
+    cli("run", "job.toml", "--edition", 4, "--fresh")
+    assert [seen.path for seen in api.seen] == ["/2/A", "/4/A"]
+    assert "1 of 1 key done" in cli("status", "job.toml").stdout
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({}, "needs --server"),
+        ({"server": "x", "edition": "one"}, "edition must be a whole number"),
+        ({"server": "x", "editon": 1}, "Did you mean 'edition'"),
+        ({"server": "x", "headers": {"a": "b"}}, "would do nothing here"),
+    ],
+)
+def test_its_settings_are_checked(folder, settings, message):
+    with pytest.raises(InputError, match=message):
+        run(**settings)
+
+
+def test_its_replies_are_checked_and_stored_with_their_cost(serve, folder, quick_retries):
+    api = serve(lambda seen: {"error": "unknown"} if seen.key == "B" else {"busy": seen.attempt == 1})
+    result = run(server=api.url, retry_if="busy")
+    assert (result.frame.rows(), result.errors["id"].to_list()) == ([("A", False)], ["B"])
+    with closing(sqlite3.connect(result.checkpoint)) as db:
+        assert db.execute("select cost from replies where key_id = 1").fetchall() == [('{"credits": 2}',)]
+
+
+class Odd(batchrunner.Macro):
+    columns = ("id",)
+
+    async def __call__(self, call):
+        replies = {
+            "text": Reply("Zürich".encode(), media_type="text/plain", headers={"ETag": "1"}),
+            "image": Reply(b"\x89PNG", media_type="image/png"),
+            "str": Reply("{}"),
+            "returned": ValueError("no such thing"),
+        }
+        return [replies[id] for (id,) in call.keys]
+
+
+def test_what_is_no_usable_reply_costs_only_its_key(folder):
+    result = run(Odd, ["text", "image", "str", "returned", "raised"], batch_size=5)
+    assert result.frame.rows() == [("text", "Zürich")]
+    causes = ["neither JSON nor text", "must be bytes", "no such thing", "KeyError"]
+    assert all(cause in error for cause, error in zip(causes, result.errors["error"], strict=True))
+
+
+def test_the_manuals_example_runs(folder, cli):
+    page = (Path(batchrunner.__file__).parent.parent / "docs/macros.md").read_text(encoding="utf-8")
+    Path("hosts.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    write_keys(["127.0.0.1"], "hosts.csv", "host")
+    cli(*re.search(r"batchrunner (run .*)", page)[1].split())
+    assert [row["address"] for row in read_csv("addresses.csv")] == ["127.0.0.1"]
