@@ -183,7 +183,8 @@ class Printer:
 
 def dependencies(packages: set[str]) -> list[str]:
     """Each package with the version bounds that batchrunner itself asks for."""
-    bounds = {re.split(r"[^\w-]", line)[0]: line for line in requires(PACKAGE) or [] if ";" not in line}
+    lines = [line.partition(";")[0] for line in requires(PACKAGE) or [] if "extra ==" not in line]
+    bounds = {re.split(r"[^\w-]", line)[0]: line for line in lines}
     return [bounds.get(name, name) for name in sorted(name.replace("_", "-") for name in packages)]
 
 

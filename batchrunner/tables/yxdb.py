@@ -1,6 +1,7 @@
 """Alteryx's own table format, from either of its engines."""
 
 from pathlib import Path
+from types import ModuleType
 
 import polars as pl
 
@@ -9,9 +10,19 @@ from batchrunner.model.errors import InputError
 ORIGINAL_ENGINE_MAGIC = b"Alteryx Database File"
 
 
-def read_yxdb(path: Path) -> pl.DataFrame:
-    import sigilyx
+def yxdb_library() -> ModuleType:
+    try:
+        import sigilyx
+    except ImportError as error:
+        raise InputError(
+            ".yxdb files need the package sigilyx, which is not built for Intel Macs or Windows on Arm. "
+            "Use CSV or Parquet instead, or install Rust and run: pip install sigilyx"
+        ) from error
+    return sigilyx
 
+
+def read_yxdb(path: Path) -> pl.DataFrame:
+    sigilyx = yxdb_library()
     try:
         frame: pl.DataFrame = sigilyx.read_yxdb(path, allow_unverified_e2_types=True)
         fields = sigilyx.read_yxdb_fields(path)
@@ -42,8 +53,7 @@ def read_latin1_columns(path: Path, names: list[str]) -> pl.DataFrame:
 
 def write_yxdb(frame: pl.DataFrame, path: Path) -> None:
     """Text is written as V_WString, which holds any character."""
-    import sigilyx
-
+    sigilyx = yxdb_library()
     nearest = {
         pl.Null: pl.String,
         pl.UInt8: pl.Int16,

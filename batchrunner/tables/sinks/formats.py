@@ -10,6 +10,7 @@ import polars as pl
 from batchrunner.tables.columns import with_text
 from batchrunner.tables.disk import write_parquet
 from batchrunner.tables.scratch import Scratch
+from batchrunner.tables.yxdb import read_yxdb, write_yxdb
 
 SHEET = "result"  # the one sheet of a workbook that we write
 
@@ -81,8 +82,6 @@ def _scan_excel(path: Path) -> pl.LazyFrame:
 
 
 def _write_yxdb(frame: pl.LazyFrame, path: Path) -> None:
-    from batchrunner.tables.yxdb import write_yxdb
-
     flat = with_text(frame, unless=lambda dtype: is_simple(dtype) or dtype == pl.Binary).collect()
     times = [column for column in flat if column.dtype in (pl.Datetime, pl.Time)]
     write_yxdb(flat.with_columns(map(_in_whole_seconds_or_text, times)), path)
@@ -97,12 +96,6 @@ def _in_whole_seconds_or_text(times: pl.Series) -> pl.Series:
     return times.dt.to_string("%T%.f" if times.dtype == pl.Time else "%F %T%.f")
 
 
-def _scan_yxdb(path: Path) -> pl.LazyFrame:
-    from batchrunner.tables.yxdb import read_yxdb
-
-    return read_yxdb(path).lazy()
-
-
 FORMATS = {
     ".parquet": Format(write_parquet, partial(pl.scan_parquet, glob=False, hive_partitioning=False)),
     ".csv": Format(partial(_write_delimited, separator=","), partial(_scan_delimited, separator=",")),
@@ -111,5 +104,5 @@ FORMATS = {
     ".ndjson": Format(_write_lines, _scan_json),
     ".json": Format(_write_json, _scan_json),
     ".xlsx": Format(_write_excel, _scan_excel),
-    ".yxdb": Format(_write_yxdb, _scan_yxdb),
+    ".yxdb": Format(_write_yxdb, lambda path: read_yxdb(path).lazy()),
 }

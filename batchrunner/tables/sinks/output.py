@@ -16,6 +16,7 @@ from batchrunner.tables.columns import listing
 from batchrunner.tables.disk import full_disk_as_oserror
 from batchrunner.tables.sinks.formats import FORMATS, SHEET
 from batchrunner.tables.sinks.partitions import our_files, write_partitions
+from batchrunner.tables.yxdb import yxdb_library
 
 DATABASES = (".duckdb", ".ddb", ".sqlite", ".sqlite3", ".db")
 
@@ -48,6 +49,8 @@ class Destination:
                 f"--output {self.path} does not end in a known format.{did_you_mean(self._suffix, known)} "
                 f"Use one of {', '.join(known)}."
             )
+        if self._suffix == ".yxdb":
+            yxdb_library()
         if self.table and not self.is_database:
             raise InputError(f"--table is for a .duckdb or .sqlite output, not {self.path}. Leave it out.")
         if self.partition_by and self.is_database:
