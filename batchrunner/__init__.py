@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from batchrunner._version import __version__ as __version__
+
 if TYPE_CHECKING:
     from batchrunner.alteryx.result import WorkflowResult
     from batchrunner.api import arun, run
@@ -11,7 +13,6 @@ if TYPE_CHECKING:
     from batchrunner.model.errors import BatchrunnerError, InputError, Stop, Stopped
     from batchrunner.model.outcomes import Reply, Retry
 
-__version__ = "0.1.0"
 __all__ = [
     "BatchrunnerError",
     "Call",

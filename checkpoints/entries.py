@@ -15,7 +15,7 @@ _JSON = "application/json"
 _ROWS_A_STATEMENT = 500
 
 
-class Reply(Protocol):
+class StorableReply(Protocol):
     """What is stored of one."""
 
     @property
@@ -42,7 +42,7 @@ class Entry(NamedTuple):
     attempts: int = 0
     sent: bool = False
     status: int | None = None
-    reply: Reply | None = None
+    reply: StorableReply | None = None
     """Kept even if the key failed, unless that would replace a good one."""
     error: str | None = None
     detail: str | None = None
@@ -64,7 +64,7 @@ class Verdict(NamedTuple):
 
     key_id: int
     error: str | None
-    reply: Reply | None
+    reply: StorableReply | None
     """As it is to be stored; None to discard it."""
     is_rewritten: bool = False
 
@@ -128,7 +128,7 @@ def _write_unfinished(connection: sqlite3.Connection, entry: Entry, run_id: int 
         write_reply(connection, entry.key_id, entry.reply)
 
 
-def write_reply(connection: sqlite3.Connection, key_id: int, reply: Reply) -> None:
+def write_reply(connection: sqlite3.Connection, key_id: int, reply: StorableReply) -> None:
     kind = "text" if reply.media_type == _JSON or reply.media_type.startswith("text/") else "blob"
     headers, cost = (json.dumps(dict(each)) if each else None for each in (reply.headers, reply.cost))
     connection.execute(

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -25,15 +26,42 @@ LAYERS = [
     "tables",
     "model",
 ]
+CORE = LAYERS[LAYERS.index("alteryx") + 1 :]
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in ("batchrunner", "checkpoints")
+    for path in (ROOT / package).rglob("*.py")
+}
+
+
+def nodes_in(path):
+    return ast.walk(ast.parse(path.read_bytes()))
+
+
+def imports_in(path):
+    """Every one: at the top, in a function, or under TYPE_CHECKING."""
+    for node in nodes_in(path):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from (f"{node.module}.{name.name}" for name in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (name.name for name in node.names)
 
 
 def imports_of(folder):
     for path in [*folder.rglob("*.py"), *filter(Path.exists, [folder.with_suffix(".py")])]:
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ImportFrom):
-                yield from (f"{node.module}.{name.name}" for name in node.names)
-            elif isinstance(node, ast.Import):
-                yield from (name.name for name in node.names)
+        yield from imports_in(path)
+
+
+def circles(imports):
+    """The groups of modules that can each reach all the others."""
+    reach = {module: set(imported) for module, imported in imports.items()}
+    for between in reach:
+        for reached in reach.values():
+            if between in reached:
+                reached |= reach[between]
+    groups = {tuple(sorted(other for other in reach[module] if module in reach[other])) for module in reach}
+    return sorted(filter(None, groups))
 
 
 def test_every_part_has_a_layer():
@@ -48,6 +76,35 @@ def test_imports_run_downwards(layer):
     assert [name for name in imported if f"{name}.".startswith(above)] == []
     if layer != "tables":  # which writes SQLite outputs
         assert not any(name.startswith("sqlite3") for name in imported)
+
+
+def test_a_circle_is_found_and_a_diamond_is_none():
+    assert circles({"a": "bc", "b": "d", "c": "d", "d": ""}) == []
+    assert circles({"a": "b", "b": "c", "c": "ad", "d": "e", "e": "d"}) == [tuple("abc"), tuple("de")]
+
+
+def test_no_files_import_each_other_in_a_circle():
+    def modules_of(names):
+        return {name if name in MODULES else name.rpartition(".")[0] for name in names} & MODULES.keys()
+
+    found = circles({module: modules_of(imports_in(path)) for module, path in MODULES.items()})
+    assert [each for each in found if not all(name.startswith("batchrunner.alteryx") for name in each)] == []
+
+
+def test_the_core_never_imports_alteryx():
+    folders = [ROOT / "checkpoints", *(ROOT / "batchrunner" / layer for layer in CORE)]
+    imported = {name for folder in folders for name in imports_of(folder)}
+    assert [name for name in imported if name.startswith("batchrunner.alteryx")] == []
+
+
+def test_no_two_classes_share_a_name():
+    homes = defaultdict(list)
+    for module, path in MODULES.items():
+        for node in nodes_in(path):
+            if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
+                homes[node.name].append(module)
+    homes.pop("Answer", None)  # a worker's, and a Download's
+    assert {name: modules for name, modules in homes.items() if len(modules) > 1} == {}
 
 
 def test_the_engine_knows_neither_http_nor_sql():

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import click
 
-from batchrunner import __version__
+from batchrunner._version import __version__
 from batchrunner.cli.process import tune_process
 from batchrunner.model.errors import BatchrunnerError, did_you_mean
 

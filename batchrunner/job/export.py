@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from batchrunner import __version__
+from batchrunner._version import __version__
 from batchrunner.job.error_log import unfinished
 from batchrunner.job.identity import digest
 from batchrunner.macros.documents import as_json, reader_for, split_pages
@@ -21,7 +21,7 @@ from batchrunner.model.outcomes import JSON
 from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
 from batchrunner.model.units import counted
 from batchrunner.tables.columns import unique_names
-from batchrunner.tables.flatten.builder import Chunk, Table, flatten
+from batchrunner.tables.flatten.builder import FlatTable, ReplyChunk, flatten
 from batchrunner.tables.replies import lookup
 from batchrunner.tables.scratch import Scratch
 from batchrunner.tables.shape import shape
@@ -90,7 +90,7 @@ def destination_of(settings: OutputSettings) -> Destination | None:
 
 
 @contextmanager
-def result_table(log: Checkpoint, form: Shape, *, records_only: bool = False) -> Iterator[Table]:
+def result_table(log: Checkpoint, form: Shape, *, records_only: bool = False) -> Iterator[FlatTable]:
     """What is done so far. The table can be read until the block ends."""
     with Scratch() as folder:
         with log.snapshot():
@@ -169,11 +169,11 @@ def _may_hold_more(destination: Destination, last: Mapping[str, Any], keys: int)
 
 def _chunks(
     log: Checkpoint, rows: pl.DataFrame, ids: pl.Series, records: str | None, status: Sequence[str]
-) -> Iterator[Chunk]:
+) -> Iterator[ReplyChunk]:
     """The input's rows with their replies. `status` names the columns for a state and an error, if any."""
     troubled = {row["id"]: (row["state"], row["error"]) for row in unfinished(log)} if status else {}
     columns = dict.fromkeys(status, pl.String)
-    yield Chunk(rows.clear().hstack(pl.DataFrame(schema=columns)), [])
+    yield ReplyChunk(rows.clear().hstack(pl.DataFrame(schema=columns)), [])
     count = 8
     for start in range(0, len(ids), _ROWS_A_QUERY):
         part, part_ids = rows.slice(start, _ROWS_A_QUERY), ids.slice(start, _ROWS_A_QUERY).to_list()
@@ -191,7 +191,7 @@ def _chunks(
                     for place, body in zip(places, bodies, strict=True)
                 ]
                 inputs = inputs.hstack(pl.DataFrame(states, schema=columns, orient="row"))
-            yield Chunk(inputs, list(bodies))
+            yield ReplyChunk(inputs, list(bodies))
             count = max(1, min(8 * count, 4_000, count * _CHUNK_BYTES // sum(map(len, bodies))))
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import batchrunner
 from batchrunner import Stopped
-from batchrunner.tables.flatten.builder import Chunk, flatten
+from batchrunner.tables.flatten.builder import ReplyChunk, flatten
 from tests.support import read_csv
 
 KEYS = {"id": ["two", "none", "bad", "two", "bad"], "line": [1, 2, 3, 4, 5]}
@@ -71,7 +71,7 @@ def test_each_row_has_its_own_records_or_one_row_of_nulls(replies):
     rows = pl.DataFrame({"id": range(len(replies))}, schema={"id": pl.Int64})
     bodies = [json.dumps([{"id": n, "v": v} for v in values]).encode() for n, values in enumerate(replies)]
     table = flatten(
-        lambda: iter([Chunk(rows, bodies)]), records=None, parents=(), scratch=Path(), keep_empty=True
+        lambda: iter([ReplyChunk(rows, bodies)]), records=None, parents=(), scratch=Path(), keep_empty=True
     )
     found = [(row.pop("id"), row.pop("v", None), row) for row in table.frame.collect().to_dicts()]
     assert found == [(n, v, {}) for n, values in enumerate(replies) for v in values or [None]]

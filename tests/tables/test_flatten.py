@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from batchrunner.tables.flatten import builder as flattening
-from batchrunner.tables.flatten.builder import Chunk, flatten
+from batchrunner.tables.flatten.builder import ReplyChunk, flatten
 from batchrunner.tables.sinks.output import Destination
 
 
@@ -22,7 +22,7 @@ def table(tmp_path):
 
         def chunks():
             for start in range(0, len(raw) or 1, step):
-                yield Chunk(rows[start : start + step], raw[start : start + step])
+                yield ReplyChunk(rows[start : start + step], raw[start : start + step])
 
         return flatten(chunks, records=records, parents=parents, scratch=tmp_path / "scratch")
 

@@ -59,7 +59,7 @@ def select_fields(
 
 
 @dataclass(frozen=True)
-class Entry:
+class SelectEntry:
     field: str
     selected: bool
     rename: str
@@ -73,7 +73,7 @@ class Selection:
         self.reordered = settings.flag(f"{path}/OrderChanged")
         self.decimal_comma = settings.flag(f"{path}/CommaDecimal")
         self.entries = [
-            Entry(
+            SelectEntry(
                 item.get("field", ""),
                 item.get("selected", "True").lower() == "true",
                 settings.graph.fill(item.get("rename", "")),
@@ -90,7 +90,7 @@ class Selection:
         entries = {
             name: e for e in self.entries if (name := UNKNOWN if e.field == UNKNOWN else table.find(e.field))
         }
-        entries.setdefault(UNKNOWN, Entry(UNKNOWN, True, "", None, None))
+        entries.setdefault(UNKNOWN, SelectEntry(UNKNOWN, True, "", None, None))
         keep = [name for name, entry in entries.items() if entry.selected]
         drop = [name for name in entries if name not in keep and name != UNKNOWN and UNKNOWN in keep]
         rename = {name: entries[name].rename for name in keep if entries[name].rename}

@@ -37,7 +37,7 @@ _WITHOUT_VALUE = {
 
 
 @dataclass
-class Request:
+class CurlRequest:
     url: str = ""
     method: str | None = None
     headers: dict[str, str] = field(default_factory=dict)
@@ -58,8 +58,8 @@ class Request:
         self.headers[name] = self.headers[name] + glue + value if name in self.headers else value
 
 
-def request_of(arguments: Sequence[str]) -> Request:
-    request = Request()
+def request_of(arguments: Sequence[str]) -> CurlRequest:
+    request = CurlRequest()
     urls: list[str] = []
     data: list[str] = []
     query: list[str] = []
@@ -94,7 +94,7 @@ def request_of(arguments: Sequence[str]) -> Request:
     return request
 
 
-def _apply(request: Request, option: str, value: str) -> None:
+def _apply(request: CurlRequest, option: str, value: str) -> None:
     match option:
         case "header" if value.startswith("@"):
             for line in _read(value[1:]).splitlines():

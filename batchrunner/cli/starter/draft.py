@@ -8,7 +8,7 @@ from urllib.parse import unquote, unquote_plus
 
 import msgspec
 
-from batchrunner.cli.starter.curl import Request
+from batchrunner.cli.starter.curl import CurlRequest
 from batchrunner.cli.starter.placeholders import Spot, assign_columns
 from batchrunner.cli.starter.shell import VARIABLE, variable
 from batchrunner.model.errors import InputError
@@ -35,7 +35,7 @@ class _Number(str):
 
 
 class Draft:
-    def __init__(self, request: Request, table: "pl.DataFrame | None") -> None:
+    def __init__(self, request: CurlRequest, table: "pl.DataFrame | None") -> None:
         self.variables: dict[str, str] = {}
         """Each environment variable that the job needs, and what to put in it."""
         self._spots: list[Spot] = []

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from batchrunner import __version__
+from batchrunner._version import __version__
 from batchrunner.commands import words
 from batchrunner.commands.causes import causes_of
 from batchrunner.commands.locate import FoundJob, FoundStep

@@ -9,7 +9,7 @@ from urllib.parse import quote, urljoin
 
 from multidict import CIMultiDictProxy
 
-from batchrunner import __version__
+from batchrunner._version import __version__
 from batchrunner.model.outcomes import Failure
 
 _DEFAULT_HEADERS = {

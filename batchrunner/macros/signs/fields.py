@@ -75,7 +75,7 @@ HEADERS = {
 }
 
 
-class Field(NamedTuple):
+class PagingField(NamedTuple):
     role: Role
     path: str
     value: Any
@@ -114,9 +114,11 @@ def _is_about_pages(name: str, in_record: bool) -> bool:
     return bool(_ABOUT_PAGES.fullmatch(squashed(name))) and (not in_record or "pag" in name.lower())
 
 
-def paging_fields(document: Any, records: str | None, headers: Mapping[str, str]) -> list[Field]:
+def paging_fields(document: Any, records: str | None, headers: Mapping[str, str]) -> list[PagingField]:
     # Content-Range ends in the total.
-    found = [Field(HEADERS[name], name, text.rpartition("/")[2], True) for name, text in headers.items()]
+    found = [
+        PagingField(HEADERS[name], name, text.rpartition("/")[2], True) for name, text in headers.items()
+    ]
     if type(document) is dict:
         _search(document, records or "", "", found)
     elif type(document) is list and len(document) == 2 and type(document[0]) is dict and is_list(document[1]):
@@ -128,7 +130,7 @@ def _search(
     level: dict[str, Any],
     records: str,
     path: str,
-    found: list[Field],
+    found: list[PagingField],
     about: bool = False,
     in_record: bool = False,
 ) -> None:
@@ -138,7 +140,7 @@ def _search(
             is_hits = path.endswith("hits.") and name == "total"  # a search's, perhaps as {"value": 45}
             count = value.get("value") if is_hits and type(value) is dict else value
             in_a_thing = not about and any(map(_NAMES_A_THING.fullmatch, level))
-            found.append(Field(Role.TOTAL if is_hits else role, path + name, count, about, in_a_thing))
+            found.append(PagingField(Role.TOTAL if is_hits else role, path + name, count, about, in_a_thing))
         if name in _LISTS_OF_LINKS and type(value) is list and not in_record:
             found += _next_links(value, path + name)
         if type(value) is not dict or len(level) > _MOST_FIELDS or path.count(".") >= _DEEPEST:
@@ -154,12 +156,12 @@ def _search(
             _search(value, "", inner, found, in_record=True)
 
 
-def _next_links(links: list[Any], path: str) -> Iterator[Field]:
+def _next_links(links: list[Any], path: str) -> Iterator[PagingField]:
     """As in [{"rel": "next", "href": "..."}]."""
     for link in links[:_MOST_FIELDS]:
         if type(link) is dict and "next" in (link.get("rel"), link.get("relation")):
             address = "href" if "href" in link else "url"
-            yield Field(Role.MAYBE_POINTER, f"{path}.next.{address}", link.get(address), True)
+            yield PagingField(Role.MAYBE_POINTER, f"{path}.next.{address}", link.get(address), True)
 
 
 def lists_in(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:

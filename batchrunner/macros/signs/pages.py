@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from batchrunner.macros.documents import length, squashed
-from batchrunner.macros.signs.fields import HEADERS, Field, Role, lists_in, paging_fields
+from batchrunner.macros.signs.fields import HEADERS, PagingField, Role, lists_in, paging_fields
 from batchrunner.tables.replies import lookup
 
 _INSIDE_A_POINTER = re.compile(r"href|ur[il]|link|(starting)?after|page|offset|cursor|token")
@@ -80,7 +80,7 @@ def read_signs(
 class _Page:
     """A name that could be data counts only beside a list of records."""
 
-    def __init__(self, fields: list[Field], document: Any, records: str | None) -> None:
+    def __init__(self, fields: list[PagingField], document: Any, records: str | None) -> None:
         self._fields, self._document, self._records = fields, document, records
 
     @cached_property
@@ -104,13 +104,13 @@ class _Page:
         filled = [each for each in self._lists.values() if each]
         return None if len(filled) > 1 else sum(map(length, filled))
 
-    def _having(self, *roles: Role) -> list[Field]:
+    def _having(self, *roles: Role) -> list[PagingField]:
         return [field for field in self._fields if field.role in roles]
 
     def _count(self, role: Role) -> int | None:
         return next((field.number for field in self._having(role) if field.number is not None), None)
 
-    def flag(self) -> tuple[Field | None, bool]:
+    def flag(self) -> tuple[PagingField | None, bool]:
         """A flag, and whether it says that more will come. One that does outranks any that does not."""
         says_last = None
         for field in self._having(Role.MORE, Role.MAYBE_MORE, Role.LAST, Role.MAYBE_LAST):
@@ -145,7 +145,7 @@ class _Page:
         pointers = self._having(Role.POINTER, Role.MAYBE_POINTER)
         return any(not each.value and "next" in each.name.lower() for each in pointers)
 
-    def pages_left(self, pages_before: int, counts: bool) -> tuple[Field | None, bool]:
+    def pages_left(self, pages_before: int, counts: bool) -> tuple[PagingField | None, bool]:
         """The field that counts the pages, and whether it counts more than have come."""
         for field in self._having(Role.PAGES, Role.MAYBE_PAGES):
             number, is_a_book = (
@@ -165,7 +165,7 @@ class _Page:
                 return field, field.number > max(number or 0, pages_before + 1)
         return None, False
 
-    def records_left(self, records_before: int) -> tuple[Field | None, bool]:
+    def records_left(self, records_before: int) -> tuple[PagingField | None, bool]:
         """The field that counts all records, and whether it counts more than have come."""
         totals = [field for field in self._having(Role.TOTAL, Role.MAYBE_TOTAL) if field.number is not None]
         if not (totals and self._lists) or self.size is None:
@@ -182,7 +182,7 @@ class _Page:
                 return field, is_more
         return None, False
 
-    def counter(self, field: Field | None) -> Sign:
+    def counter(self, field: PagingField | None) -> Sign:
         """With the likeliest way to the next page of a reply that does not point to it."""
         offsets = [each for each in self._having(Role.OFFSET) if each.number is not None]
         if "data" in self._lists and [each.path for each in self._fields] == ["has_more"]:
@@ -194,7 +194,7 @@ class _Page:
         return Sign(str(field), how, records=next((path for path, each in self._lists.items() if each), None))
 
 
-def _opened(field: Field) -> Field:
+def _opened(field: PagingField) -> PagingField:
     """A pointer may be an object, as in `next.href`."""
     for name, value in field.value.items() if type(field.value) is dict else ():
         if _INSIDE_A_POINTER.fullmatch(squashed(name)) or (field.name == "continue" != name):
@@ -202,7 +202,7 @@ def _opened(field: Field) -> Field:
     return field
 
 
-def _points(field: Field, is_sure: bool) -> bool:
+def _points(field: PagingField, is_sure: bool) -> bool:
     """Whether the value could lead to a page."""
     value, name = field.value, squashed(field.name)
     if field.role is Role.OFFSET and (name != "offset" or field.number is not None):
@@ -221,7 +221,7 @@ def _parameter(name: str) -> str:
     return usual.get(squashed(name)) or (bare[:1].lower() + bare[1:] if name[:1].islower() else bare)
 
 
-def _stop_test(flag: Field | None) -> str | None:
+def _stop_test(flag: PagingField | None) -> str | None:
     if flag is None or type(flag.value) is not bool or not re.fullmatch(r"[A-Za-z_][\w.]*", flag.path):
         return None
     return f"!{flag.path}" if flag.value else flag.path

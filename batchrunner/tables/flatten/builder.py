@@ -23,7 +23,7 @@ PIECE_REPLIES = 4_000
 MEMORY_BYTES = 32 << 20  # of columns held before the rest goes to disk
 
 
-class Chunk(NamedTuple):
+class ReplyChunk(NamedTuple):
     """Input rows and one valid JSON reply for each. A row stands once for each page of its reply."""
 
     rows: pl.DataFrame
@@ -31,7 +31,7 @@ class Chunk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class FlatTable:
     """The flattened replies. `frame` may read from the scratch folder, and can be read more than once."""
 
     frame: pl.LazyFrame
@@ -64,13 +64,13 @@ class _Piece:
 
 
 def flatten(
-    chunks: Callable[[], Iterator[Chunk]],
+    chunks: Callable[[], Iterator[ReplyChunk]],
     *,
     records: str | None,
     parents: Sequence[str],
     scratch: Path,
     keep_empty: bool = False,
-) -> Table:
+) -> FlatTable:
     """For each input row, its columns and then its records, one row each; with `keep_empty`, at least one.
 
     The schema widens as the replies are read. If that outdates earlier rows, as when a column of
@@ -102,7 +102,7 @@ class _Builder:
         self.dtypes: dict[Field, pl.DataType] = {}  # of each field's latest column, and so its widest
         self.size = 0
 
-    def build(self, chunk: Chunk) -> _Piece:
+    def build(self, chunk: ReplyChunk) -> _Piece:
         counts, columns = self._records(chunk.replies)
         repeats = pl.Series(counts, dtype=pl.UInt32)
         owners = _owners(repeats)
@@ -163,7 +163,7 @@ class _Builder:
             _casts(dtype, self.dtypes[field]) for field, dtype in piece.dtypes.items()
         )
 
-    def table(self, pieces: list[_Piece]) -> Table:
+    def table(self, pieces: list[_Piece]) -> FlatTable:
         fields = [
             field
             for field in chain(self.schema.parents.walk(), self.schema.record.walk())
@@ -191,7 +191,7 @@ class _Builder:
         else:
             frame = _streamed(lambda: map(aligned, pieces), schema)
         notes = self._notes(dict(zip(fields, names[width:], strict=True))) if pieces else []
-        return Table(frame, sum(piece.height for piece in pieces), notes, self.has_records)
+        return FlatTable(frame, sum(piece.height for piece in pieces), notes, self.has_records)
 
     def _names(self, fields: list[Field]) -> list[str]:
         """Names for the input's columns and the fields. Who wins a clash does not depend on their order."""
@@ -281,12 +281,12 @@ def _without_null(dtype: Any) -> pl.DataType:
     return pl.String() if dtype == pl.Null else dtype
 
 
-def _smaller(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+def _smaller(chunks: Iterator[ReplyChunk]) -> Iterator[ReplyChunk]:
     for rows, replies in chunks:
         average = sum(map(len, replies)) // (len(replies) or 1) + 1
         step = min(PIECE_BYTES // average + 1, PIECE_REPLIES)
         for start in range(0, len(replies) or 1, step):
-            yield Chunk(rows.slice(start, step), replies[start : start + step])
+            yield ReplyChunk(rows.slice(start, step), replies[start : start + step])
 
 
 def _streamed(frames: Callable[[], Iterator[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:

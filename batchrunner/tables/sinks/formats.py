@@ -57,11 +57,11 @@ def _write_json(frame: pl.LazyFrame, path: Path) -> None:
 
 def _scan_json(path: Path) -> pl.LazyFrame:
     """Read either JSON format as we wrote it, a row to a line. Polars' own inference loses values."""
-    from batchrunner.tables.flatten.builder import Chunk, flatten
+    from batchrunner.tables.flatten.builder import ReplyChunk, flatten
 
     lines = (line.rstrip(b",\r") for line in path.read_bytes().split(b"\n"))
     rows = [line for line in lines if line not in (b"", b"[", b"]")]
-    chunk = Chunk(pl.DataFrame(height=len(rows)), rows)
+    chunk = ReplyChunk(pl.DataFrame(height=len(rows)), rows)
     with Scratch() as scratch:
         return (
             flatten(lambda: iter([chunk]), records=None, parents=(), scratch=scratch).frame.collect().lazy()
