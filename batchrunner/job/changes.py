@@ -28,16 +28,8 @@ def refuse_change(macro: JobMacro, keys: KeyList | None, log: Checkpoint, *, kee
                 f"If it is only a new credential, say so once: secrets = {json.dumps(names)} "
                 f"({' '.join(f'--secrets {name}' for name in names)})."
             )
-        raise InputError(
-            "\n".join(
-                [
-                    f"The job has changed since {log.path} was filled:",
-                    difference(old, new),
-                    *advice,
-                    *macro.about_changes,
-                ]
-            )
-        )
+        heading = f"The job has changed since {log.path} was filled:"
+        raise InputError("\n".join([heading, difference(old, new), *advice, *macro.about_changes]))
 
 
 def refuse_unmatchable(macro: JobMacro, keys: KeyList, log: Checkpoint) -> None:

@@ -21,7 +21,8 @@ def review(macro: JobMacro, log: Checkpoint, old: Parts, new: Parts) -> None:
     checks = digest(log, repr(macro.rules.fingerprint))
     if log.recall("checks") == checks:
         log.remember(identity=new)
-        return scrub(macro.secrets, log, new)
+        scrub(macro.secrets, log, new)
+        return
     paginate, stop_if = (old[name].shown if name in old else None for name in ("paginate", "stop_if"))
     judge = _Judge(macro, (paginate, stop_if) if old else macro.paging, guessed=is_of_format_1(log))
     macro.study(Reply(**each.reply) for each in log.stored_replies())
@@ -36,7 +37,6 @@ def review(macro: JobMacro, log: Checkpoint, old: Parts, new: Parts) -> None:
     if judge.unsettled:
         keys = counted(len(judge.unsettled), "key")
         raise Stopped(f"Not done after all: {keys}. {macro.secrets.hide(judge.unsettled[0].message)}")
-    return None
 
 
 class _Rewritten(Failure):

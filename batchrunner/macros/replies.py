@@ -32,6 +32,7 @@ EDITION = 2
 _HEADROOM = 300
 """Levels of nesting that the parser must have to spare, so that the export can read what passes here."""
 IF_IT_IS_DATA = "if that is data, add --errors-are-data"
+_NOT_JSON = "The reply is not JSON (--text takes any body)"
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 
 
@@ -44,15 +45,10 @@ class ReplyRules:
         self.records_optional = settings.records_optional
         self.looks_for_errors = reads_signs and not settings.errors_are_data
         self.expects_one_page = reads_signs and settings.paginate is None
-        self.fingerprint = [
-            *(EDITION, self.records, self.records_optional, settings.fail_if, settings.retry_if),
-            *(
-                self.looks_for_errors,
-                settings.paginate,
-                getattr(settings, "stop_if", None),
-                sorted(settings.secrets),
-            ),
-        ]
+        tests = settings.fail_if, settings.retry_if, self.looks_for_errors
+        paging = settings.paginate, getattr(settings, "stop_if", None)
+        self.fingerprint = [EDITION, self.records, self.records_optional, *tests, *paging]
+        self.fingerprint.append(sorted(settings.secrets))
         self._tests = []
         for flag, kind, test in (
             ("--retry-if", Transient, settings.retry_if),
@@ -91,18 +87,12 @@ class ReplyRules:
             raise Failure("The reply is neither JSON nor text in UTF-8.", status=reply.status) from None
 
         def judged(found: Reply) -> Reply:
-            is_text = reply.media_type != JSON
-            body = (
-                reply.body
-                if not found.redacted
-                else decode(found.body)["body"].encode()
-                if is_text
-                else found.body
-            )
+            body = reply.body
+            if found.redacted:
+                body = found.body if reply.media_type == JSON else decode(found.body)["body"].encode()
             kept = reply.headers and {name: self.secrets.hide(text) for name, text in reply.headers.items()}
-            return replace(
-                reply, body=body, headers=kept, empty=found.empty, redacted=found.redacted or reply.redacted
-            )
+            redacted = found.redacted or reply.redacted
+            return replace(reply, body=body, headers=kept, empty=found.empty, redacted=redacted)
 
         try:
             return judged(self._accept(document, reply.status, headers, is_stored))
@@ -120,9 +110,7 @@ class ReplyRules:
             _check_text(body)
             document = self._read(body)
         except ValueError:
-            raise self.failure(
-                Failure, "The reply is not JSON (--text takes any body)", body, status
-            ) from None
+            raise self.failure(Failure, _NOT_JSON, body, status) from None
         except RecursionError:
             raise Failure("The reply is nested many hundreds of levels deep.", status=status) from None
         records = lookup(document, self.records)
@@ -196,11 +184,8 @@ class ReplyRules:
             f"    {name} = {json.dumps(value, ensure_ascii=False)}" for name, value in wanted.items()
         )
         flags = " ".join(f"--{name.replace('_', '-')} {shlex.quote(value)}" for name, value in wanted.items())
-        check = (
-            ""
-            if sign.paginate.startswith(("link", "next:"))
-            else "Check the parameter's name in the API's docs. "
-        )
+        is_exact = sign.paginate.startswith(("link", "next:"))
+        check = "" if is_exact else "Check the parameter's name in the API's docs. "
         return Unsettled(
             f"{announced} To fetch them all, put this in the job file:\n{lines}\nor add {flags}\n"
             f'{check}To accept the first page alone, use paginate = "none" (--paginate none).',
@@ -219,16 +204,10 @@ def joined(pages: Sequence[Reply]) -> Reply:
     if len(pages) == 1:
         return pages[0]
     first, bodies = pages[0], [page.body for page in pages]
-    is_json = first.media_type == JSON
-    return replace(
-        first,
-        body=b"[%b]" % b",".join(bodies)
-        if is_json
-        else msgspec.json.encode([each.decode() for each in bodies]),
-        pages=len(pages),
-        empty=all(page.empty for page in pages),
-        redacted=any(page.redacted for page in pages),
-    )
+    if first.media_type != JSON:
+        bodies = [msgspec.json.encode(each.decode()) for each in bodies]
+    empty, redacted = all(page.empty for page in pages), any(page.redacted for page in pages)
+    return replace(first, body=b"[%b]" % b",".join(bodies), pages=len(pages), empty=empty, redacted=redacted)
 
 
 def _reader_of_its_like(document: Any, records: str | None) -> Callable[[bytes], bool | None] | None:

@@ -248,10 +248,8 @@ def refuse_unused(
             known = own.keys() | {each for other in others for each in settings_of(other)}
             raise InputError(f"There is no setting {name!r}.{did_you_mean(name.lower(), known)}")
         if is_given(value):
-            flag, purposes = (
-                settings_of(takers[0])[name].flag,
-                " or ".join(each.purpose for each in takers[:2]),
-            )
+            flag = settings_of(takers[0])[name].flag
+            purposes = " or ".join(each.purpose for each in takers[:2])
             remedy = "Use --output-dir." if name == "output" else "Leave it out."
             raise InputError(
                 f"{flag} is for {purposes}, and would do nothing here, in {kind.purpose}. {remedy}"

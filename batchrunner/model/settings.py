@@ -96,11 +96,9 @@ class About:
 
     @property
     def flag(self) -> str:
-        return (
-            f"[{self.name}]"
-            if self.kind.form == "table"
-            else self.spelt or f"--{self.name.replace('_', '-')}"
-        )
+        if self.kind.form == "table":
+            return f"[{self.name}]"
+        return self.spelt or f"--{self.name.replace('_', '-')}"
 
     def checked(self, value: Any) -> Any:
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -161,10 +159,9 @@ class Settings:
             for one, other in vars(base).get("needs", ()):
                 if one in there and other not in there:
                     raise InputError(f"{about[one].flag} needs {about[other].flag}. {about[other].help}")
-        if missing := [
-            each for each in about.values() if each.default is dataclasses.MISSING and each.name not in own
-        ]:
-            raise InputError(f"This macro needs {missing[0].flag}. {missing[0].help}".strip())
+        for name, each in about.items():
+            if each.default is dataclasses.MISSING and name not in own:
+                raise InputError(f"This macro needs {each.flag}. {each.help}".strip())
         return cls(**own, **internals)
 
     def as_given(self) -> dict[str, Any]:
