@@ -49,6 +49,8 @@ def test_a_wrong_id_path_shows_the_right_one(run, exports):
     ("table", "message"),
     [
         ({"failed_if": None}, "needs failed_if"),
+        ({"trust_result": "yes"}, r"In \[remote\], trust_result must be true or false"),
+        ({"form": {"a": [1]}}, "form must be a table of names and values"),
         ({"done_if": "state == ready"}, "single quotes"),
         ({"status_url": "http://127.0.0.1:1/exports/{id}"}, "needs {job_id}"),
         ({"status_url": "{job_id}"}, "must name its host"),

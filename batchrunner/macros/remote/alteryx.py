@@ -18,19 +18,16 @@ from batchrunner.macros.http.oauth import OAuth
 from batchrunner.macros.http.statuses import failure_for
 from batchrunner.macros.remote.server import RemoteJob, WorkflowServer, exact, id_in
 from batchrunner.macros.remote.settings import RemoteSettings
-from batchrunner.macros.remote.table import RemoteTable
+from batchrunner.macros.remote.table import RemoteTable, Text
 from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError, Stopped, did_you_mean
 from batchrunner.model.outcomes import Failure, InDoubt, Key
+from batchrunner.model.settings import Pairs
 from batchrunner.tables.atomic import replacing
 from batchrunner.tables.columns import find_column, listing
 from batchrunner.tables.sinks.partitions import file_stems
 
-_SETTINGS = (
-    *("url", "client_id", "client_secret", "workflow", "questions", "api_version"),
-    *("priority", "credential_id", "worker_tag", "download", "download_format"),
-)
 _SUBMIT = {"v1": "/v1/workflows/{}/jobs/", "v2": "/user/v2/workflows/{}/jobs", "v3": "/v3/workflows/{}/jobs"}
 _PRIORITIES = ("Low", "Medium", "High", "Critical")
 _LEVELS = {1: "info", 2: "warning", 3: "error", 5: "conversion error"}
@@ -44,6 +41,21 @@ _QUEUED = (
 )
 
 
+class AlteryxTable(RemoteTable):
+    title = "[alteryx_server]"
+    required, required_to_submit = ("url", "client_id", "client_secret"), ("workflow",)
+    client_id: Text = ""
+    client_secret: Text = ""
+    workflow: Text = ""
+    questions: Pairs | None = None
+    api_version: Text = "v3"
+    priority: Text = ""
+    credential_id: Text = ""
+    worker_tag: Text = ""
+    download: Text = ""
+    download_format: Text = ""
+
+
 class _Question(msgspec.Struct):
     name: str
 
@@ -55,31 +67,31 @@ class _Listed(msgspec.Struct, rename="camel"):
 
 class AlteryxServer(WorkflowServer):
     def __init__(self, settings: RemoteSettings, scope: Scope) -> None:
-        table = RemoteTable(settings, "alteryx_server", _SETTINGS)
+        table = AlteryxTable.within(settings)
         oauth = OAuth(
-            table.constant("url", scope, required=True).fill().rstrip("/") + "/oauth2/token",
-            scope.setting(table.required("client_id"), "client_id"),
-            scope.setting(table.required("client_secret"), "client_secret"),
+            table.constant("url", scope).fill().rstrip("/") + "/oauth2/token",
+            scope.setting(table.client_id, "client_id"),
+            scope.setting(table.client_secret, "client_secret"),
             None,
             scope.secrets,
         )
         super().__init__(settings, scope, table, "questions", oauth)
-        workflow = table.constant("workflow", scope, required=self.submits)
+        workflow = table.constant("workflow", scope)
         self._workflow = workflow.fill().strip()
-        self._version = "v" + (table.text("api_version") or "v3").lower().removeprefix("v")
+        self._version = "v" + table.api_version.lower().removeprefix("v")
         if self._version not in _SUBMIT:
             raise InputError('In [alteryx_server], api_version must be "v1", "v2" or "v3".')
         # How and as whom a job runs is no change to the job, so these have a scope of their own.
         self._options = self._job_options(table, Scope(settings.param_texts, scope.secrets))
-        self._folder = Path(folder) if (folder := table.text("download")) else None
-        self._format = table.text("download_format")
+        self._folder = Path(table.download) if table.download else None
+        self._format = table.download_format
         self.shown["workflow"] = workflow.shown
         if self._folder:
-            self.shown["download"] = f"{self._folder.name} {self._format or ''}".strip()
+            self.shown["download"] = f"{self._folder.name} {self._format}".strip()
         self._spellings: dict[str, str] = {}
         self._our_jobs: set[str] = set()
 
-    def _job_options(self, table: RemoteTable, scope: Scope) -> dict[str, str]:
+    def _job_options(self, table: AlteryxTable, scope: Scope) -> dict[str, str]:
         priority, credential, tag = (
             table.constant(name, scope).fill().strip() for name in ("priority", "credential_id", "worker_tag")
         )
@@ -249,7 +261,7 @@ class AlteryxServer(WorkflowServer):
 
     def _format_of(self, output: dict[str, Any]) -> str:
         offered: dict[str, str] = {name.lower(): name for name in output["formats"]}
-        wanted = ((self._format or "").lower(), "raw", *offered)
+        wanted = (self._format.lower(), "raw", *offered)
         return next((offered[name] for name in wanted if name in offered), "Raw")
 
 

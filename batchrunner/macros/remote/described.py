@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from batchrunner.macros.conditions import condition
+from batchrunner.macros.conditions import Condition
 from batchrunner.macros.documents import decode, excerpt, paths
 from batchrunner.macros.http.client import Client, oauth_for
 from batchrunner.macros.http.messages import Request, Response, same_origin
@@ -10,59 +10,69 @@ from batchrunner.macros.http.pages import LINKED, next_link, paging_headers
 from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.remote.server import RemoteJob, Server, exact, id_in
 from batchrunner.macros.remote.settings import RemoteSettings
-from batchrunner.macros.remote.table import RemoteTable
+from batchrunner.macros.remote.table import RemoteTable, Text
 from batchrunner.macros.signs.errors import reported_error
 from batchrunner.macros.signs.pages import read_signs
 from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError, Stopped
 from batchrunner.model.outcomes import Failure, InDoubt, Key
+from batchrunner.model.settings import Pairs
 
-_SETTINGS = (
-    *("url", "method", "json", "form", "id"),
-    *("status_url", "done_if", "failed_if", "result_url", "trust_result"),
-)
 _LOCATION = "@location"
+
+
+class DescribedTable(RemoteTable):
+    title = "[remote]"
+    required, required_to_submit = ("done_if", "failed_if"), ("id", "url")
+    method: Text = "POST"
+    json: Any = None
+    form: Pairs | None = None
+    id: Text = ""
+    status_url: Text = ""
+    done_if: Text = ""
+    failed_if: Text = ""
+    result_url: Text = ""
+    trust_result: bool = False
 
 
 class DescribedApi(Server):
     def __init__(self, settings: RemoteSettings, scope: Scope) -> None:
         super().__init__(settings, scope)
-        table = RemoteTable(settings, "remote", _SETTINGS)
-        self._id_path = table.required("id") if self.submits else table.text("id")
+        table = DescribedTable.within(settings)
+        self._id_path = table.id
         self._ids_found = self._ids_missed = False
-        self._home: str | None = None
+        home = None
         if self.submits:
             self._submission = RequestTemplate(
                 scope,
-                table.required("url"),
-                method=table.text("method") or "POST",
+                table.url,
+                method=table.method,
                 headers=settings.headers,
-                json=table.get("json"),
-                form=table.pairs("form") or {},
+                json=table.json,
+                form=table.form or {},
                 basic_auth=settings.basic_auth,
             )
             self.shown |= self._submission.shown
-            self._home = _fixed_origin(self._submission, "url")
+            home = _fixed_origin(self._submission, "url")
 
-        by_location = self._id_path == _LOCATION and table.get("status_url") is None
-        status_url = table.required("url" if by_location else "status_url")
-        if not by_location and "{job_id" not in status_url:
+        self._by_location = table.id == _LOCATION and not table.status_url
+        table.require("url" if self._by_location else "status_url")
+        if not self._by_location and "{job_id" not in table.status_url:
             raise InputError("In [remote], status_url needs {job_id} where the job's id goes.")
-        self._status = _JobUrl(settings, scope, status_url, "status_url", self._home)
-        self._home = self._home or self._status.origin
-        self._by_location = by_location
+        self._status = _JobUrl(settings, scope, table.status_url or table.url, "status_url", home)
+        home = home or self._status.origin
         self._result = None
-        if result_url := table.text("result_url"):
-            self._result = _JobUrl(settings, scope, result_url, "result_url", self._home)
+        if table.result_url:
+            self._result = _JobUrl(settings, scope, table.result_url, "result_url", home)
             self.shown["result_url"] = self._result.shown
         if not self.submits:
             self.shown["status_url"] = self._status.shown
 
-        self._is_done = condition(table.required("done_if"), "done_if")
-        self._has_failed = condition(table.required("failed_if"), "failed_if")
-        self._trusts_result, self._records = table.flag("trust_result"), settings.records or ""
-        self.client = Client(settings, scope.secrets, home=self._home, oauth=oauth_for(settings, scope))
+        self._is_done = Condition(table.done_if, "done_if")
+        self._has_failed = Condition(table.failed_if, "failed_if")
+        self._trusts_result, self._records = table.trust_result, settings.records or ""
+        self.client = Client(settings, scope.secrets, home=home, oauth=oauth_for(settings, scope))
         self._fetch = self.client.fetch if settings.idempotent else self.client.fetch_once
 
     def submission(self, key: Key) -> Request:
@@ -89,7 +99,6 @@ class DescribedApi(Server):
         return self.client.leading_to(request, job_id) if self._by_location else request
 
     def read(self, job_id: str, body: bytes) -> RemoteJob:
-        assert self._is_done and self._has_failed
         document, kept = decode(body), exact(body)
         fields = kept if isinstance(kept, dict) else {"status": kept}
         said = excerpt(self._scope.secrets.hide(str(document)), 500)

@@ -4,9 +4,9 @@ import hashlib
 import json
 import re
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -18,41 +18,35 @@ from batchrunner.macros.http.statuses import failure_for
 from batchrunner.macros.remote.digdag_workflows import Require, Survey, files_in, merged
 from batchrunner.macros.remote.server import Full, RemoteJob, WorkflowServer, exact, id_in
 from batchrunner.macros.remote.settings import RemoteSettings
-from batchrunner.macros.remote.table import RemoteTable
+from batchrunner.macros.remote.table import RemoteTable, Text
 from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError, Stopped, did_you_mean
 from batchrunner.model.outcomes import Failure, Key, Transient
 from batchrunner.model.secrets import HIDDEN, looks_secret
+from batchrunner.model.settings import Kind, Pairs
 from batchrunner.tables.columns import listing
 
-_SETTINGS = (
-    "url",
-    "project",
-    "workflow",
-    "revision",
-    "params",
-    "session_time",
-    "allow_expressions",
-    "shared",
-)
-_BUILT_IN = {
-    *(
-        "timezone",
-        "attempt_id",
-        "task_name",
-        "project_id",
-        "retry_attempt_name",
-        "session_id",
-        "session_uuid",
-    ),
-    *(
-        f"{which}session_{part}"
-        for which in ("", "last_", "next_", "last_executed_")
-        for part in ("time", "date", "date_compact", "local_time", "tz_offset", "unixtime")
-    ),
+_OF_AN_ATTEMPT = ("attempt_id", "retry_attempt_name", "session_id", "session_uuid")
+_OF_SESSION_TIMES = {
+    f"{which}session_{part}"
+    for which in ("", "last_", "next_", "last_executed_")
+    for part in ("time", "date", "date_compact", "local_time", "tz_offset", "unixtime")
 }
+_BUILT_IN = {"timezone", "task_name", "project_id", *_OF_AN_ATTEMPT, *_OF_SESSION_TIMES}
 _CHOOSE = 'or say in [digdag] exactly what to send: params = { name = "{column}" }'
+
+
+class DigdagTable(RemoteTable):
+    title = "[digdag]"
+    required, required_to_submit = ("url",), ("project", "workflow")
+    project: Text = ""
+    workflow: Text = ""
+    revision: Text = ""
+    params: Pairs | None = None
+    session_time: Text = ""
+    allow_expressions: bool = False
+    shared: Annotated[Sequence[str], Kind("NAME", 'a list of names, as in ["prepare"]')] = ()
 
 
 class _Named(msgspec.Struct):
@@ -86,20 +80,15 @@ class _Tasks(msgspec.Struct):
 
 class Digdag(WorkflowServer):
     def __init__(self, settings: RemoteSettings, scope: Scope) -> None:
-        table = RemoteTable(settings, "digdag", _SETTINGS)
+        self._table = table = DigdagTable.within(settings)
         super().__init__(settings, scope, table, "params", oauth_for(settings, scope))
-        where = {
-            name: table.constant(name, scope, required=self.submits and name != "revision")
-            for name in ("project", "workflow", "revision")
-        }
+        where = {name: table.constant(name, scope) for name in ("project", "workflow", "revision")}
         self._project, self._workflow, self._revision = (template.fill() for template in where.values())
-        time = table.text("session_time") if self.submits else None
-        where["session_time"] = self._session_time = scope.compile(time or "", "session_time in [digdag]")
+        time = table.session_time if self.submits else ""
+        where["session_time"] = self._session_time = scope.compile(time, "session_time in [digdag]")
         self.shown |= {name: template.shown for name, template in where.items() if template.parts}
         self._only_for_the_time = _BUILT_IN.intersection(scope.columns if self.reads_every_column else ())
-        self._shared = table.names("shared")
         self._rows: list[Key] = []
-        self._allows_expressions = table.flag("allow_expressions")
         self._workflow_id, self._shared_time = "(looked up)", datetime.now(UTC).isoformat(timespec="seconds")
         for name, template in self.templates.items():
             variables = re.findall(r"\$\{(\w+)\}", template.shown)
@@ -126,7 +115,7 @@ class Digdag(WorkflowServer):
         for line, key in keys:
             self._rows.append(key)
             for name, value in self.values(key).items():
-                if "${" in value and not self._allows_expressions:
+                if "${" in value and not self._table.allow_expressions:
                     raise InputError(
                         f"On line {line}, {name} holds ${{...}}, which Digdag would run as JavaScript on the "
                         "server. Change the value, or set allow_expressions = true in [digdag]."
@@ -167,7 +156,7 @@ class Digdag(WorkflowServer):
         files = {workflow.name: workflow.config}
 
         def survey() -> Survey:
-            return Survey(files, workflow.name, self.names, self._shared)
+            return Survey(files, workflow.name, self.names, self._table.shared)
 
         if not any(word in str(workflow.config) for word in ("call", "require")):
             return survey()
@@ -218,7 +207,7 @@ class Digdag(WorkflowServer):
         memory.remember(digdag_sessions=owners)
 
     def _sharing(self, names: list[str]) -> str:
-        every = list(dict.fromkeys([*self._shared, *names]))
+        every = list(dict.fromkeys([*self._table.shared, *names]))
         return f"put this in [digdag]: shared = {json.dumps(every, ensure_ascii=False)}"
 
     async def _find_project(self, call: Call) -> str:

@@ -20,6 +20,7 @@ from batchrunner.macros.templates import Scope, Template
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key, Transient
+from batchrunner.model.settings import as_typed
 from batchrunner.tables.replies import lookup, parse
 
 T = TypeVar("T")
@@ -138,9 +139,9 @@ class WorkflowServer(Server):
     ) -> None:
         """`values` is the table's setting that says what to send. Without it, every column is sent."""
         super().__init__(settings, scope)
-        table.constant("url", scope, required=True)
+        table.constant("url", scope)
         base = RequestTemplate(
-            scope, table.required("url").rstrip("/"), headers=settings.headers, basic_auth=settings.basic_auth
+            scope, table.url.rstrip("/"), headers=settings.headers, basic_auth=settings.basic_auth
         )
         if scope.columns:
             raise InputError(f"With {table.title}, a header cannot read the column {scope.columns[0]!r}.")
@@ -148,11 +149,11 @@ class WorkflowServer(Server):
         self.shown |= {name: text for name, text in base.shown.items() if name != "method"}
         self.client = Client(settings, scope.secrets, home=self._base.origin, oauth=oauth)
 
-        named = table.pairs(values) if self.submits else {}
+        named = getattr(table, values) if self.submits else {}
         self.reads_every_column = named is None
         self.templates: Mapping[str, Template] = {
-            name: scope.compile(text, f"{name} in {table.title}", name=name)
-            for name, text in (named or {}).items()
+            name: scope.compile(as_typed(value), f"{name} in {table.title}", name=name)
+            for name, value in (named or {}).items()
         }
         self.shown |= {f"{values}.{name}": template.shown for name, template in self.templates.items()}
 

@@ -1,61 +1,53 @@
-"""The `[alteryx_server]`, `[digdag]` or `[remote]` table of a job."""
+"""What the settings in a job's `[alteryx_server]`, `[digdag]` and `[remote]` tables have in common."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, ClassVar, Self
 
 from batchrunner.macros.remote.settings import RemoteSettings
 from batchrunner.macros.templates import Scope, Template
 from batchrunner.model.errors import InputError, did_you_mean
-from batchrunner.model.job import WithParams, settings_of
-from batchrunner.model.settings import as_typed
+from batchrunner.model.job import settings_of
+from batchrunner.model.settings import Kind, Settings
+
+Text = Annotated[str, Kind("TEXT", "text", holds=bool)]
+"""Empty only where it was left out."""
 
 
-class RemoteTable:
-    def __init__(self, settings: RemoteSettings, kind: str, names: Collection[str]) -> None:
-        self.title = f"[{kind}]"
-        self._values: Mapping[str, Any] = getattr(settings, kind)
-        for name in self._values.keys() - set(names):
-            if name in settings_of(RemoteSettings):
-                raise InputError(f"{name} is a setting of the job. Move it above the line {self.title}.")
-            advice = did_you_mean(name.lower(), names) or f" It has: {', '.join(names)}."
-            raise InputError(f"{self.title} has no setting {name!r}.{advice}")
+class RemoteTable(Settings):
+    title: ClassVar[str]
+    required: ClassVar[Sequence[str]]
+    required_to_submit: ClassVar[Sequence[str]]
+    """A job that only follows a `job_id` does without these."""
+    url: Text = ""
 
-    def get(self, name: str) -> Any:
-        return self._values.get(name)
+    @classmethod
+    def within(cls, settings: RemoteSettings) -> Self:
+        about, own = cls.about(), {}
+        for name, value in getattr(settings, cls.title.strip("[]")).items():
+            if name not in about:
+                if name in settings_of(RemoteSettings):
+                    raise InputError(f"{name} is a setting of the job. Move it above the line {cls.title}.")
+                advice = did_you_mean(name.lower(), about) or f" It has: {', '.join(about)}."
+                raise InputError(f"{cls.title} has no setting {name!r}.{advice}")
+            if about[name].type is Text and not isinstance(value, bool | Mapping | list | None):
+                value = str(value)  # as in priority = 2
+            if value is not None:
+                own[name] = replace(about[name], name=f"In {cls.title}, {name}", is_private=True).checked(
+                    value
+                )
+        table = cls(**own)
+        table.require(*cls.required, *(cls.required_to_submit if settings.job_id is None else ()))
+        return table
 
-    def text(self, name: str) -> str | None:
-        value = self.get(name)
-        if isinstance(value, Mapping | list | bool) or value == "":
-            raise InputError(f"In {self.title}, {name} must be text.")
-        return None if value is None else as_typed(value)
+    def require(self, *names: str) -> None:
+        for name in names:
+            if not getattr(self, name):
+                raise InputError(f'{self.title} needs {name}. Add the line {name} = "..." to it.')
 
-    def required(self, name: str) -> str:
-        if (value := self.text(name)) is None:
-            raise InputError(f'{self.title} needs {name}. Add the line {name} = "..." to it.')
-        return value
-
-    def flag(self, name: str) -> bool:
-        if not isinstance(value := self._values.get(name, False), bool):
-            raise InputError(f"In {self.title}, {name} must be true or false.")
-        return value
-
-    def names(self, name: str) -> list[str]:
-        value = self._values.get(name, [])
-        if not (isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)):
-            raise InputError(f'In {self.title}, {name} must be a list of names, as in ["prepare"].')
-        return list(value)
-
-    def pairs(self, name: str) -> dict[str, str] | None:
-        if (value := self.get(name)) is None:
-            return None
-        replace(WithParams.about()["params"], name=f"In {self.title}, {name}").checked(value)
-        return {entry: as_typed(item) for entry, item in value.items()}
-
-    def constant(self, name: str, scope: Scope, *, required: bool = False) -> Template:
-        """A value that may hold params and environment variables, but no column. Empty if it is absent."""
-        text = self.required(name) if required else self.text(name) or ""
-        template = scope.compile(text, f"{name} in {self.title}")
+    def constant(self, name: str, scope: Scope) -> Template:
+        """A value that may hold params and environment variables, but no column."""
+        template = scope.compile(getattr(self, name), f"{name} in {self.title}")
         if template.varies:
             raise InputError(
                 f"In {self.title}, {name} is the same for every row, so it cannot read a column. "
