@@ -86,7 +86,7 @@ class Checkpoint:
 
     def _mend_a_torn_copy(self) -> None:
         """A file that was copied without its side file, after a kill, may hold a done mark with no reply."""
-        if self._one("select 1 from runs where id = (select max(id) from runs) and ended_at is null"):
+        if self.last_run_died():
             self.db.execute(
                 """update keys set state = iif(sent, 'in_doubt', 'pending'), done_at = null
                    where done_at is not null and id not in (select key_id from replies)"""
@@ -323,10 +323,7 @@ class Checkpoint:
                     where id in {_IDS} and done_at is null""",
                 values | {"now": time.time()},
             )
-            execute(
-                f"""update keys set empty = :empty, redacted = :redacted where id in {_IDS}""",
-                values,
-            )
+            execute(f"update keys set empty = :empty, redacted = :redacted where id in {_IDS}", values)
 
     def fail_redirected_web_pages(self, error: str) -> int:
         """Fail the keys whose replies are such, if most other replies are no web pages. Say how many."""
@@ -377,8 +374,7 @@ class Checkpoint:
         sql = "update runs set ended_at = ?, ending = ?, message = ? where id = ?"
         self.db.conn.execute(sql, [time.time(), ending, message, self._run_id])
 
-    def runs(self) -> list[Row]:
-        return list(self.db["runs"].rows_where(order_by="id"))
-
-    def samples(self, run_id: int, *, since: float = 0) -> list[Row]:
-        return list(self.db["samples"].rows_where("run_id = ? and at >= ?", [run_id, since], order_by="at"))
+    def last_run_died(self) -> bool:
+        """Ask this before `begin_run`, while holding the lock."""
+        sql = "select 1 from runs where id = (select max(id) from runs) and ended_at is null"
+        return self._one(sql) is not None

@@ -1,6 +1,5 @@
 """Options in; text and an exit code out. Commands import what they need only when they run."""
 
-import gc
 import importlib
 import sys
 from typing import NoReturn
@@ -71,5 +70,4 @@ def main() -> NoReturn:
     except click.Abort:
         click.echo("Interrupted. Progress is saved: run the same command to resume.", err=True)
         code = 130
-    gc.freeze()  # or the exit spends a twentieth of a second collecting garbage
     sys.exit(code)

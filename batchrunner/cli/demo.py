@@ -29,7 +29,7 @@ def demo(serve: bool, port: int, fresh: bool) -> int:
         click.echo(
             f"Running {job} against a slow, flaky API. Press Ctrl-C at any time, then run it again.", err=True
         )
-        code = run_and_summarize(str(job), {"params": {"api": address}, **({"fresh": True} if fresh else {})})
+        code = run_and_summarize(str(job), {"params": {"api": address}, "fresh": fresh or None})
     click.echo(
         f"Next: batchrunner status {job}, batchrunner report {job}, or batchrunner demo --fresh", err=True
     )

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from batchrunner.cli.options import setting_options
+from batchrunner.cli.options import options_for
+from batchrunner.jobfile.catalog import ABOUT
 from batchrunner.model.errors import InputError
 from batchrunner.model.paths import check_paths
 from batchrunner.model.units import quoted
@@ -32,7 +33,6 @@ _LONGEST_COMMAND = 1_000_000
 @click.argument("job", default="job.toml", type=click.Path(path_type=Path))
 @click.option("--curl", metavar="COMMAND", help="A curl command, a file that holds one, or - to paste one.")
 @click.option("--keys", metavar="FILE", help="The key table. Its values in the command become placeholders.")
-@setting_options(["sheet", "output"])
 def init(job: Path, curl: str | None, keys: str | None, sheet: str | None, output: str | None) -> None:
     """Write a commented job file, perhaps from a curl command.
 
@@ -64,6 +64,9 @@ def init(job: Path, curl: str | None, keys: str | None, sheet: str | None, outpu
     _create(job, job_file(job.name, settings))
     lines = [f"Wrote {job}.", *notes, f"Then see the first request: batchrunner run {quoted(job)} --dry-run"]
     click.echo("\n".join(lines), err=True)
+
+
+init.params += options_for([ABOUT["sheet"], ABOUT["output"]])
 
 
 def _check(job: Path, output: str | None) -> None:

@@ -3,13 +3,13 @@
 import json
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from batchrunner.cli.options import Command, given_settings, setting_options
+from batchrunner.cli.options import given_settings, options_for
 from batchrunner.cli.process import import_sqlite_utils_quickly
 from batchrunner.jobfile.catalog import ABOUT
 from batchrunner.model.errors import InputError
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from batchrunner.commands.locate import FoundJob
 
 _CAUSES_SHOWN = 15
-_OUTPUT_SETTINGS = [name for name, about in ABOUT.items() if about.group == "Output" and name != "table"]
+_OUTPUT_SETTINGS = [about for name, about in ABOUT.items() if about.group == "Output" and name != "table"]
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def _job_options(command: Command) -> Command:
+def _job_options(command: Callable[..., None]) -> Callable[..., None]:
     command = click.option("--table", metavar="NAME", help="The table, in a database output.")(command)
     command = click.option("--step", metavar="NAME", help="One step of a job that has several.")(command)
     return click.argument("job", required=False)(command)
@@ -86,9 +86,11 @@ def errors(
 
 
 @click.command(
-    epilog=_epilog("export job.toml -o so-far.xlsx", "export stores.parquet --select region_id --select name")
+    params=options_for([*_OUTPUT_SETTINGS, ABOUT["params"]]),
+    epilog=_epilog(
+        "export job.toml -o so-far.xlsx", "export stores.parquet --select region_id --select name"
+    ),
 )
-@setting_options([*_OUTPUT_SETTINGS, "params"])
 @_job_options
 def export(job: str | None, table: str | None, step: str | None, **options: Any) -> None:
     """Write what is done so far, with no call.
@@ -97,6 +99,7 @@ def export(job: str | None, table: str | None, step: str | None, **options: Any)
     Without --output, it is printed as CSV.
     """
     from batchrunner.model.paths import check_paths
+    from batchrunner.tables.scratch import Scratch
     from batchrunner.tables.sinks.output import Destination
 
     def table_of(path: str) -> str | None:
@@ -105,7 +108,7 @@ def export(job: str | None, table: str | None, step: str | None, **options: Any)
 
     found = _find(job, table_of(job or "."))
     chosen = found.one(step)
-    from batchrunner.commands.export import export_to, scratch_csv
+    from batchrunner.commands.export import export_to
 
     flags = given_settings(options)
     check_paths(flags)
@@ -117,9 +120,9 @@ def export(job: str | None, table: str | None, step: str | None, **options: Any)
         return _print([f"{output} holds {amount}.", *notes], err=True)
     if partition_by:
         raise InputError("--partition-by needs --output, to name the folder.")
-    with scratch_csv() as destination:
-        amount, notes = export_to(found, chosen, flags, destination)
-        _print_file(destination.path)
+    with Scratch() as folder:
+        amount, notes = export_to(found, chosen, flags, Destination(path := folder / "result.csv"))
+        _print_file(path)
     return _print([f"Printed {amount}.", *notes], err=True)
 
 

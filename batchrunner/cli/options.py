@@ -1,19 +1,16 @@
 """Flags, made from the settings."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import click
 
-from batchrunner.jobfile.catalog import ABOUT
 from batchrunner.model.errors import InputError
 from batchrunner.model.settings import About
 
-Command = TypeVar("Command", bound=Callable[..., Any])
-
 
 class SettingOption(click.Option):
-    def __init__(self, _: object = None, *, about: About, help: None = None) -> None:
+    def __init__(self, about: About) -> None:
         self.about, form = about, about.kind.form
         # A flag that is off by default needs no way to say so.
         flag = (
@@ -60,16 +57,7 @@ def help_for(about: About) -> str:
 
 
 def options_for(settings: Iterable[About]) -> list[click.Parameter]:
-    return [SettingOption(about=about) for about in settings if about.kind.form != "table"]
-
-
-def setting_options(names: Collection[str] = ABOUT) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        for about in reversed([ABOUT[name] for name in names if ABOUT[name].kind.form != "table"]):
-            command = click.option(cls=SettingOption, about=about)(command)
-        return command
-
-    return decorate
+    return [SettingOption(about) for about in settings if about.kind.form != "table"]
 
 
 def given_settings(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
-from batchrunner.cli.options import GroupedCommand, given_settings, options_for, setting_options
+from batchrunner.cli.options import GroupedCommand, given_settings, options_for
 from batchrunner.cli.process import import_sqlite_utils_quickly
+from batchrunner.jobfile.catalog import ABOUT
 from batchrunner.jobfile.loading import settings_of_own_kinds
 from batchrunner.model.job import WORKFLOW_SUFFIXES
 
@@ -40,9 +41,8 @@ class RunCommand(GroupedCommand):
         return [*super().get_params(ctx), *ctx.meta.get("own options", ())]
 
 
-@click.command(cls=RunCommand, epilog=_EXAMPLES)
+@click.command(cls=RunCommand, params=options_for(ABOUT.values()), epilog=_EXAMPLES)
 @click.argument("job", required=False)
-@setting_options()
 def run(job: str | None, **options: Any) -> int:
     """Run or resume a job: a job file, an Alteryx workflow, or flags alone.
 

@@ -1,7 +1,6 @@
 """Write what is done so far."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -15,7 +14,6 @@ from batchrunner.model.job import Job, MacroSettings
 from batchrunner.model.outcomes import Failure, Reply
 from batchrunner.model.secrets import HIDDEN, Secrets
 from batchrunner.model.units import counted
-from batchrunner.tables.scratch import Scratch
 from batchrunner.tables.shape import check_shape
 from batchrunner.tables.sinks.output import Destination
 from checkpoints import Checkpoint
@@ -23,17 +21,17 @@ from checkpoints.reading import is_checkpoint
 
 
 def export_to(
-    job: FoundJob, step: FoundStep, flags: Mapping[str, Any], destination: Destination
+    found: FoundJob, step: FoundStep, flags: Mapping[str, Any], destination: Destination
 ) -> tuple[str, list[str]]:
     """Write the result. Give a phrase for how much that was, and any notes on it."""
     with step.open() as log:
         inputs = [log.path.parent / name for name in log.recall("inputs") or ()]
-        inputs += [path for each in job.steps if each.settings for path in inputs_of(each.settings)]
+        inputs += [path for each in found.steps if each.job for path in inputs_of(each.job)]
         refuse_overlap([destination.path], [log.path, error_log_of(log), *inputs])
         if is_checkpoint(destination.path):
             raise InputError(f"{destination.path} is another job's checkpoint. Choose another --output.")
         destination.check()
-        form = _shape(log, step.settings, flags)
+        form = _shape(log, step.job, flags)
         with log.snapshot():
             counts = log.counts()
             written = export(log, form, destination)
@@ -43,18 +41,12 @@ def export_to(
     return amount, [*written.notes, *written.removed]
 
 
-@contextmanager
-def scratch_csv() -> Iterator[Destination]:
-    with Scratch() as folder:
-        yield Destination(folder / "result.csv")
-
-
-def _shape(log: Checkpoint, settings: Job | None, flags: Mapping[str, Any]) -> Shape:
+def _shape(log: Checkpoint, job: Job | None, flags: Mapping[str, Any]) -> Shape:
     """The latest run's shape, under what the job file sets, under the flags."""
     remembered: dict[str, Any] = log.recall("shape") or {}
     form = dict(remembered)
-    if settings:
-        given = Shape.of(settings.sink)
+    if job:
+        given = Shape.of(job.sink)
         form |= {
             name: value for name, value in asdict(given).items() if value and value != getattr(Shape(), name)
         }
@@ -67,8 +59,8 @@ def _shape(log: Checkpoint, settings: Job | None, flags: Mapping[str, Any]) -> S
     shape = Shape(**override(form, flags))
     _refuse_withheld(shape)
     check_shape(shape.select, shape.types)
-    if settings and shape.records != remembered.get("records"):
-        _check_records(log, settings)
+    if job and shape.records != remembered.get("records"):
+        _check_records(log, job)
     return shape
 
 
@@ -85,15 +77,13 @@ def _refuse_withheld(shape: Shape) -> None:
             )
 
 
-def _check_records(log: Checkpoint, settings: Job) -> None:
+def _check_records(log: Checkpoint, job: Job) -> None:
     """No run has held the replies to this path, and one without it would pass for empty."""
-    path_only = MacroSettings(
-        records=settings.macro.records, records_optional=settings.macro.records_optional
-    )
+    path_only = MacroSettings(records=job.macro.records, records_optional=job.macro.records_optional)
     rules = ReplyRules(path_only, Secrets(), reads_signs=False)
     try:
         for stored in log.stored_replies():
             if stored.is_good:
                 rules.review(Reply(**stored.reply))
     except Failure as failure:
-        raise InputError(f"{failure.message} Correct records in {settings.file}.") from None
+        raise InputError(f"{failure.message} Correct records in {job.file}.") from None

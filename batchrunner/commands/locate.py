@@ -24,7 +24,7 @@ class FoundStep:
     """None for a SQL step."""
     arguments: str
     """What names it in a command that we suggest."""
-    settings: Job | None = None
+    job: Job | None = None
     """Known only from a job file."""
 
     @property
@@ -77,23 +77,23 @@ def find_job(named: str | None, table: str | None = None, *, unrun_too: bool = F
     """The job, of which at least one step has been run. With `unrun_too`, a job file is enough."""
     path = Path(named or ".")
     if path.suffix.lower() == ".toml":
-        job = _with_downloads(_of_job_file(path))
+        found = _with_downloads(_of_job_file(path))
     elif path.suffix.lower() in WORKFLOW_SUFFIXES:
-        job = _of_workflow(path)
+        found = _of_workflow(path)
     elif path.name.endswith(CHECKPOINT_ENDING) or is_checkpoint(path):
-        job = _of_checkpoint(path)
+        found = _of_checkpoint(path)
     elif path.is_dir() and not (path.name and _checkpoint_of(path, table).exists()):
-        job = _in_folder(path)
+        found = _in_folder(path)
     else:
-        job = _with_downloads(_of_checkpoint(_checkpoint_of(path, table)))
+        found = _with_downloads(_of_checkpoint(_checkpoint_of(path, table)))
 
-    if not any(step.has_run or (unrun_too and step.settings) for step in job.steps):
-        missing = next((step.checkpoint for step in job.steps if step.checkpoint), None)
+    if not any(step.has_run or (unrun_too and step.job) for step in found.steps):
+        missing = next((step.checkpoint for step in found.steps if step.checkpoint), None)
         if missing is None:
             raise InputError(f"Every step of {path} is a query, so it has no keys to show.")
         near = did_you_mean(missing.name, [each.name for each in _checkpoints_in(missing.parent)])
         raise InputError(f"There is no checkpoint {missing}.{near or ' Has the job been run yet?'}")
-    return job
+    return found
 
 
 def error_log_of(log: Checkpoint) -> Path:
@@ -103,13 +103,13 @@ def error_log_of(log: Checkpoint) -> Path:
 
 def _of_job_file(path: Path) -> FoundJob:
     loaded, steps = load_steps(path, {}), []
-    for settings in loaded:
-        if not (settings.sink.output or settings.run.checkpoint):
+    for job in loaded:
+        if not (job.sink.output or job.run.checkpoint):
             raise InputError(f"{path} names no output. Name the output that you ran it with instead.")
-        name = settings.name or path.stem
-        checkpoint = None if settings.is_query else JobFiles.of(settings).checkpoint
+        name = job.name or path.stem
+        checkpoint = None if job.is_query else JobFiles.of(job).checkpoint
         arguments = f"{quoted(path)} --step {quoted(name)}" if len(loaded) > 1 else quoted(path)
-        steps.append(FoundStep(name, checkpoint, arguments, settings))
+        steps.append(FoundStep(name, checkpoint, arguments, job))
     return FoundJob(path, steps)
 
 

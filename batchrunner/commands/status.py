@@ -8,6 +8,7 @@ from typing import Any
 
 from batchrunner.commands.locate import FoundStep
 from batchrunner.commands.words import ago, figure, iso, percent, printable
+from batchrunner.job.advice import not_done, reset_advice
 from batchrunner.job.rows import InputRows
 from batchrunner.model.units import counted, span
 from checkpoints import Checkpoint, Counts, is_running, reading
@@ -96,16 +97,9 @@ class Status:
         return "done" if self.counts.done == self.total else "done with errors"
 
     @property
-    def output(self) -> Path | None:
-        return (
-            Path(self.step.settings.sink.output)
-            if self.step.settings and self.step.settings.sink.output
-            else None
-        )
-
-    @property
     def written_at(self) -> float | None:
-        return self.output.stat().st_mtime if self.output and self.output.exists() else None
+        output = self.step.job and self.step.job.sink.output
+        return Path(output).stat().st_mtime if output and Path(output).exists() else None
 
     @property
     def headline(self) -> str:
@@ -122,11 +116,8 @@ class Status:
         if not self.step.has_run:
             return
         counts = self.counts
-        others = (("failed", counts.failed), ("in doubt", counts.in_doubt), ("pending", counts.pending))
-        yield (
-            f"{counts.done:,} of {counted(self.total, 'key')} done ({percent(counts.done, self.total)})"
-            + "".join(f", {number:,} {state}" for state, number in others if number)
-        )
+        done = f"{counts.done:,} of {counted(self.total, 'key')} done ({percent(counts.done, self.total)})"
+        yield done + not_done(counts)
         if any(self.input_rows):
             yield str(self.input_rows)
         if self.runs:
@@ -141,13 +132,7 @@ class Status:
             yield f"To see what went wrong: batchrunner errors {job}"
         if self.running:
             return
-        if counts.in_doubt:
-            yield f"To send the keys in doubt again: batchrunner reset {job} --state in_doubt"
-        if self.held:
-            yield (
-                f"{counted(self.held, 'failed call')} may have taken effect. "
-                f"To send them again: batchrunner reset {job} --state failed"
-            )
+        yield from reset_advice(job, in_doubt=counts.in_doubt, held=self.held)
         if counts.pending or counts.failed > self.held:
             yield f"Run the job again to {'resume' if counts.pending else 'retry the failed keys'}."
 

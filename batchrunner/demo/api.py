@@ -19,6 +19,8 @@ from batchrunner.demo import data
 from batchrunner.engine.loop import execute
 from batchrunner.model.errors import InputError
 
+_LATENCY = 0.03  # seconds
+_FAULTS = 0.01  # the share of requests that fail, once
 _PAGE = 25
 _LARGEST_BATCH = 100
 
@@ -26,9 +28,7 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 class DemoApi:
-    def __init__(self, latency: float, faults: float) -> None:
-        self._latency = latency
-        self._faults = faults
+    def __init__(self) -> None:
         self._failed_once: set[str] = set()
         self._tokens: set[str] = set()
 
@@ -48,9 +48,9 @@ class DemoApi:
 
     @web.middleware
     async def _unreliably(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        await asyncio.sleep(self._latency * random.uniform(0.5, 1.5))
+        await asyncio.sleep(_LATENCY * random.uniform(0.5, 1.5))
         address = request.path_qs
-        if request.method == "GET" and random.random() < self._faults and address not in self._failed_once:
+        if request.method == "GET" and random.random() < _FAULTS and address not in self._failed_once:
             self._failed_once.add(address)
             return _json({"error": "try again"}, status=random.choice([500, 502, 503]))
         try:
@@ -106,9 +106,7 @@ def _json(document: Any, status: int = 200) -> web.Response:
     return web.Response(body=msgspec.json.encode(document), status=status, content_type="application/json")
 
 
-def serve(
-    port: int, listening: Callable[[str], None], *, latency: float = 0.03, faults: float = 0.01
-) -> None:
+def serve(port: int, listening: Callable[[str], None]) -> None:
     """Serve until interrupted. `listening` gets the API's address."""
     try:
         door = socket.create_server(("127.0.0.1", port), backlog=1024)
@@ -118,7 +116,7 @@ def serve(
         ) from error
 
     async def forever() -> None:
-        runner = web.AppRunner(DemoApi(latency, faults).application(), access_log=None, shutdown_timeout=0.1)
+        runner = web.AppRunner(DemoApi().application(), access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         await web.SockSite(runner, door, backlog=1024).start()
         listening(f"http://127.0.0.1:{door.getsockname()[1]}")

@@ -11,7 +11,7 @@ def suspects(log: Checkpoint, due: pl.Series, reach: int) -> set[int]:
 
     A death leaves at most `reach` keys unsaved, and they are the first that are due in the next run.
     """
-    died = any(run["ended_at"] is None for run in log.runs()[-1:])
+    died = log.last_run_died()
     found = (log.recall("due_after_death") or []) if died else []
     log.remember(due_after_death=due.head(reach).to_list() if died else None)
     found += [key["id"] for key in log.keys(states=["failed"]) if key["error"] == WORKER_DIED]

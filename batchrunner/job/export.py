@@ -1,6 +1,5 @@
 """The output: a pure function of the checkpoint's key table, its replies, and a shape."""
 
-import errno
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,12 +14,13 @@ from batchrunner._version import __version__
 from batchrunner.job.error_log import unfinished
 from batchrunner.job.identity import digest
 from batchrunner.macros.documents import as_json, reader_for, split_pages
-from batchrunner.model.errors import InputError, Stopped
+from batchrunner.model.errors import InputError
 from batchrunner.model.job import OutputSettings
 from batchrunner.model.outcomes import JSON
 from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
 from batchrunner.model.units import counted
 from batchrunner.tables.columns import unique_names
+from batchrunner.tables.disk import stopping_on_a_full_disk
 from batchrunner.tables.flatten.builder import FlatTable, ReplyChunk, flatten
 from batchrunner.tables.replies import lookup
 from batchrunner.tables.scratch import Scratch
@@ -119,15 +119,8 @@ def result_table(log: Checkpoint, form: Shape, *, records_only: bool = False) ->
 
 
 def export(log: Checkpoint, form: Shape, destination: Destination) -> Written:
-    try:
-        with result_table(log, form) as table:
-            removed = destination.write(table.frame)
-    except OSError as error:
-        if error.errno != errno.ENOSPC:
-            raise
-        raise Stopped(
-            f"The disk is full, so {destination.path} was not written. Free some space, then run again."
-        ) from error
+    with stopping_on_a_full_disk(destination.path), result_table(log, form) as table:
+        removed = destination.write(table.frame)
     return Written(table.rows, table.notes, removed)
 
 

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import polars as pl
 
+from batchrunner.job.advice import not_done, reset_advice
 from batchrunner.job.error_log import error_table
 from batchrunner.job.export import Shape, result_table
 from batchrunner.job.files import checkpoint_errors
 from batchrunner.job.rows import InputRows
 from batchrunner.model.units import counted, quoted, span
-from checkpoints import Checkpoint
+from checkpoints import Checkpoint, Counts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,11 +70,9 @@ class Result:
     def __str__(self) -> str:
         if self.plan is not None:
             return "\n".join([*self.notes, self.plan])
-        total = self.done + self.failed + self.in_doubt + self.pending
-        others = (("failed", self.failed), ("in doubt", self.in_doubt), ("pending", self.pending))
-        states = "".join(f", {number:,} {state}" for state, number in others if number)
+        counts = Counts(self.pending, self.done, self.failed, self.in_doubt)
         lines = [
-            f"{self.done:,} of {counted(total, 'key')} done{states}; "
+            f"{self.done:,} of {counted(sum(counts), 'key')} done{not_done(counts)}; "
             f"{counted(self.calls, 'call')} in {span(self.seconds)}."
         ]
         if any(self.input_rows):
@@ -94,13 +93,7 @@ class Result:
                 f"First error: {self.first_error}",
                 f"See them all in {self.error_log}, or: batchrunner errors {job}",
             )
-        if self.in_doubt:
-            steps.append(f"To send the keys in doubt again: batchrunner reset {job} --state in_doubt")
-        if self.held:
-            steps.append(
-                f"{counted(self.held, 'failed call')} may have taken effect. "
-                f"To send them again: batchrunner reset {job} --state failed"
-            )
+        steps += reset_advice(job, in_doubt=self.in_doubt, held=self.held)
         if self.pending and self.cut_short:
             run = "Run" if self.done or self.ok else "Mend that, then run"
             steps.append(f"{run} again without --limit to call the rest.")

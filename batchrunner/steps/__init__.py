@@ -83,27 +83,25 @@ def _run(step: Step, results: Results, watcher: Watcher, execute: Execute, run_j
         return run_job(job, watcher, execute)
 
 
-def _hindrance(step: Job, result: Result) -> str | None:
+def _hindrance(job: Job, result: Result) -> str | None:
     """Why the next step may not start."""
     if result.pending:
-        return f"The next step waits, because {step.name} has {counted(result.pending, 'pending key')}."
-    if (troubled := result.failed + result.in_doubt) and not step.run.allow_failures:
+        return f"The next step waits, because {job.name} has {counted(result.pending, 'pending key')}."
+    if (troubled := result.failed + result.in_doubt) and not job.run.allow_failures:
         return (
-            f"The next step waits, because {step.name} has {counted(troubled, 'unfinished key')}. "
+            f"The next step waits, because {job.name} has {counted(troubled, 'unfinished key')}. "
             "To go on without them, set allow_failures = true in that step."
         )
     if result.rows is None:
-        return (
-            f"The next step waits, because {step.sink.output} is not up to date. Run again without --limit."
-        )
+        return f"The next step waits, because {job.sink.output} is not up to date. Run again without --limit."
     return None
 
 
-def _without_keys(step: Job, empty: pl.DataFrame) -> Job:
+def _without_keys(job: Job, empty: pl.DataFrame) -> Job:
     """A step that found no records cannot know their columns, so those that this one reads are added."""
-    wanted = () if step.calls_alteryx_macro else build_macro(step.macro).columns
+    wanted = () if job.calls_alteryx_macro else build_macro(job.macro).columns
     absent = [name for name in wanted if not find_column(name, empty.columns)]
-    return step.changed(keys_sql=None, keys=empty.hstack([pl.Series(name, [], pl.String) for name in absent]))
+    return job.changed(keys_sql=None, keys=empty.hstack([pl.Series(name, [], pl.String) for name in absent]))
 
 
 def _table(step: Step, result: Result, reading: ExitStack) -> pl.LazyFrame:

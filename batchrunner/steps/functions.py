@@ -28,8 +28,8 @@ def required_parameters(name: str) -> list[str]:
         for node in module.body
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == function
     ]
-    is_assigned = any(isinstance(n, ast.Name) and n.id == function and _stores(n) for n in ast.walk(module))
-    if not definitions or definitions[-1].decorator_list or is_assigned:
+    assigned = {n.id for n in ast.walk(module) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    if not definitions or definitions[-1].decorator_list or function in assigned:
         return []
     takes = definitions[-1].args
     positional = [*takes.posonlyargs, *takes.args]
@@ -37,10 +37,6 @@ def required_parameters(name: str) -> list[str]:
         each for each, default in zip(takes.kwonlyargs, takes.kw_defaults, strict=True) if not default
     ]
     return [each.arg for each in positional[: len(positional) - len(takes.defaults)] + by_keyword]
-
-
-def _stores(name: ast.Name) -> bool:
-    return isinstance(name.ctx, ast.Store)
 
 
 def _source(where: str) -> bytes | None:

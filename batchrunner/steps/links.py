@@ -82,5 +82,5 @@ def _fed(job: Job, feeder: Step) -> Job:
 
 
 def by_name(job: Job, feeder: Step) -> Job:
-    """The settings of a step whose keys are another's table, rather than its file."""
+    """The job of a step whose keys are another's table, rather than its file."""
     return job.changed(keys=None, keys_sql=f"select * from {quoted(feeder.name)}")

@@ -1,42 +1,30 @@
 """A step, or a whole job, that is nothing but its SQL."""
 
-import errno
 import time
 from pathlib import Path
 
 import polars as pl
 
-from batchrunner.model.errors import Stopped
 from batchrunner.model.job import Job
 from batchrunner.steps.results import QueryResult
+from batchrunner.tables.disk import stopping_on_a_full_disk
 from batchrunner.tables.shape import shape
 from batchrunner.tables.sinks.output import Destination
 from batchrunner.tables.sql import query
 
 
-def write_query(step: Job, output: Destination) -> QueryResult:
-    assert step.sink.sql is not None
-    if step.run.dry_run:
-        return QueryResult(
-            done=0, checkpoint=Path(), plan=f"A query, into {output.path}:\n\n{step.sink.sql.strip()}"
-        )
-    began, folder = time.time(), step.sink.folder
-    try:
+def write_query(job: Job, output: Destination) -> QueryResult:
+    sink, began = job.sink, time.time()
+    assert sink.sql is not None
+    if job.run.dry_run:
+        plan = f"A query, into {output.path}:\n\n{sink.sql.strip()}"
+        return QueryResult(done=0, checkpoint=Path(), plan=plan)
+    with stopping_on_a_full_disk(output.path):
         table = query(
-            step.sink.sql,
-            tables=step.source.tables,
-            params=step.sink.param_texts,
-            folder=folder,
-            setting="sql",
+            sink.sql, tables=job.source.tables, params=sink.param_texts, folder=sink.folder, setting="sql"
         )
-        table = shape(
-            table, select=step.sink.select, types=step.sink.types, sql=None, params={}, folder=folder
-        )
+        table = shape(table, select=sink.select, types=sink.types)
         notes = output.write(table)
-    except OSError as error:
-        if error.errno != errno.ENOSPC:
-            raise
-        raise Stopped(f"The disk is full, so {output.path} was not written. Free some space.") from error
     rows, seconds = table.select(pl.len()).collect().item(), time.time() - began
     return QueryResult(
         done=0, rows=rows, seconds=seconds, output=output.path, checkpoint=Path(), table=table, notes=notes

@@ -9,6 +9,8 @@ from typing import Literal
 
 import polars as pl
 
+from batchrunner.model.errors import Stopped
+
 _FULL = re.compile(
     r"No space left on device|not enough space on the disk|disk is full|Dis[ck] quota exceeded|File too large"
 )
@@ -24,6 +26,18 @@ def full_disk_as_oserror() -> Iterator[None]:
         if over_quota or _FULL.search(str(error)):
             raise OSError(errno.ENOSPC, "No space left on device") from error
         raise
+
+
+@contextlib.contextmanager
+def stopping_on_a_full_disk(output: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        raise Stopped(
+            f"The disk is full, so {output} was not written. Free some space, then run again."
+        ) from error
 
 
 def write_parquet(frame: pl.LazyFrame, path: Path, compression: Literal["zstd", "lz4"] = "zstd") -> None:

@@ -14,15 +14,15 @@ import polars as pl
 from batchrunner.model.errors import InputError
 
 
-def read_sheet(path: Path, sheet: str | None = None, *, header: bool = True) -> pl.DataFrame:
-    """A sheet (by default the first) as a table that starts at its first filled row."""
-    _, rows = next(sheet_cells(path.read_bytes(), str(path), sheet))
+def read_sheet(path: Path) -> pl.DataFrame:
+    """The first sheet as a table that starts at its first filled row."""
+    _, rows = next(sheet_cells(path.read_bytes(), str(path), None))
     rows = rows[next((i for i, row in enumerate(rows) if any(cell != "" for cell in row)), len(rows)) :]
     columns: dict[str, pl.Series] = {}
     for number, cells in enumerate(zip(*rows, strict=True), 1):
         if columns or any(cell != "" for cell in cells):
-            name = (cell_text(cells[0]) if header else "") or f"F{number}"
-            columns[f"{name}_{number}" if name in columns else name] = typed_cells(cells[header:])
+            name = cell_text(cells[0]) or f"F{number}"
+            columns[f"{name}_{number}" if name in columns else name] = typed_cells(cells[1:])
     return pl.DataFrame(columns)
 
 

@@ -24,8 +24,8 @@ def shape(
     *,
     select: Sequence[str],
     types: Mapping[str, str],
-    sql: str | None,
-    params: Mapping[str, str],
+    sql: str | None = None,
+    params: Mapping[str, str] = {},
     folder: Path = Path(),
     always: Sequence[str] = (),
     has_records: bool = True,
@@ -34,7 +34,7 @@ def shape(
 
     The columns in `always` stay, selected or not. With no records, no column is known to be a mistake.
     """
-    absent = _refuse_absent if has_records else lambda *_: []
+    absent = refuse_absent if has_records else lambda *_: []
     sources = {name: name for name in frame.collect_schema()}
     if select:
         frame, sources = _select(frame, select, always, absent)
@@ -84,7 +84,7 @@ def _select(
     return frame.select(columns), dict(chosen)
 
 
-def _refuse_absent(frame: pl.LazyFrame, setting: str, name: str) -> list[str]:
+def refuse_absent(frame: pl.LazyFrame, setting: str, name: str) -> list[str]:
     """Refuse a column that is not there, unless there are no records to tell by."""
     if frame.head(1).collect().height:
         names = frame.collect_schema().names()

@@ -19,8 +19,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from batchrunner.model.errors import InputError
+from batchrunner.tables.columns import as_text
 from batchrunner.tables.sources import delimited
-from batchrunner.tables.sources.keys import as_text, query_keys, read_keys
+from batchrunner.tables.sources.keys import query_keys, read_keys
 
 CLEAN = "id,city\n0870,Zürich\nNA,Köln\n1E5,\n"
 ROWS = [("0870", "Zürich"), ("NA", "Köln"), ("1E5", None)]

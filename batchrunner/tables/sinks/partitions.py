@@ -11,10 +11,11 @@ from pathlib import Path
 
 import polars as pl
 
-from batchrunner.model.errors import InputError, did_you_mean
+from batchrunner.model.errors import InputError
 from batchrunner.tables.atomic import replacing, sync_folder
 from batchrunner.tables.columns import find_column, listing, text_of
 from batchrunner.tables.scratch import Scratch
+from batchrunner.tables.shape import refuse_absent
 from batchrunner.tables.sinks.formats import Format
 
 MANIFEST = ".batchrunner-files"  # lists the files that are ours to replace and remove
@@ -108,12 +109,8 @@ def _groups(frame: pl.LazyFrame, column: str) -> Iterator[tuple[str, pl.DataFram
     schema = frame.collect_schema()
     found = find_column(column, schema.names())
     if not found:
-        if frame.head(1).collect().is_empty():
-            return
-        raise InputError(
-            f"--partition-by names the column {column!r}, which the result does not have."
-            f"{did_you_mean(column, schema)} Its columns are {listing(schema)}."
-        )
+        refuse_absent(frame, "--partition-by", column)
+        return
     value = text_of(pl.col(found[0]), schema[found[0]]).alias("value")
     sizes = frame.select(value).group_by("value", maintain_order=True).len().collect(engine="streaming")
     stems = file_stems(sizes["value"].to_list())

@@ -22,23 +22,22 @@ _MOST_STRAYS = 1_000  # a file with more rows of several lines means them
 _LONE_RETURN = re.compile(rf'((?<![^\r\n {DELIMITERS}])"[^"]*(?:""[^"]*)*")|\r+\n?')  # or a quoted cell
 
 
-def read_delimited(
-    text: str, reading: Reading, *, delimiter: str | None, quotes: str | None, is_list: bool
-) -> tuple[pl.DataFrame, pl.Series]:
+def read_delimited(text: str, reading: Reading, *, is_list: bool) -> tuple[pl.DataFrame, pl.Series]:
     """The rows under the header, blank ones included, and the line on which each starts."""
+    delimiter, quotes = reading.options.delimiter, reading.options.quotes
     text = text.removesuffix("\x1a")  # the end mark that Windows' copy adds
     if text.count("\r") > text.count("\r\n"):  # as Excel for Mac once ended lines
         text = _LONE_RETURN.sub(lambda match: match[1] or "\n", text)
     if declared := re.match(r'"?sep=(.)"?\r?$', text, re.MULTILINE):  # a line that Excel reads and hides
         delimiter, text = delimiter or declared[1], text[declared.end() :]
-    count = SEARCHED_ROWS + (reading.header_row or 0)
+    count = SEARCHED_ROWS + (reading.options.header_row or 0)
     delimiter = _given(delimiter) if delimiter else _sniff(_head(text, count), reading, is_list)
     text = standardised(text, delimiter, quotes)
     head = _head(text, count)
     rows, ends = _first_rows(head, delimiter)
     line, header = reading.header(rows, is_list=is_list)
     skipped = ends.get(line, 0)
-    blocks = _blocks(text, sum(map(len, head[:skipped])), delimiter, reading, quotes)
+    blocks = _blocks(text, sum(map(len, head[:skipped])), delimiter, reading)
     cells, lines = _cells(blocks, delimiter, len(header), skipped + 1)
     if not quotes and '"' in text:
         _refuse_stray_quotes(text, cells, lines, delimiter, len(header), reading, is_list)
@@ -108,14 +107,11 @@ def _sniff(head: list[str], reading: Reading, is_list: bool) -> str:
             widths[delimiter] = len(rows[line])
     if widths:
         return max(widths, key=widths.__getitem__)
-    if not present or (is_list and reading.header_row == 0 and len(reading.wanted) == 1):
+    has_no_header, wants_one = reading.options.header_row == 0, len(reading.wanted) == 1
+    if not present or (is_list and has_no_header and wants_one):
         return NO_DELIMITER
     delimiter = _likeliest(head, present)
-    if (
-        reading.header_row == 0
-        and delimiter != NO_DELIMITER
-        and (len(reading.wanted) == 1 or len(present) > 1)
-    ):
+    if has_no_header and delimiter != NO_DELIMITER and (wants_one or len(present) > 1):
         name = "tab" if delimiter == "\t" else f'"{delimiter}"'
         reading.guess(
             f"The lines of {reading.source} were split at {delimiter!r}.",
@@ -180,21 +176,19 @@ def _parse(block: str, delimiter: str, width: int) -> pl.DataFrame:
         ) from error
 
 
-def _blocks(text: str, at: int, delimiter: str, reading: Reading, quotes: str | None) -> Iterator[str]:
+def _blocks(text: str, at: int, delimiter: str, reading: Reading) -> Iterator[str]:
     """Whole rows from `at` on, a few megabytes at a time. A block with quotes in it is strict CSV."""
     while True:
         end = text.find("\n", at + _BLOCK) + 1 or len(text)
         block = text[at:end]
         if '"' in block:
-            block, end = _tidy(text, at, end, delimiter, reading, quotes)
+            block, end = _tidy(text, at, end, delimiter, reading)
         yield block
         if (at := end) >= len(text):
             return
 
 
-def _tidy(
-    text: str, at: int, end: int, delimiter: str, reading: Reading, quotes: str | None
-) -> tuple[str, int]:
+def _tidy(text: str, at: int, end: int, delimiter: str, reading: Reading) -> tuple[str, int]:
     """Strict CSV from what a person typed, up to the first end of a row from `end` on, and where that is.
 
     Only unquoted cells may be trimmed, and no CSV reader tells which those were.
@@ -211,7 +205,7 @@ def _tidy(
             match = loose.match(text, at)
             assert match, "anything up to a delimiter is a cell"
             bare = (match[2] or "").strip()
-            if bare.startswith('"') and (fault := fault_of(bare, is_settled=bool(quotes))):
+            if bare.startswith('"') and (fault := fault_of(bare, is_settled=bool(reading.options.quotes))):
                 line = text.count("\n", 0, at) + 1
                 raise InputError(f"Line {line} of {reading.source} {fault}")
             tidy.write(match[1] or (quoted(bare) if '"' in bare else bare))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from batchrunner.model.errors import InputError, did_you_mean
+from batchrunner.model.job import KeyFileSettings
 from batchrunner.tables.columns import folded, listing, unique_names
 
 SEARCHED_ROWS = 100
@@ -21,8 +22,7 @@ class Reading:
     source: str  # for messages
     wanted: Sequence[str]
     optional: Sequence[str] = ()
-    header_row: int | None = None
-    as_is: bool = False
+    options: KeyFileSettings = field(default_factory=KeyFileSettings)
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     has_header: bool = False
@@ -36,7 +36,7 @@ class Reading:
 
     def suspect(self, what: str) -> None:
         """Tell of a row that may be no key."""
-        if not self.as_is:
+        if not self.options.keys_as_is:
             self.guess(what, "If the keys are right as they are, say --keys-as-is.")
 
     def named_header(self, rows: Rows) -> int | None:
@@ -45,7 +45,7 @@ class Reading:
         lines = [
             line
             for line, row in rows.items()
-            if self.header_row in (None, line)
+            if self.options.header_row in (None, line)
             and wanted <= (cells := set(map(folded, row)))
             and cells & (wanted | optional)
         ]
@@ -59,7 +59,7 @@ class Reading:
         """
         if not rows:
             raise InputError(f"{self.source} has nothing in its first {SEARCHED_ROWS} lines. Check --keys.")
-        line = self.named_header(rows) if self.header_row is None else self.header_row
+        line = self.named_header(rows) if self.options.header_row is None else self.options.header_row
         if line is None and self._is_plain_list(rows, is_list):
             first, *others = (max(row) for row in rows.values())
             what = f"{self.source} has no header, so {first!r} is its first key."
@@ -84,7 +84,7 @@ class Reading:
                 f"Line {line} of {self.source} is empty, so --header-row {line} is not its header."
             )
         self.match(rows[line], could_be_data=True)
-        if line != next(iter(rows)) and self.header_row is None:
+        if line != next(iter(rows)) and self.options.header_row is None:
             self._skip_title(rows, line, is_named, is_list)
         self.has_header = True
         return line, rows[line]

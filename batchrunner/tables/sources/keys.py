@@ -12,14 +12,13 @@ from typing import Any
 import polars as pl
 
 from batchrunner.model.errors import InputError, did_you_mean
-from batchrunner.tables.columns import as_text, folded
+from batchrunner.model.job import KeyFileSettings
+from batchrunner.tables.columns import folded
 from batchrunner.tables.replies import survives
 from batchrunner.tables.sources.delimited import read_delimited
 from batchrunner.tables.sources.header import Reading
 from batchrunner.tables.sources.traces import point_out_traces
 from batchrunner.tables.text import WESTERN, decode_text
-
-__all__ = ["KeyTable", "as_text", "query_keys", "read_keys"]
 
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -44,20 +43,12 @@ class KeyTable:
 
 
 def read_keys(
-    source: Any,
-    *,
-    wanted: Sequence[str],
-    optional: Sequence[str] = (),
-    sheet: str | int | None = None,
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    header_row: int | None = None,
-    quotes: str | None = None,
-    keys_as_is: bool = False,
+    source: Any, *, wanted: Sequence[str], optional: Sequence[str] = (), **options: Any
 ) -> KeyTable:
     """Read keys from a path, from "-" (standard input), from a table or from an iterable.
 
-    The `wanted` columns must be there, and the `optional` ones are used if they are.
+    The `wanted` columns must be there, and the `optional` ones are used if they are. `options` are
+    those of `KeyFileSettings`.
     """
     if not isinstance(source, str | os.PathLike):
         from batchrunner.tables.sources.objects import frame_from
@@ -65,13 +56,10 @@ def read_keys(
         frame = frame_from(source, [*wanted, *optional])
         return _key_table(frame, None, Reading("The key table", wanted, optional))
     path = Path(source)
-    reading = Reading(
-        "Standard input" if str(path) == "-" else str(path), wanted, optional, header_row, keys_as_is
-    )
+    name = "Standard input" if str(path) == "-" else str(path)
+    reading = Reading(name, wanted, optional, KeyFileSettings(**options))
     try:
-        frame, lines = _read_file(
-            path, reading, None if sheet is None else str(sheet), encoding, delimiter, quotes
-        )
+        frame, lines = _read_file(path, reading)
     except FileNotFoundError:
         near = did_you_mean(path.name, [each.name for each in path.parent.glob("*")])
         raise InputError(f"--keys {path} does not exist.{near}") from None
@@ -143,15 +131,8 @@ def _without_repeated_headers(frame: pl.DataFrame, lines: pl.Series, reading: Re
     return frame.filter(kept), lines.filter(kept)
 
 
-def _read_file(
-    path: Path,
-    reading: Reading,
-    sheet: str | None,
-    encoding: str | None,
-    delimiter: str | None,
-    quotes: str | None,
-) -> Numbered:
-    suffix = path.suffix.lower()
+def _read_file(path: Path, reading: Reading) -> Numbered:
+    suffix, options = path.suffix.lower(), reading.options
     if suffix in _NEED_SQL:
         raise InputError(f"--keys cannot read a {suffix} file. Query it with --keys-sql.")
     if suffix == ".yxdb":
@@ -163,8 +144,8 @@ def _read_file(
     if data.startswith(_WORKBOOK_MARKS):
         from batchrunner.tables.sources.workbook import read_workbook
 
-        return read_workbook(data, reading, sheet)
-    if sheet is not None:
+        return read_workbook(data, reading)
+    if options.sheet is not None:
         raise InputError(f"--sheet is for workbooks, and {reading.source} is not one. Leave it out.")
     if suffix == ".parquet" or (data.startswith(b"PAR1") and data.endswith(b"PAR1")):
         try:
@@ -173,11 +154,11 @@ def _read_file(
             raise InputError(
                 f"{reading.source} is not a whole Parquet file ({error}). Export it again."
             ) from error
-    text, found = decode_text(data, reading.source, encoding)
+    text, found = decode_text(data, reading.source, options.encoding)
     del data
     if not text or text.isspace():  # as a failed export leaves; it must not empty a good output
         raise InputError(f"{reading.source} is empty. Check what was meant to write the keys to it.")
-    if not encoding and found == WESTERN:
+    if not options.encoding and found == WESTERN:
         reading.guessed_encoding = True
         reading.guess(
             f"{reading.source} is not Unicode and was read as Windows-1252.",
@@ -187,11 +168,11 @@ def _read_file(
         raise InputError(f"{reading.source} holds HTML or XML, not a table. Save the keys as .xlsx or CSV.")
     if text.startswith("```"):  # copied from a chat or a README, with its fence
         text = re.sub(r"(?m)^```\w*(?=\r?$)", "", text)
-    looks_like_json = not suffix and not delimiter and text[:200].lstrip().startswith(("{", "["))
+    looks_like_json = not suffix and not options.delimiter and text[:200].lstrip().startswith(("{", "["))
     if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json:
         return _read_json(text, reading)
     is_list = suffix not in (".csv", ".tsv", *WORKBOOKS)
-    return read_delimited(text, reading, delimiter=delimiter, quotes=quotes, is_list=is_list)
+    return read_delimited(text, reading, is_list=is_list)
 
 
 def _read_json(text: str, reading: Reading) -> Numbered:

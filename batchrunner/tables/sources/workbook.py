@@ -23,8 +23,9 @@ Cells = list[list[Any]]
 _CALCULATE = "Open the workbook in Excel and save it."
 
 
-def read_workbook(data: bytes, reading: Reading, sheet: str | None) -> tuple[pl.DataFrame, pl.Series]:
+def read_workbook(data: bytes, reading: Reading) -> tuple[pl.DataFrame, pl.Series]:
     """The rows under the header, blank ones included, and their row numbers."""
+    sheet = None if reading.options.sheet is None else str(reading.options.sheet)
     sheets = dict(sheet_cells(data, reading.source, sheet, errors=True))
     name = _choose({name: _first_rows(cells, reading) for name, cells in sheets.items()}, reading)
     cells, xml = sheets[name], None
@@ -62,7 +63,7 @@ def read_workbook(data: bytes, reading: Reading, sheet: str | None) -> tuple[pl.
                 f"Row {hidden[0]} of {reading.source} is hidden, and hidden rows are read too "
                 f"({len(hidden):,} in all). Delete those that are no keys."
             )
-    elif not reading.as_is and any({int, float} & set(map(type, raw[index])) for index in keys):
+    elif not reading.options.keys_as_is and any({int, float} & set(map(type, raw[index])) for index in keys):
         _refuse_unread_formats(data, reading)
     return frame, pl.int_range(line + 1, line + 1 + frame.height, dtype=pl.UInt32, eager=True)
 
@@ -158,7 +159,7 @@ def _format_codes(data: bytes) -> Iterator[str]:
 
 
 def _first_rows(cells: Cells, reading: Reading) -> Rows:
-    head = cells[: SEARCHED_ROWS + (reading.header_row or 0)]
+    head = cells[: SEARCHED_ROWS + (reading.options.header_row or 0)]
     texts = (["" if type(cell) is CellError else cell_text(cell).strip() for cell in row] for row in head)
     return {line: row for line, row in enumerate(texts, 1) if any(row)}
 
