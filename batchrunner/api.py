@@ -1,20 +1,20 @@
 """`run` and `arun`."""
 
 import os
+from contextlib import nullcontext
 from typing import Any, cast
 
-from batchrunner.alteryx.settings import WorkflowSettings
+from batchrunner.alteryx.settings import AlteryxMacroSettings, WorkflowSettings
 from batchrunner.driver import run_job
 from batchrunner.engine.loop import Execute, execute, in_thread
 from batchrunner.job.progress import watcher_for
 from batchrunner.job.result import Result
-from batchrunner.job.watch import Watcher
 from batchrunner.jobfile.catalog import check_names
 from batchrunner.jobfile.loading import load_steps
 from batchrunner.model.errors import in_step
 from batchrunner.model.job import WORKFLOW_SUFFIXES, Job
 from batchrunner.model.settings import StrPath
-from batchrunner.steps import run_query, run_steps
+from batchrunner.steps import RunJob, run_query, run_steps
 
 
 def run(job: StrPath | None = None, **settings: Any) -> Result:
@@ -44,18 +44,15 @@ def _run(job: StrPath | None, given: dict[str, Any], execute: Execute) -> Result
     steps = load_steps(job, given)
     first, watcher = steps[0], watcher_for(quiet=steps[0].run.quiet)
     if not first.is_step:
-        return run_query(first) if first.is_query else _run_job(first, watcher, execute)
-    for step in filter(lambda step: step.calls_alteryx_macro, steps):
-        from batchrunner.alteryx.macro_job import MacroJob
-
-        with in_step(step.name):
-            MacroJob(cast(Any, step))  # what it cannot do is refused before the first step
-    return run_steps(steps, watcher, execute, _run_job)
+        return run_query(first) if first.is_query else _runner_for(first)(first, watcher, execute)
+    runners = {step.name: _runner_for(step) for step in steps}  # so each is checked before the first runs
+    return run_steps(steps, watcher, execute, lambda job, *rest: runners[job.name](job, *rest))
 
 
-def _run_job(settings: Job, watcher: Watcher, execute: Execute) -> Result:
-    if settings.calls_alteryx_macro:
-        from batchrunner.alteryx.macro_job import MacroJob
+def _runner_for(job: Job) -> RunJob:
+    if not isinstance(job.macro, AlteryxMacroSettings):
+        return run_job
+    from batchrunner.alteryx.macro_job import MacroJob
 
-        return MacroJob(cast(Any, settings)).run(watcher, execute)
-    return run_job(settings, watcher, execute)
+    with in_step(job.name) if job.is_step else nullcontext():
+        return MacroJob(cast(Any, job)).run

@@ -28,28 +28,36 @@ from batchrunner.tables.shape import check_shape
 from checkpoints import Checkpoint, locked
 
 
-def run_job(job: Job, watcher: Watcher, execute: Execute, macro: JobMacro | None = None) -> Result:
+def run_job(
+    job: Job,
+    watcher: Watcher,
+    execute: Execute,
+    macro: JobMacro | None = None,
+    amendment: changes.Amendment | None = None,
+) -> Result:
     """Run the job that the settings describe, or the given macro under those settings."""
     began = time.time()
     if (fitting := affordable_concurrency(job.pace.concurrency)) < job.pace.concurrency:
         watcher.tell(f"Concurrency is lowered to {fitting}, to fit the limit on open files (ulimit -n).")
         job = job.changed(concurrency=fitting)
     given, macro = macro, macro or build_macro(job.macro)
+    amendment = amendment or changes.Amendment()
     if (job.pace.workers or job.pace.cluster) and not macro.portable:
         watcher.tell("These calls stay in this process: a lost worker must not make them twice.")
-        return run_job(job.changed(workers=None, cluster=None), watcher, execute, given)
-    files = _checked_files(job)
+        return run_job(job.changed(workers=None, cluster=None), watcher, execute, given, amendment)
+    files = checked_files(job)
     keys = KeyList(job.source, macro)
 
     with checkpoint_errors():
         if job.run.dry_run:
-            return plan(job, macro, keys, files)
+            return plan(job, macro, keys, files, amendment)
         with locked(files.checkpoint):
             notes = list(keys.notes)
+            changes.amend(files.checkpoint, amendment, unsafe=macro.unsafe)
             if macro.unsafe:
                 refuse_doubtful_keys(keys, files.checkpoint)
             if job.run.fresh and files.checkpoint.exists():
-                notes += changes.start_over(macro, keys, files.checkpoint)
+                notes += changes.start_over(macro, keys, files.checkpoint, amendment.facts)
             with Checkpoint.open(files.checkpoint, create=True) as log:
                 changes.refuse_change(macro, keys, log, keep=job.run.keep)
                 try:
@@ -58,7 +66,10 @@ def run_job(job: Job, watcher: Watcher, execute: Execute, macro: JobMacro | None
                     write_error_log(log, files.error_log)
                     raise
                 keys.enlist(log)
-                log.remember(shape=Shape.of(job.sink).storable(macro.secrets, log), **files.facts(job))
+                shape = Shape.of(job.sink).storable(macro.secrets, log)
+                log.remember(shape=shape, **files.facts(job), **amendment.facts)
+                if amendment.vacuum:
+                    log.vacuum()
 
                 calling = Calling(job, macro, keys, log, watcher)
                 try:
@@ -72,7 +83,7 @@ def run_job(job: Job, watcher: Watcher, execute: Execute, macro: JobMacro | None
                 return _result(job, files, log, calling, written, notes, began)
 
 
-def _checked_files(job: Job) -> JobFiles:
+def checked_files(job: Job) -> JobFiles:
     """Refuse before any call what could only go wrong after the last."""
     if job.run.dry_run and not (job.sink.output or job.run.checkpoint):
         return JobFiles.around(Path("(none)"))

@@ -43,7 +43,8 @@ class Entry(NamedTuple):
     sent: bool = False
     status: int | None = None
     reply: StorableReply | None = None
-    """Kept even if the key failed, unless that would replace a good one."""
+    """Kept even if the key failed, unless that would replace a good one. A key that is done with none is due
+    again in the next run."""
     error: str | None = None
     detail: str | None = None
     note: Any = None
@@ -71,27 +72,28 @@ class Verdict(NamedTuple):
 
 def write(connection: sqlite3.Connection, entries: Sequence[Entry], run_id: int | None, now: float) -> None:
     """Apply entries inside the caller's transaction. A key's start, or its done mark, is its last word."""
-    replies: list[object] = []
+    plain: list[object] = []
+    others: list[tuple[int, StorableReply]] = []
     done: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
     starting: list[int] = []
     for entry in entries:
         key_id, state, attempts, sent, status, reply, error, _, _ = entry
         if state == "done" and reply:
-            if reply.media_type != _JSON or reply.headers or reply.cost:
-                write_reply(connection, key_id, reply)
+            if reply.media_type != _JSON or reply.headers is not None or reply.cost:
+                others.append((key_id, reply))
             else:
-                replies += key_id, reply.pages, reply.body
+                plain += key_id, reply.pages, reply.body
             done[attempts, sent, status, reply.empty, reply.redacted].append(key_id)
         elif state == "in_doubt" and error is None:
             starting.append(key_id)
         else:
+            if state == "done":
+                connection.execute("delete from replies where key_id = ?", [key_id])
+                connection.execute("update keys set done_at = null where id = ?", [key_id])
             _write_unfinished(connection, entry, run_id, now)
 
-    # Few, wide statements: every row of an executemany would queue for the GIL behind the event loop.
-    for start in range(0, len(replies), 3 * _ROWS_A_STATEMENT):
-        values = replies[start : start + 3 * _ROWS_A_STATEMENT]
-        rows = ",".join(["(?,?,cast(? as text))"] * (len(values) // 3))
-        connection.execute(f"insert or replace into replies (key_id, pages, body) values {rows}", values)
+    _insert_replies(connection, "key_id, pages, body", "(?,?,cast(? as text))", plain)
+    write_replies(connection, others)
     if starting:
         connection.execute(
             """update keys set state = 'in_doubt', sent = 1, attempts = 1,
@@ -125,13 +127,26 @@ def _write_unfinished(connection: sqlite3.Connection, entry: Entry, run_id: int 
         entry.reply
         and not connection.execute("select done_at from keys where id = :key_id", values).fetchone()[0]
     ):
-        write_reply(connection, entry.key_id, entry.reply)
+        write_replies(connection, [(entry.key_id, entry.reply)])
 
 
-def write_reply(connection: sqlite3.Connection, key_id: int, reply: StorableReply) -> None:
-    kind = "text" if reply.media_type == _JSON or reply.media_type.startswith("text/") else "blob"
-    headers, cost = (json.dumps(dict(each)) if each else None for each in (reply.headers, reply.cost))
-    connection.execute(
-        f"insert or replace into replies values (?, ?, cast(? as {kind}), ?, ?, ?, ?)",
-        [key_id, reply.pages, reply.body, reply.media_type, headers, cost, reply.redirected],
-    )
+def write_replies(connection: sqlite3.Connection, replies: Sequence[tuple[int, StorableReply]]) -> None:
+    by_kind = defaultdict[str, list[object]](list)
+    for key_id, reply in replies:
+        kind = "text" if reply.media_type == _JSON or reply.media_type.startswith("text/") else "blob"
+        headers, cost = (
+            None if each is None else json.dumps(dict(each)) for each in (reply.headers, reply.cost)
+        )
+        by_kind[kind] += key_id, reply.pages, reply.body, reply.media_type, headers, cost, reply.redirected
+    columns = "key_id, pages, body, media_type, headers, cost, redirected"
+    for kind, values in by_kind.items():
+        _insert_replies(connection, columns, f"(?,?,cast(? as {kind}),?,?,?,?)", values)
+
+
+def _insert_replies(connection: sqlite3.Connection, columns: str, row: str, values: list[object]) -> None:
+    """Few, wide statements: every row of an executemany would queue for the GIL behind the event loop."""
+    width = row.count("?")
+    for start in range(0, len(values), width * _ROWS_A_STATEMENT):
+        some = values[start : start + width * _ROWS_A_STATEMENT]
+        rows = ",".join([row] * (len(some) // width))
+        connection.execute(f"insert or replace into replies ({columns}) values {rows}", some)

@@ -19,8 +19,8 @@ Row = dict[str, Any]
 _LONGEST_READER = 600.0
 """The seconds for which an export, or any other reader, may hold up unsafe calls."""
 _IDS = "(select value from json_each(:ids))"
-_DUE = """listed and case when state = 'done' then done_at < :stale_before and not (sent and :unsafe)
-                          else not (sent and :unsafe) or note is not null end"""
+_DUE = """listed and iif(state = 'done', ifnull(done_at, -1) < :stale_before and not (sent and :unsafe),
+                         not (sent and :unsafe) or note is not null)"""
 
 
 class Counts(NamedTuple):
@@ -228,9 +228,14 @@ class Checkpoint:
                 values,
             )
 
-    def rename_keys(self, names: Iterable[tuple[str, int]]) -> None:
-        """Give each id its new key."""
-        self.db.conn.executemany("update keys set key = ? where id = ?", names)
+    def expire(self, before: float, *, unsafe: bool) -> None:
+        """Reset the keys that were done before this Unix time, unless they are unsafe to repeat."""
+        sql = "select id from keys where done_at < ? and not (sent and ?)"
+        self.reset([key_id for (key_id,) in self.db.execute(sql, [before, unsafe])])
+
+    def rename_keys(self, names: Iterable[tuple[str, str]]) -> None:
+        """Give each key its new name."""
+        self.db.conn.executemany("update keys set key = ?2 where key = ?1", names)
 
     def inherit_sent(self, old: Path) -> None:
         """Copy from another checkpoint the keys whose unsafe calls may have taken effect."""
@@ -283,6 +288,17 @@ class Checkpoint:
             [json.dumps(key_ids), or_none],
         )
 
+    def responses(self, key_ids: Sequence[int]) -> Iterable[tuple[int, bool, int | None, str, bytes]]:
+        """For each id that has a reply: its place in the list, whether it is good, its status, its headers
+        as JSON, and its body. The status of a refresh that failed is not its reply's."""
+        return self.db.conn.execute(
+            """select wanted.key, done_at is not null, iif(state = 'done' or done_at is null, status, null),
+                      headers, cast(body as blob)
+               from json_each(?) as wanted cross join keys on keys.id = wanted.value
+               cross join replies on key_id = keys.id""",
+            [json.dumps(key_ids)],
+        )
+
     def stored_replies(self) -> Iterator[Stored]:
         """Every reply, good or not. The status of a refresh that failed is not its reply's."""
         sql = """select id, done_at is not null as is_good, sent, cast(body as blob) as body,
@@ -306,7 +322,7 @@ class Checkpoint:
             if reply is None:
                 execute("delete from replies where key_id = ?", [key_id])
             elif is_rewritten:
-                entries.write_reply(self.db.conn, key_id, reply)
+                entries.write_replies(self.db.conn, [(key_id, reply)])
             if reply and error is None:
                 good[reply.empty, reply.redacted].append(key_id)
             else:

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from batchrunner.alteryx.bindings import ParameterBindings, variable_name
 from batchrunner.alteryx.document import value_of
-from batchrunner.alteryx.feeds import Feeds, variable_name
 from batchrunner.alteryx.fields import ITERATION, TEXT, FieldType, field_type
 from batchrunner.alteryx.flow import Flow, Routine, Table, Unforeseeable, Variable
 from batchrunner.alteryx.iterations import (
@@ -78,21 +78,21 @@ class Batch:
                 self.inputs[name] = flow.hold(macro.mapped(flow, name, table))
 
         places = {name: fields.index(field) for name, field in self.parameters.items()}
-        self.feeds = Feeds.of(macro.document, places, self.rows)
+        self.bindings = ParameterBindings.of(macro.document, places, self.rows)
         self.numbers = {
             n: FieldType("Double" if self.rows[:, n].str.contains(".", literal=True).any() else "Int64")
-            for n in sorted(self.feeds.numbers)
+            for n in sorted(self.bindings.numbers)
         }
         self.cell_types: dict[tuple[int, str], FieldType] = {}
         self.typed_fields = {fields[n]: each.name for n, each in self.numbers.items()}
         self.sample: dict[str, str] = next(self.rows.iter_rows(named=True), dict.fromkeys(fields, ""))
 
     def plan(self) -> dict[str, Table]:
-        body = self.body(None) if self.feeds.only_feeds else None
+        body = self.body(None) if self.bindings.only_binds else None
         self.macro.hindrance = self.hindrance(body)
         if self.macro.hindrance is None and body:
             results = self.at_once(body)
-        elif self.run.converting and not self.feeds.complete:
+        elif self.run.converting and not self.bindings.complete:
             return self.written_out()
         else:
             results = self.in_a_loop()
@@ -127,16 +127,16 @@ class Batch:
                     source and f"{kind.__name__}({source})", kind(value or 0)
                 )
         answers = dict(self.macro.answers)
-        if control and self.rows.height and not self.feeds.complete:
+        if control and self.rows.height and not self.bindings.complete:
             answers |= {name: control[field] for name, field in self.parameters.items()}
-        body = self.macro.configured(answers, Decimal(number), self.feeds.document, variables)
+        body = self.macro.configured(answers, Decimal(number), self.bindings.document, variables)
         body.check()
         return body
 
     def filled(self, flow: Flow, tool: Tool, sample: Table, table: Table, control: object) -> Table:
         """A Text Input with the control values in it. Each field has one type in all iterations."""
         if not (
-            cells := [cell for cell in self.feeds.cells[tool.node.id] if cell.column < len(sample.types)]
+            cells := [cell for cell in self.bindings.cells[tool.node.id] if cell.column < len(sample.types)]
         ):
             return table
         height, types = len(tool.settings.all("Data/r")), {}
@@ -153,7 +153,7 @@ class Batch:
         saved = [row[column].text for row in tool.settings.all("Data/r") if len(row) > column]
         if sample.types[name].dtype == pl.String and any(saved):
             return TEXT
-        cells = [cell for cell in self.feeds.cells[tool.node.id] if cell.column == column]
+        cells = [cell for cell in self.bindings.cells[tool.node.id] if cell.column == column]
         every = for_all_iterations(
             pl.LazyFrame({name: saved}, {name: pl.String}), number_iterations(self.values.frame)
         )
@@ -201,9 +201,9 @@ class Batch:
         flow.label = "completed"
         completed = flow.call(completed_iterations, iterations, downloads)
         flow.label = label
-        for tool, table in outputs if flow.rehearsal or completed.frame.collect().height else ():
+        for tool, table in outputs if flow.dry_run or completed.frame.collect().height else ():
             flow.block = tool.block
-            if parts := self.feeds.file_names.get(tool.node.id):
+            if parts := self.bindings.file_names.get(tool.node.id):
                 names = flow.call(file_names, iterations, completed, parts)
                 tool.plan(flow, flow.call(rows_of_iterations, table, completed, numbered=True), names, parts)
                 self.run.output_names.add(Path(f"*{PureWindowsPath(tool.saved).suffix}"))
@@ -226,7 +226,7 @@ class Batch:
 
         body = self.body(control, number)
         for tool in body.sequence:
-            if tool.node.id in self.feeds.cells:
+            if tool.node.id in self.bindings.cells:
                 body.stand_ins[tool] = partial(text_input, tool)
         return body.plan(flow, tables)
 
@@ -252,7 +252,7 @@ class Batch:
                 from batchrunner.alteryx.downloads.session import wait_for_earlier_iterations
 
                 flow.defer(wait_for_earlier_iterations, phase="before")
-            flow.flush(execute=not flow.rehearsal, final=True)
+            flow.flush(execute=not flow.dry_run, final=True)
             if inert:  # a script repeats this pass
                 routine.parameters = [Variable("iteration", number), values, *tables.values()]
                 routine.steps, routine.results = flow.steps, results
@@ -271,7 +271,7 @@ class Batch:
             }
 
         routine.value = iteration
-        options["fields"] = sample_fields() if self.flow.rehearsal else None
+        options["fields"] = sample_fields() if self.flow.dry_run else None
         results = self.flow.call_many(for_each, routine, self.values, dict(self.inputs), self.mode, **options)
         return results or self.without_rows(sample_fields)
 

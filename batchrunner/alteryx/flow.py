@@ -28,7 +28,7 @@ DATA_ERRORS = (BatchrunnerError, pl.exceptions.PolarsError, OSError)
 
 
 class Unforeseeable(InputError):
-    """A rehearsal has come to fields that depend on replies, which it does not have."""
+    """A dry run has come to fields that depend on replies, which it does not have."""
 
 
 @dataclass(eq=False)
@@ -159,11 +159,11 @@ class Write:
 
 
 class Flow:
-    def __init__(self, tell: Callable[[str], None], *, rehearsal: bool) -> None:
+    def __init__(self, tell: Callable[[str], None], *, dry_run: bool) -> None:
         self.tell = Variable("print", tell)
-        self.rehearsal = rehearsal  # a dry run or a conversion: nothing outside may change
-        self.without_rows = False  # a rehearsal in which no field depends on the data
-        self.inert = False  # a rehearsal within a run, only to learn a macro's fields
+        self.dry_run = dry_run  # or a conversion: nothing outside may change
+        self.without_rows = False  # a dry run in which no field depends on the data
+        self.inert = False  # a dry run within a run, only to learn a macro's fields
         self.steps: list[Operation] = []
         self.block = Block("")
         self.label = "table"
@@ -213,7 +213,7 @@ class Flow:
         """A flow for one iteration of a macro. It shares only the record of the files written."""
         branch = copy.copy(self)
         branch.steps, branch.writes = [], []
-        branch.inert, branch.rehearsal = self.inert or inert, self.rehearsal or inert
+        branch.inert, branch.dry_run = self.inert or inert, self.dry_run or inert
         return branch
 
     @contextmanager
@@ -223,7 +223,7 @@ class Flow:
         self.steps, self.writes = [], []
         try:
             yield self.steps
-            self.flush(execute=not self.rehearsal, final=True)
+            self.flush(execute=not self.dry_run, final=True)
         finally:
             self.steps, self.writes = outer
 

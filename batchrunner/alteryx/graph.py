@@ -192,7 +192,7 @@ class Graph:
                 opened = {c: c.opens(flow, tables) for c in containers if c is tool or number in c.members}
                 if all(opened[c] or c is tool for c in opened) and self.is_fed(tool, tables):
                     self.plan_tool(flow, tool, tables)
-                elif not (self.caller or flow.rehearsal):
+                elif not (self.caller or flow.dry_run):
                     flow.tell.value(f"{tool.title} is skipped: no rows reach it, or its Control Container.")
             except Unforeseeable as error:
                 if self.caller or self.run.converting:
@@ -214,13 +214,13 @@ class Graph:
         number, started = tool.node.id, time.perf_counter()
         flow.label = label = re.sub(r"\W+", "_", f"{tool.name.lower()}_{number}")
         readers = Counter(edge.output for edge in self.fed_by[number])
-        verbose = self.run.verbose and not flow.rehearsal and not self.caller
+        verbose = self.run.verbose and not flow.dry_run and not self.caller
         wanted = [anchor for anchor in tool.outputs if readers[anchor] or verbose]
         named = [(edge, edge.name or f"#{n}") for n, edge in enumerate(self.feeding[number], 1)]
         edges = [edge for edge, _ in named if (edge.origin, edge.output) in tables]
         tool.connections = [name for edge, name in named if edge in edges]
         arrived = [tables[edge.origin, edge.output] for edge in edges]
-        if flow.rehearsal and self.run.unseen:
+        if flow.dry_run and self.run.unseen:
             self.foresee(tool, edges, arrived)
         if len(wanted) > 1:
             arrived = [flow.hold(table) for table in arrived]
@@ -245,7 +245,7 @@ class Graph:
             flow.tell.value(f"{tool.title}: {', '.join([*counts, f'{time.perf_counter() - started:.3f} s'])}")
 
     def foresee(self, tool: Tool, edges: list[Edge], arrived: list[Table]) -> None:
-        """A rehearsal has no replies to learn fields from, but Designer may have saved the last ones."""
+        """A dry run has no replies to learn fields from, but Designer may have saved the last ones."""
         for edge, table in zip(edges, arrived, strict=True):
             origin = self.tools[edge.origin]
             if not origin.shaped_by_data or origin.node.macro or origin.name == "Auto Field":

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from batchrunner.alteryx.feeds import Cell, variable_name
+from batchrunner.alteryx.bindings import Cell, variable_name
 from batchrunner.alteryx.fields import HIDDEN, ITERATION, FieldType, as_text, convert
 from batchrunner.alteryx.tools.text_input import smallest_type
 from batchrunner.alteryx.tools.union import union

@@ -1,49 +1,43 @@
-"""`--macro fetch.yxmc`: a macro with no workflow around it. The keys are its control rows."""
+"""`--macro fetch.yxmc`: a macro with no workflow around it. The keys are its control rows.
 
-import os
+It takes them as one table, and its checkpoints are those of its Download tools, which the driver runs.
+"""
+
 import time
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import Element, SubElement
 
 import polars as pl
 
-from batchrunner.alteryx.advice import describe_run
 from batchrunner.alteryx.document import Document
 from batchrunner.alteryx.fields import ITERATION
 from batchrunner.alteryx.flow import Flow, Table
 from batchrunner.alteryx.graph import Graph
 from batchrunner.alteryx.interface import RUNTIME, constants_of, questions_of
 from batchrunner.alteryx.macro_rows import MacroRows
+from batchrunner.alteryx.paths import is_path_mapping
 from batchrunner.alteryx.result import WorkflowResult
-from batchrunner.alteryx.runner import (
-    Job,
-    equip,
-    finish,
-    new_run,
-    now,
-    progress_is_saved,
-    rehearse,
-    result_of,
-)
+from batchrunner.alteryx.runner import Job, equip, finish, new_run, now, planned, progress_is_saved
 from batchrunner.alteryx.tools.download import Download
 from batchrunner.alteryx.tools.input import with_alteryx_types
 from batchrunner.alteryx.tools.macro import MacroTool
+from batchrunner.driver import checked_files
 from batchrunner.engine.loop import Execute
-from batchrunner.job.export import destination_of
-from batchrunner.job.files import JobFiles, inputs_of, refuse_overlap
+from batchrunner.job.export import Shape, destination_of
+from batchrunner.job.keylist import read_key_table
 from batchrunner.job.rows import InputRows
 from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import InputError, did_you_mean
 from batchrunner.tables.columns import as_text, folded, unique_names
-from batchrunner.tables.shape import check_shape, shape
-from batchrunner.tables.sources.keys import KeyTable, query_keys, read_keys
+from batchrunner.tables.sources.keys import KeyTable
 
 
 class MacroJob:
     """Making one checks all that can be checked without the keys."""
 
     def __init__(self, job: Job) -> None:
-        assert isinstance(job.code, str | os.PathLike)
         self.job, self.path = job, Path(job.code).resolve()
         self.document = Document.load(self.path)
         self.is_batch = self.document.root.find(f"{RUNTIME}/BatchMacro") is not None
@@ -66,96 +60,65 @@ class MacroJob:
         )
         self._graph({name: name for name in self.parameters})
 
-    def run(self, watcher: Watcher, execute: Execute) -> WorkflowResult:
-        began, job = time.time(), self.job
-        destination = destination_of(job.sink)
-        unplaced = job.run.dry_run and not (job.sink.output or job.run.checkpoint)
-        files = JobFiles.around(Path("(none)")) if unplaced else JobFiles.of(job)
-        check_shape(job.sink.select, job.sink.types)
-        if destination:
-            refuse_overlap([files.checkpoint, destination.path], inputs_of(job))
-            destination.check()
-        keys = self._keys()
+    def run(self, job: Any, watcher: Watcher, execute: Execute) -> WorkflowResult:
+        """Run the job that was checked, which by now may have its keys from an earlier step."""
+        began, files, destination = time.time(), checked_files(job), destination_of(job.sink)
+        if not (job.source.has_keys or self.is_batch):
+            raise InputError(f"{self.path.name} needs rows. Give it --keys FILE.")
+        keys = read_key_table(
+            job.source, [t for name, t in self.parameters.items() if name not in self.answers]
+        )
         control, fields = self._control(keys)
         graph, given = self._graph(fields), {"Keys": Table(control.lazy(), "keys")}
         equip(graph, job, files.checkpoint, watcher, execute)
         if destination:
             graph.run.guard.protect(destination.path)
         if job.run.dry_run:
-            rehearse(graph, given)
-            return WorkflowResult(
-                done=0, checkpoint=files.checkpoint, plan=describe_run(graph, self.path.name)
-            )
+            return planned(graph, self.path, files.checkpoint, given)
 
-        flow, run, rows = Flow(watcher.tell, rehearsal=False), graph.run, None
+        flow, run, form, rows = Flow(watcher.tell, dry_run=False), graph.run, Shape.of(job.sink), None
         if any(isinstance(tool, Download) for tool in graph.walk()):
-            run.downloads.doubt(keys.doubts)
-            if self.is_batch:
-                run.downloads.describe_rows(keys.frame)
+            run.downloads.take_keys(keys, are_control_rows=self.is_batch)
         with progress_is_saved(run):
             found = graph.plan(flow, given).get("Rows")
             frame = found.frame.collect() if found else pl.DataFrame(schema={ITERATION: pl.UInt32})
             unanswered = run.downloads.unanswered if run.has_downloads else {}
             outcome = MacroRows(keys.frame, frame, unanswered) if self.is_batch else None
-            table = self._shaped(frame, outcome, job.sink.rows) if found or outcome else pl.DataFrame()
+
+            def shaped(rows: str) -> pl.DataFrame:
+                table = outcome.table(rows) if outcome else frame
+                status = table.columns[-2:] if rows == "all" else []
+                return form.apply(table.lazy(), status, has_records=not frame.is_empty()).collect()
+
+            table = shaped(form.rows) if found or outcome else pl.DataFrame()
             if destination and (found or outcome):
-                if (
-                    unanswered
-                    and destination.path.exists()
-                    and not (outcome.answered if outcome else frame.height)
-                ):
+                has_answers = outcome.answered if outcome else frame.height
+                if unanswered and not has_answers and destination.path.exists():
                     run.spared[destination.path] = "no row was answered"
                 elif not run.spares(destination.path):
                     destination.write(table.lazy())
                     rows = table.height
-            downloads = finish(run, flow)
-        if outcome and job.is_step and sum(outcome.counts) > outcome.counts.with_records:
-            table = self._shaped(frame, outcome, "records")  # what the steps below get
-        has_keys = job.source.keys is not None or job.source.keys_sql is not None
-        return result_of(
-            run,
-            flow,
-            downloads,
-            files.checkpoint,
-            began,
-            output=destination and destination.path,
-            rows=rows,
-            input_rows=outcome.counts if outcome and has_keys else InputRows(),
-            table=table.lazy(),
-            notes=keys.notes,
-        )
-
-    def _shaped(self, frame: pl.DataFrame, outcome: MacroRows | None, rows: str) -> pl.DataFrame:
-        job, table = self.job, outcome.table(rows) if outcome else frame
-        return shape(
-            table.lazy(),
-            select=job.sink.select,
-            types=job.sink.types,
-            sql=job.sink.sql,
-            params=job.sink.param_texts,
-            folder=job.sink.folder,
-            always=table.columns[-2:] if rows == "all" else (),
-            has_records=not frame.is_empty(),
-        ).collect()
+            if outcome and job.is_step and sum(outcome.counts) > outcome.counts.with_records:
+                table = shaped("records")  # what the steps below get
+            result = finish(run, flow, files.checkpoint, began, table=table.lazy(), notes=keys.notes)
+        counts = outcome.counts if outcome and job.source.has_keys else InputRows()
+        return replace(result, output=destination.path if destination else None, rows=rows, input_rows=counts)
 
     def _take_params(self) -> None:
         """A param answers a question, by its name or its text, or sets a constant."""
         questions = questions_of(self.document)
         constants = [name for name in constants_of(self.document, now()) if name.startswith("User.")]
-        run = new_run(self.job, self.path.parent)
-        for given, value in self.job.sink.param_texts.items():
+        job = self.job
+        have_other_uses = job.is_step or job.sink.sql or job.source.keys_sql or job.macro.headers
+        for given, value in job.sink.param_texts.items():
             key = folded(given)
             asked = [q.name for q in questions if key in (folded(q.name), folded(q.description.strip(":? ")))]
             named = [name for name in constants if folded(name) in (key, f"user.{key}")]
             self.answers |= dict.fromkeys(asked, value)
             self.constants |= dict.fromkeys(named, value)
-            has_other_use = (
-                self.job.is_step or self.job.sink.sql or self.job.source.keys_sql or self.job.macro.headers
-            )
-            if not (asked or named or has_other_use or given in run.folder_mappings):
-                names = [q.description or q.name for q in questions] + [
-                    n.partition(".")[2] for n in constants
-                ]
+            if not (asked or named or have_other_uses or is_path_mapping(given)):
+                names = [q.description or q.name for q in questions]
+                names += [name.partition(".")[2] for name in constants]
                 hint = did_you_mean(given, names) or f" It has: {', '.join(names) or 'none'}."
                 raise InputError(f"{self.path.name} has no parameter, question or constant {given!r}.{hint}")
 
@@ -174,30 +137,6 @@ class MacroJob:
                 f"--macro needs one Macro {kind}, and {self.path.name} has {len(names)}. {remedy}."
             )
         return found[0]
-
-    def _keys(self) -> KeyTable:
-        job = self.job
-        open_ones = [text for name, text in self.parameters.items() if name not in self.answers]
-        if job.source.keys_sql is not None:
-            return query_keys(
-                job.source.keys_sql,
-                wanted=open_ones,
-                tables=job.source.tables,
-                params=job.sink.param_texts,
-                folder=job.sink.folder,
-            )
-        if job.source.keys is None:
-            if open_ones or not self.is_batch:
-                raise InputError(
-                    f"{self.path.name} needs {', '.join(open_ones) or 'rows'}. Give it --keys FILE."
-                )
-            return KeyTable(pl.DataFrame(height=1), {}, pl.Series([1]), [])
-        if (
-            isinstance(job.source.keys, pl.DataFrame) and job.source.keys.is_empty()
-        ):  # as from a step with no rows
-            absent = [pl.Series(name, [], pl.String) for name in open_ones if name not in job.source.keys]
-            return read_keys(job.source.keys.hstack(absent), wanted=open_ones)
-        return read_keys(job.source.keys, wanted=open_ones, **job.source.file_options)
 
     def _control(self, keys: KeyTable) -> tuple[pl.DataFrame, dict[str, str]]:
         """The macro's input, and the field in it for each control parameter."""

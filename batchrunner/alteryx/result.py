@@ -21,7 +21,6 @@ class WorkflowResult(Result):
     files: Sequence[Path] = field(default=(), repr=False)
     """Every file that was written, in order."""
     browses: Mapping[int, pl.LazyFrame] = field(default_factory=dict, repr=False)
-    table: pl.LazyFrame | None = field(default=None, repr=False, compare=False)
 
     def browse(self, tool_id: int | None = None) -> pl.DataFrame:
         """The table that reached a Browse tool. The ToolID may be left out if there is only one."""

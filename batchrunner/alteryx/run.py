@@ -26,7 +26,7 @@ class WorkflowRun:
     output_names: set[Path] = field(default_factory=set)  # of all Output Data tools, perhaps with *
     redirected: dict[str, list[str]] = field(default_factory=dict)  # the folders that each name is written in
     open_downloads: "Callable[[], Downloads] | None" = None
-    unseen: bool = False  # a Download has been planned, so a rehearsal lacks rows from here on
+    unseen: bool = False  # a Download has been planned, so a dry run lacks rows from here on
     starved: set[object] = field(default_factory=set)  # the tools after a Download that got no reply at all
     spared: dict[Path, str] = field(default_factory=dict)  # outputs that were left alone, and why
 

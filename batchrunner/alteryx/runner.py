@@ -49,16 +49,14 @@ def run_workflow(
     stem = (graph.run.output_dir or graph.run.home) / Path(path).stem
     checkpoint = Path(job.run.checkpoint or f"{stem}{CHECKPOINT_ENDING}")
     equip(graph, job, checkpoint, watcher, execute)
-    flow = Flow(tell or watcher.tell, rehearsal=False)
+    flow = Flow(tell or watcher.tell, dry_run=False)
     for title in graph.skipped:
         flow.tell.value(f"{title} is skipped: nothing reaches its input.")
     if job.run.dry_run:
-        rehearse(graph)
-        return WorkflowResult(done=0, checkpoint=checkpoint, plan=describe_run(graph, Path(path).name))
+        return planned(graph, Path(path), checkpoint)
     with progress_is_saved(graph.run):
         graph.plan(flow)
-        downloads = finish(graph.run, flow)
-    return result_of(graph.run, flow, downloads, checkpoint, began)
+        return finish(graph.run, flow, checkpoint, began)
 
 
 def convert_workflow(path: StrPath, *, params: Mapping[str, str] = NO_PARAMS) -> str:
@@ -68,7 +66,7 @@ def convert_workflow(path: StrPath, *, params: Mapping[str, str] = NO_PARAMS) ->
     graph = load(Path(path), job := Job.of({"params": params}, WorkflowSettings))
     graph.run.converting = True
     equip(graph, job, Path(f"{Path(path).stem}{CHECKPOINT_ENDING}"), Watcher(), execute)
-    flow = rehearse(graph)
+    flow = plan_only(graph)
     if graph.run.has_downloads:
         from batchrunner.alteryx.downloads.session import summarize_downloads
 
@@ -109,13 +107,11 @@ def equip(graph: Graph, job: Job, checkpoint: Path, watcher: Watcher, execute: E
         tools = [tool for tool in graph.walk() if isinstance(tool, Download)]
         given = job.macro.as_given() | job.pace.as_given() | job.run.as_given()
         given |= {"checkpoint": checkpoint, "records": None}
-        rehearsal = job.run.dry_run or graph.run.converting
-        downloads = Downloads(
-            tools=len(tools), watcher=watcher, execute=execute, rehearsal=rehearsal, **given
-        )
+        downloads = Downloads(tools=len(tools), watcher=watcher, execute=execute, **given)
+        downloads.sends = not (job.run.dry_run or graph.run.converting)
         for each in {graph, *(tool.graph for tool in tools)}:
             for name, value in each.constants.items():
-                downloads.hide(name, str(value))
+                downloads.credentials.note(name, str(value))
         return downloads
 
     names = [tool.job_name for tool in graph.walk() if isinstance(tool, Download)]
@@ -129,15 +125,22 @@ def equip(graph: Graph, job: Job, checkpoint: Path, watcher: Watcher, execute: E
             graph.run.guard.protect(path)
 
 
-def rehearse(graph: Graph, given: Mapping[str, Table] | None = None) -> Flow:
+def plan_only(graph: Graph, given: Mapping[str, Table] | None = None) -> Flow:
     """Plan every step. A file that a later tool reads back is written to a folder that is thrown away."""
-    flow = Flow(lambda _: None, rehearsal=True)
+    flow = Flow(lambda _: None, dry_run=True)
     flow.without_rows = not (graph.shaped_by_data or any(tool.needs_rows for tool in graph.walk()))
     with tempfile.TemporaryDirectory() as scratch:
         graph.run.output_dir = Path(scratch)
         graph.plan(flow, given)
         flow.flush(execute=False, final=True)
     return flow
+
+
+def planned(
+    graph: Graph, path: Path, checkpoint: Path, given: Mapping[str, Table] | None = None
+) -> WorkflowResult:
+    plan_only(graph, given)
+    return WorkflowResult(done=0, checkpoint=checkpoint, plan=describe_run(graph, path.name))
 
 
 @contextmanager
@@ -153,23 +156,18 @@ def progress_is_saved(run: WorkflowRun) -> Iterator[None]:
         ) from error
 
 
-def finish(run: WorkflowRun, flow: Flow) -> dict[str, Result]:
+def finish(run: WorkflowRun, flow: Flow, checkpoint: Path, began: float, **more: Any) -> WorkflowResult:
     """Write the files, and only then mark the downloads as used."""
 
-    def downloads() -> dict[str, Result]:
+    def end_downloads() -> dict[str, Result]:
         return run.downloads.finish(wrote_files=not run.spared) if run.has_downloads else {}
 
     try:
         flow.flush(final=True)
     except CheckFailed:
-        downloads()
+        end_downloads()
         raise
-    return downloads()
-
-
-def result_of(
-    run: WorkflowRun, flow: Flow, downloads: Mapping[str, Result], checkpoint: Path, began: float, **more: Any
-) -> WorkflowResult:
+    downloads = end_downloads()
     parts = downloads.values()
     more |= {name: sum(getattr(part, name) for part in parts) for name in _COUNTS}
     notes = [f"{path} was left as it is: {reason}." for path, reason in run.spared.items()]

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from batchrunner.macros.http.settings import ConnectionSettings
+from batchrunner.model.errors import InputError
 from batchrunner.model.job import CodeSettings, KeySettings, OutputSettings
 from batchrunner.model.settings import File, Pairs, setting
 
@@ -21,11 +22,20 @@ class WorkflowSettings(ConnectionSettings):
     sign_in: Pairs = setting(
         "Whether this Download tool signs in: it is then sent in every run, and its reply is not stored.",
         "TOOL=yes|no", default={})
-# fmt: on
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        for tool, answer in self.sign_in.items():
+            if self.signs_in(tool) is None:
+                raise InputError(f"--sign-in {tool}= should be yes or no, not {answer!r}.")
+
+    def signs_in(self, tool: str) -> bool | None:
+        answer = str(self.sign_in.get(tool)).lower()
+        return {"yes": True, "true": True, "no": False, "false": False}.get(answer)
 
 
 class AlteryxMacroSettings(WorkflowSettings):
     group, purpose = "Macro", "an Alteryx macro"
     without = (*_OF_OTHER_MACROS, "parents")
-    not_inherited = ("idempotent",)
+    not_inherited, takes_tables = ("idempotent",), True
     macro: Any = setting(CodeSettings.about()["macro"].help, "NAME")

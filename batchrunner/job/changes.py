@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from batchrunner.job.identity import Parts, changed, difference, name_in, parts_of, stored_parts
 from batchrunner.job.keylist import KeyList
@@ -12,6 +14,27 @@ from batchrunner.model.errors import InputError
 from batchrunner.model.secrets import looks_secret
 from batchrunner.model.units import counted
 from checkpoints import Checkpoint, set_aside
+
+
+class Amendment(NamedTuple):
+    """What the maker of a job's keys knows, and the checkpoint does not. The driver writes it down."""
+
+    facts: Mapping[str, Any] = {}
+    """To remember, also through a fresh start."""
+    renamed: Mapping[str, str] = {}
+    """The new spelling of stored keys that are the same as before."""
+    expired: float = 0
+    """Replies from before this Unix time are void. Unlike `refresh`, this leaves none to fall back on."""
+    vacuum: bool = False
+    """The old keys may hold credentials, so no trace of them must stay."""
+
+
+def amend(path: Path, amendment: Amendment, *, unsafe: bool) -> None:
+    if path.exists() and (amendment.renamed or amendment.expired):
+        with Checkpoint.open(path, create=True) as log, log.snapshot():
+            log.rename_keys(amendment.renamed.items())
+            log.expire(amendment.expired, unsafe=unsafe)
+            log.remember(**amendment.facts)
 
 
 def refuse_change(macro: JobMacro, keys: KeyList | None, log: Checkpoint, *, keep: bool) -> None:
@@ -61,7 +84,7 @@ def adopt(macro: JobMacro, keys: KeyList, log: Checkpoint) -> None:
     review(macro, log, old or {}, new)
 
 
-def start_over(macro: JobMacro, keys: KeyList, path: Path) -> list[str]:
+def start_over(macro: JobMacro, keys: KeyList, path: Path, facts: Mapping[str, Any]) -> list[str]:
     """Put a new checkpoint in the old one's place, in one step. What must not be repeated stays known."""
     new = path.with_name(f"{path.name}.new")
     for ending in ("", "-wal", "-shm"):  # left by a kill at this very step
@@ -69,7 +92,7 @@ def start_over(macro: JobMacro, keys: KeyList, path: Path) -> list[str]:
     with Checkpoint.open(path, create=True) as old, Checkpoint.open(new, create=True) as log:
         refuse_unmatchable(macro, keys, old)
         scrub(macro.secrets, old, stored_parts(old, _identity(macro, keys, old)))
-        log.remember(outputs=old.recall("outputs"))
+        log.remember(outputs=old.recall("outputs"), **facts)
         if sent := macro.unsafe and old.count_sent():
             log.inherit_sent(path)
             log.remember(key_columns=old.recall("key_columns"))

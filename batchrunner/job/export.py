@@ -58,6 +58,19 @@ class Shape:
             settings.rows,
         )
 
+    def apply(self, table: pl.LazyFrame, status: Sequence[str], *, has_records: bool) -> pl.LazyFrame:
+        """Select, type and query a table. `status` names the columns for a state and an error, if any."""
+        return shape(
+            table.select(pl.exclude(status), *status) if status else table,
+            select=self.select,
+            types=self.types,
+            sql=self.sql,
+            params=self.params,
+            folder=Path(self.folder),
+            always=status,
+            has_records=has_records,
+        )
+
     def storable(self, secrets: Secrets, log: Checkpoint) -> dict[str, Any]:
         """A param or a query that may hold a credential is kept as a hash, by which `export` knows it."""
         own = Secrets(secrets.named)
@@ -104,16 +117,7 @@ def result_table(log: Checkpoint, form: Shape, *, records_only: bool = False) ->
                 keep_empty=form.rows != "records" and not records_only,
                 scratch=folder,
             )
-        frame = shape(
-            table.frame.select(pl.exclude(status), *status) if status else table.frame,
-            select=form.select,
-            types=form.types,
-            sql=form.sql,
-            params=form.params,
-            folder=Path(form.folder),
-            always=status,
-            has_records=table.has_records,
-        )
+        frame = form.apply(table.frame, status, has_records=table.has_records)
         count = frame.select(pl.len()).collect().item() if form.sql else table.rows
         yield replace(table, frame=frame, rows=count)
 

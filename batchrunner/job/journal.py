@@ -39,8 +39,9 @@ class LogJournal:
         for key_id, outcome in zip(call.ids, outcomes, strict=True):
             if isinstance(outcome, Reply):
                 self.done += 1
-                entries.append(Entry(key_id, "done", call.attempts, call.sent, outcome.status, outcome))
-                if self.done <= _FIRST_REPLIES:
+                reply = None if outcome.no_store else outcome
+                entries.append(Entry(key_id, "done", call.attempts, call.sent, outcome.status, reply))
+                if reply and self.done <= _FIRST_REPLIES:
                     self._look_at(outcome)
             else:
                 self.failed += 1

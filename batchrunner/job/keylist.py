@@ -12,7 +12,7 @@ from batchrunner.macros.base import JobMacro
 from batchrunner.model.errors import InputError
 from batchrunner.model.job import KeySettings
 from batchrunner.model.outcomes import Key
-from batchrunner.tables.columns import as_keys, as_text, folded
+from batchrunner.tables.columns import as_keys, as_text, find_column, folded
 from batchrunner.tables.sources.keys import KeyTable, query_keys, read_keys
 from checkpoints import Checkpoint, Entry
 
@@ -23,9 +23,9 @@ _LARGEST_KEY_TABLE = 900_000_000
 
 class KeyList:
     def __init__(self, settings: KeySettings, macro: JobMacro) -> None:
-        table = _read(settings, macro)
+        table = read_key_table(settings, macro.columns, macro.optional_columns)
         self.rows, self.lines, self.notes = table.frame, table.lines, table.notes
-        self.doubts = table.doubts
+        self.doubts = [*table.doubts, *settings.doubts]
         columns = dict(table.columns)
         if macro.reads_every_column:
             columns |= {name: name for name in self.rows.columns if name not in columns.values()}
@@ -127,25 +127,21 @@ def on_lines(lines: Sequence[int]) -> str:
     return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:20]))}{more}"
 
 
-def _read(settings: KeySettings, macro: JobMacro) -> KeyTable:
-    if settings.keys_sql is not None:
+def read_key_table(settings: KeySettings, wanted: Sequence[str], optional: Sequence[str] = ()) -> KeyTable:
+    if (sql := settings.keys_sql) is not None:
+        params, folder = settings.param_texts, settings.folder
         return query_keys(
-            settings.keys_sql,
-            wanted=macro.columns,
-            optional=macro.optional_columns,
-            tables=settings.tables,
-            params=settings.param_texts,
-            folder=settings.folder,
+            sql, wanted=wanted, optional=optional, tables=settings.tables, params=params, folder=folder
         )
-    if settings.keys is not None:
-        return read_keys(
-            settings.keys,
-            wanted=macro.columns,
-            optional=macro.optional_columns,
-            **settings.file_options,
-        )
-    if macro.columns:
-        name = macro.columns[0]
+    if (keys := settings.keys) is not None:
+        if settings.tables and isinstance(keys, pl.DataFrame) and keys.is_empty():
+            # A step that found no records cannot know their columns.
+            keys = keys.hstack(
+                [pl.Series(n, [], pl.String) for n in wanted if not find_column(n, keys.columns)]
+            )
+        return read_keys(keys, wanted=wanted, optional=optional, **settings.file_options)
+    if wanted:
+        name = wanted[0]
         raise InputError(
             f"The macro reads {name!r}. Give it --keys FILE with that column, or --param {name}=VALUE."
         )

@@ -5,7 +5,7 @@ import math
 import polars as pl
 
 from batchrunner.job.calling import stale_before
-from batchrunner.job.changes import refuse_change
+from batchrunner.job.changes import Amendment, refuse_change
 from batchrunner.job.files import JobFiles
 from batchrunner.job.keylist import KeyList, on_lines
 from batchrunner.job.result import Result
@@ -17,7 +17,7 @@ from batchrunner.model.units import counted, per_second, span
 from checkpoints import Checkpoint
 
 
-def plan(job: Job, macro: JobMacro, keys: KeyList, files: JobFiles) -> Result:
+def plan(job: Job, macro: JobMacro, keys: KeyList, files: JobFiles, amendment: Amendment) -> Result:
     if macro.unsafe:
         refuse_doubtful_keys(keys, files.checkpoint)
     settled: list[str] = []
@@ -25,8 +25,9 @@ def plan(job: Job, macro: JobMacro, keys: KeyList, files: JobFiles) -> Result:
         with Checkpoint.open(files.checkpoint) as log:
             if not job.run.fresh:
                 refuse_change(macro, keys, log, keep=job.run.keep)
-            stale = math.inf if job.run.fresh else stale_before(job)
-            settled = list(log.settled(unsafe=macro.unsafe, stale_before=stale))
+            stale = math.inf if job.run.fresh else max(stale_before(job), amendment.expired)
+            stay = log.settled(unsafe=macro.unsafe, stale_before=stale)
+            settled = [amendment.renamed.get(key, key) for key in stay]
     stored = keys.stored_form()
     distinct = stored.is_first_distinct() & ~keys.is_empty
     due = (distinct & ~stored.is_in(pl.Series(settled, dtype=pl.String).implode())).arg_true()

@@ -50,10 +50,14 @@ class Result:
     held: int = field(default=0, repr=False)
     """The failed keys whose unsafe calls may have taken effect."""
     shape: Shape = field(default_factory=Shape, repr=False)
+    table: pl.LazyFrame | None = field(default=None, repr=False, compare=False)
+    """The output's table, where the checkpoint cannot give it."""
 
     @cached_property
     def frame(self) -> pl.DataFrame:
         """The output's table, built from the checkpoint on first use."""
+        if self.table is not None:
+            return self.table.collect()
         with (
             checkpoint_errors(),
             Checkpoint.open(self.checkpoint) as log,

@@ -69,7 +69,9 @@ class _Judge:
                 yield Verdict(stored.key_id, secrets.storable(failure.message), kept, reply.body != old.body)
             else:
                 self.passed += 1
-                yield Verdict(stored.key_id, None, reply, reply.body != old.body)
+                yield Verdict(
+                    stored.key_id, None, reply, (reply.body, reply.headers) != (old.body, old.headers)
+                )
 
     def _judged(self, old: Reply, stored: Stored) -> Reply:
         was_hidden = self._guessed and HIDDEN.encode() in old.body

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from batchrunner.model.outcomes import JSON, Failure
+from batchrunner.model.outcomes import BINARY, JSON, Failure
 from batchrunner.model.secrets import Secrets
 from batchrunner.tables.replies import parse
 
@@ -86,8 +86,10 @@ def split_pages(body: bytes, pages: int, media_type: str = JSON) -> list[bytes]:
 
 
 def as_json(page: bytes, media_type: str) -> bytes:
-    """A page as the tests and the table see it. Raises ValueError unless it is JSON or text in UTF-8."""
-    return page if media_type == JSON else msgspec.json.encode({"body": page.decode()})
+    """A page as the tests and the table see it. BINARY is in Base64, and all else must be UTF-8."""
+    if media_type == JSON:
+        return page
+    return msgspec.json.encode({"body": page if media_type == BINARY else page.decode()})
 
 
 def paths(document: Any, most: int = 12) -> str:

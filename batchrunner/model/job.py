@@ -69,6 +69,8 @@ class KeySettings(KeyFileSettings, WithParams):
     """Where the file names in the query are looked up."""
     tables: Mapping[str, Any] = internal({})
     """The results of earlier steps, as lazy frames."""
+    doubts: Sequence[str] = internal(())
+    """What had to be guessed in reading the file that these keys were made from."""
 
     @property
     def file_options(self) -> dict[str, Any]:
@@ -88,6 +90,8 @@ class MacroSettings(WithRecords, WithParams):
     """Settings of other jobs that this kind has no use for."""
     not_inherited: ClassVar[Sequence[str]] = ()
     """Settings that, at the top of a job file, are meant for steps of another kind."""
+    takes_tables: ClassVar[bool] = False
+    """It makes a table of whole tables, so its output cannot be built from a checkpoint's replies."""
 
     records_optional: bool = setting("A reply without that path has no records.", default=False)
     fail_if: str | None = setting("A JMESPath test that fails a reply.", "TEST")
@@ -210,10 +214,6 @@ class JobOf(Generic[OfMacro]):
         """What the setting `macro` names, if the job has that."""
         return getattr(self.macro, "macro", None)
 
-    @property
-    def calls_alteryx_macro(self) -> bool:
-        return isinstance(self.code, str) and self.code.lower().endswith(".yxmc")
-
 
 Job = JobOf[MacroSettings]
 
@@ -221,7 +221,7 @@ Job = JobOf[MacroSettings]
 class QuerySettings(MacroSettings):
     """Of a job that is nothing but its SQL."""
 
-    purpose = "a query"
+    purpose, takes_tables = "a query", True
     without = (*(MacroSettings.about().keys() - {"params"}), "parents", "rows", "workers", "cluster")
     not_inherited = ("select", "types", "sql", "partition_by", "checkpoint", "keys", "keys_sql")
 

@@ -24,7 +24,7 @@ Key = tuple[Any, ...]
 """The values that a macro reads from one input row, in the order of its columns."""
 
 
-JSON = "application/json"
+JSON, BINARY = "application/json", "application/octet-stream"
 
 
 class Reply(msgspec.Struct, frozen=True, gc=False):
@@ -44,6 +44,8 @@ class Reply(msgspec.Struct, frozen=True, gc=False):
     """It has no records. The job's checks find that out."""
     redacted: bool = False
     """They have removed a known credential from it."""
+    no_store: bool = False
+    """It must stay off the disk, so its key is done for this run only. For calls that are safe to repeat."""
 
 
 class Failure(Exception):

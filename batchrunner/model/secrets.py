@@ -40,6 +40,7 @@ _OF_DATA = {
 
 _RUN = re.compile(r"[A-Za-z0-9_+-]{16,}")
 _DATE = re.compile(r"(?<![A-Za-z0-9])(19|20)\d\d-?[01]\d-?[0-3]\d(T\d\d)?(?![A-Za-z0-9])")
+_EIGHT_DIGITS = re.compile(r"(?:\D*+\d){8}")
 _PIECE = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _UNSPEAKABLE = re.compile(r"[^aeiouy]{5}|q[^u]|[jxz][^aeiouyptc]|[^aeiouynbd]j|.{21}")
 _NAME_OF_A_VALUE = re.compile(
@@ -67,9 +68,12 @@ def looks_secret(name: str) -> bool:
 
 def looks_random(text: str) -> bool:
     """Long, and with much in it that is neither a word nor a date."""
-    odd = [piece for piece in _PIECE.findall(_DATE.sub("", text)) if not _is_word(piece)]
-    is_odd = sum(map(len, odd)) >= 8 or len(odd) >= 4
-    return len(text) >= _SHORTEST_REMOVED and is_odd and len(set(text)) > 5
+    if len(text) < _SHORTEST_REMOVED or len(set(text)) <= 5:
+        return False
+    if _EIGHT_DIGITS.match(text := _DATE.sub("", text)):  # the quick way for ids: no digit is in a word
+        return True
+    odd = [piece for piece in _PIECE.findall(text) if not _is_word(piece)]
+    return sum(map(len, odd)) >= 8 or len(odd) >= 4
 
 
 def is_token(value: str) -> bool:

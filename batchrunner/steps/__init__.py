@@ -13,15 +13,13 @@ from batchrunner.job.export import Shape, result_table
 from batchrunner.job.files import JobFiles, checkpoint_errors, refuse_overlap
 from batchrunner.job.result import Result
 from batchrunner.job.watch import Watcher
-from batchrunner.macros.kinds import build_macro
 from batchrunner.model.errors import InputError, Stopped, in_step
 from batchrunner.model.job import Job
 from batchrunner.model.units import counted
 from batchrunner.steps.checks import check_output_and_sql, check_steps
 from batchrunner.steps.links import Step, by_name, linked
 from batchrunner.steps.queries import write_query
-from batchrunner.steps.results import QueryResult, StepsResult
-from batchrunner.tables.columns import find_column
+from batchrunner.steps.results import StepsResult
 from checkpoints import Checkpoint
 
 _COUNTS = ("done", "failed", "in_doubt", "pending", "reused", "calls")
@@ -77,7 +75,7 @@ def _run(step: Step, results: Results, watcher: Watcher, execute: Execute, run_j
         if job.is_query:
             return write_query(job, step.output)
         if step.feeder and empty:
-            job = _without_keys(job, tables[step.feeder.name].collect())
+            job = job.changed(keys_sql=None, keys=tables[step.feeder.name].collect())
         elif step.feeder and _has_bare_rows(step.feeder, results[step.feeder.name]):
             job = by_name(job, step.feeder)
         return run_job(job, watcher, execute)
@@ -97,26 +95,17 @@ def _hindrance(job: Job, result: Result) -> str | None:
     return None
 
 
-def _without_keys(job: Job, empty: pl.DataFrame) -> Job:
-    """A step that found no records cannot know their columns, so those that this one reads are added."""
-    wanted = () if job.calls_alteryx_macro else build_macro(job.macro).columns
-    absent = [name for name in wanted if not find_column(name, empty.columns)]
-    return job.changed(keys_sql=None, keys=empty.hstack([pl.Series(name, [], pl.String) for name in absent]))
-
-
 def _table(step: Step, result: Result, reading: ExitStack) -> pl.LazyFrame:
     """A finished step's rows that have a record, with the types that a text format would lose."""
     if result.plan is not None:  # a dry run goes by what earlier runs have left
         if result.pending or not step.output.path.exists():
             return pl.LazyFrame()
-        if step.job.is_query or step.job.calls_alteryx_macro or not result.checkpoint.exists():
+        if step.job.macro.takes_tables or not result.checkpoint.exists():
             with suppress(InputError):  # a database may lack the table
                 return step.output.scan()
             return pl.LazyFrame()
-    if isinstance(result, QueryResult):
+    if result.table is not None:
         return result.table
-    if step.job.calls_alteryx_macro:
-        return result.frame.lazy()
     if step.writes_one_parquet_file and not _has_bare_rows(step, result):
         return step.output.scan()
     with checkpoint_errors(), Checkpoint.open(result.checkpoint) as log:

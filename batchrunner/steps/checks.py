@@ -32,7 +32,7 @@ def check_steps(steps: Sequence[Step], watcher: Watcher, execute: Execute) -> No
     for step in steps:
         with in_step(step.name):
             check_output_and_sql(step)
-            if step.job.is_query or not (macro := _checked_macro(step, watcher)):
+            if step.job.macro.takes_tables or not (macro := _checked_macro(step, watcher)):
                 continue
             if JobFiles.of(step.job).checkpoint.exists():
                 _refuse_change(step, macro)
@@ -81,8 +81,6 @@ def _checked_macro(step: Step, watcher: Watcher) -> JobMacro | None:
     """Hold the macro against the keys, if they can be read now. None for a function that is not loaded."""
     job, knows_keys = step.job, _keys_can_be_read(step, watcher)
     named = fspath(job.code) if isinstance(job.code, str | PathLike) else None
-    if job.calls_alteryx_macro:
-        return None
     if named is None:
         macro = build_macro(job.macro)
         if knows_keys:

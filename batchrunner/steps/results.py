@@ -1,7 +1,7 @@
 """What a SQL step, and a whole job of steps, hand back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from textwrap import indent
 
@@ -15,12 +15,6 @@ from batchrunner.model.units import counted, span
 @dataclass(frozen=True, kw_only=True)
 class QueryResult(Result):
     """The result of a SQL step, which has no keys."""
-
-    table: pl.LazyFrame = field(default_factory=pl.LazyFrame, repr=False, compare=False)
-
-    @cached_property
-    def frame(self) -> pl.DataFrame:
-        return self.table.collect()
 
     @cached_property
     def errors(self) -> pl.DataFrame:

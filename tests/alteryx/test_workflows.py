@@ -179,7 +179,7 @@ def test_hidden_columns_ride_through_row_by_row_tools(flow, rule):
     anchor = flow.add(plugin, settings, flow.add("MacroInput", tags(Name="In")))
     flow.add("MacroOutput", tags(Name="Out"), anchor[output or anchor.name])
     flow.add("MacroOutput", tags(Name="Rows"), flow.rows(rows))
-    document, steps = Document.load(flow.save()), Flow(print, rehearsal=False)
+    document, steps = Document.load(flow.save()), Flow(print, dry_run=False)
     graph = Graph(
         document, constants_of(document, dt.datetime.now()), WorkflowRun({}, None, flow.path.parent)
     )

@@ -1,5 +1,5 @@
-"""The Download tool's requests, made by the job engine. A converted script imports these modules.
+"""The Download tool: rows become requests, and each tool is a job of the HTTP macro.
 
-step ─► turns ─► session ─► job ─► identity, sign_ins, repeats, macro ─► the driver
-(rows)  (overlap) (one run)  (one tool)
+step ─► session ─► job ─► the driver ─► macro
+A converted script imports `step`, `session` and `messages`.
 """

@@ -1,44 +1,47 @@
-"""One Download tool's checkpoint through one run. Each time that rows reach the tool is a run of its job."""
+"""One Download tool through one run. Each time that rows reach the tool, the driver runs its job."""
 
 import json
 import os
+import re
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import polars as pl
 
-from batchrunner.alteryx.downloads.identity import BODY, KEY, MARK, ROW, Named, Namer, fields_in
-from batchrunner.alteryx.downloads.macro import (
-    REPEATABLE_MARK,
-    SPENT_MARK,
-    Access,
-    DownloadMacro,
-    is_expected,
-)
-from batchrunner.alteryx.downloads.messages import Answer, Answers, Source, Want
+from batchrunner.alteryx.downloads import upgrades
+from batchrunner.alteryx.downloads.credentials import RunCredentials
+from batchrunner.alteryx.downloads.identity import KEY, Masked, identify, shared_suspects, told_apart
+from batchrunner.alteryx.downloads.macro import DownloadMacro
+from batchrunner.alteryx.downloads.messages import Replies, RequestTable, RowRequest, Source
 from batchrunner.alteryx.downloads.repeats import Repeats, secrets_flags
+from batchrunner.alteryx.settings import WorkflowSettings
 from batchrunner.driver import run_job
 from batchrunner.engine.loop import Execute
+from batchrunner.job.changes import Amendment
 from batchrunner.job.error_log import unfinished
 from batchrunner.job.files import checkpoint_errors
 from batchrunner.job.identity import is_of_format_1, stored_parts
 from batchrunner.job.result import Result
 from batchrunner.job.rows import InputRows
 from batchrunner.job.watch import Watcher
+from batchrunner.model.contract import Safety
 from batchrunner.model.errors import InputError
-from batchrunner.model.secrets import HIDDEN
+from batchrunner.model.job import JobOf
+from batchrunner.model.outcomes import JSON, Reply
+from batchrunner.model.secrets import HIDDEN, looks_secret
 from batchrunner.model.units import counted, per_second, quoted, seconds
 from batchrunner.tables.columns import unique_names
-from checkpoints import Checkpoint, CheckpointError, locked
+from checkpoints import Checkpoint, CheckpointError
 
 _FACTS = ("ending", "ambiguous", "written_from", "key_salt", "origins", "shared")
-_read_answer = msgspec.json.Decoder(Answer | bool | None).decode
-_read_key = msgspec.json.Decoder(dict[str, str]).decode
+_FEW = 8  # each value that the run's Secrets hold slows every reply
+_UNMASKED = re.compile(r"""(?i)(?:passw\w*|secret|key|token)(?:'\s*:|"\r?\n|\s*:|\\")""")
+_read_texts = msgspec.json.Decoder(dict[str, str]).decode
 
 
 def facts_in(checkpoint: Path) -> dict[str, Any]:
@@ -52,40 +55,44 @@ def facts_in(checkpoint: Path) -> dict[str, Any]:
 
 class DownloadJob:
     def __init__(
-        self, source: Source, checkpoint: Path, access: Access, watcher: Watcher, execute: Execute
+        self,
+        source: Source,
+        job: JobOf[WorkflowSettings],
+        credentials: RunCredentials,
+        control_rows: pl.DataFrame | None,
+        watcher: Watcher,
+        execute: Execute,
     ) -> None:
-        self.source, self.checkpoint = source, checkpoint
+        self.source, self.checkpoint = source, Path(job.run.checkpoint or "")
         self.results: list[Result] = []
         self.lost = 0
         """The requests that have failed, and whose error replies the workflow does not expect."""
         self.unanswered: dict[int, tuple[str, str | None]] = {}
-        self._access, self._watcher, self._execute = access, watcher, execute
-        given = access.job
-        self._settings = given.changed(
-            checkpoint=checkpoint,
-            timeout=given.macro.timeout or source.timeout,
-            rate=given.pace.rate or (f"{source.per_minute:f}/min" if source.per_minute else None),
-            refresh=given.run.refresh if source.in_batch_macro else None,
+        self._credentials, self._control_rows = credentials, control_rows
+        self._watcher, self._execute = watcher, execute
+        self._past = past = facts_in(self.checkpoint)
+        self._job = job.changed(
+            timeout=job.macro.timeout or source.timeout,
+            rate=job.pace.rate or (f"{source.per_minute:f}/min" if source.per_minute else None),
+            refresh=job.run.refresh if source.in_batch_macro else None,
         )
-        self._past = facts_in(checkpoint)
+        is_resumed = past["ending"] == "stopped" and job.run.refresh is None
+        keeps_replies = source.in_batch_macro or is_resumed or job.run.fresh or not past["tool"]
+        self._is_of_format_1: bool = past["format_1"]
+        self._expired = 0 if keeps_replies else time.time() - seconds(job.run.refresh or 0)
+
         self._stored: dict[str, int] = {}
-        """The id of each request that earlier runs have named."""
+        """The id of each request that earlier runs have made."""
         sent = set()
-        with suppress(CheckpointError), Checkpoint.open(checkpoint) as log:
-            for row in log.keys(listed_only=False) if self._past["tool"] else ():
-                self._stored[key := _read_key(row["key"])[KEY]] = row["id"]
+        with suppress(CheckpointError), Checkpoint.open(self.checkpoint) as log:
+            for row in log.keys(listed_only=False) if past["tool"] else ():
+                self._stored[key := _read_texts(row["key"])[KEY]] = row["id"]
                 sent.update([key] if row["sent"] else [])
-        # The names hold the salt too, because those that were sent outlast a --fresh, and the facts may not.
-        salts = (mark["salt"] for key in self._stored if (mark := MARK.search(key)))
-        salt = self._past["key_salt"] or next(salts, os.urandom(4).hex())
-        self._namer = Namer(access.secrets, access.vault, salt, self._past["ambiguous"] or ())
-        self._repeats = Repeats(self._namer, self._past, self._stored, sent)
-        self._doubtful: dict[int, bool] = {}
-        """The ids of the replies that were not stored as they came, and whether nothing of them was."""
-        self._is_renamed = False
+        self._salt: str = past["key_salt"] or os.urandom(8).hex()
+        self._ambiguous = set(past["ambiguous"] or ())
+        self._first: dict[str, RowRequest] = {}
+        self._repeats = Repeats(self._salt, past, self._stored, sent)
         self._tables: list[pl.DataFrame] = []
-        self._lapsed: list[int] = []
-        self._is_unsafe = False
         self._next_call_at = 0.0
 
     @property
@@ -96,127 +103,164 @@ class DownloadJob:
     def knows_less_than_before(self) -> bool:
         """Whether the files of an earlier run may hold more replies than this one has."""
         before = self._past["written_from"]
-        return self.cut_short and (before is None or before > sum(each.done for each in self.results))
+        return self.cut_short and (before is None or before > self._done)
 
-    def plan(self, want: Want) -> str:
-        """What a run would send."""
-        named = self._namer.name(want)
-        former = self._former_names(want, named)
-        table, macro = self._prepared(want, named._replace(keys=[former.get(key, key) for key in named.keys]))
-        if macro.unsafe and macro.may_sign_in:
+    @property
+    def _done(self) -> int:
+        return sum(result.done for result in self.results)
+
+    def plan(self, table: RequestTable) -> str:
+        _, keys, renamed = self._prepare(table)
+        if self._macro.unsafe and self._macro.may_sign_in:
             return f"A run would stop here: {self._is_it_a_sign_in('looks like a sign-in')}"
-        anew = not (self.source.in_batch_macro or self._resumes or self._access.job.run.refresh)
-        settings = self._settings.changed(keys=table)
-        settings = settings.changed(refresh=0) if anew else settings
-        return str(run_job(settings, self._watcher, self._execute, macro))
+        return str(self._run(keys, renamed))
 
-    def fetch(self, want: Want) -> Answers:
-        named, access = self._namer.name(want), self._access
-        table, macro = self._prepared(want, named)
-        keys, self._is_unsafe = named.keys, macro.unsafe
-        if macro.unsafe and macro.may_sign_in:
+    def fetch(self, table: RequestTable) -> Replies:
+        requests, keys, renamed = self._prepare(table)
+        if self._macro.unsafe and self._macro.may_sign_in:
             raise InputError(self._is_it_a_sign_in("looks like a sign-in"))
-        self._rename(self._former_names(want, named))
-        if macro.unsafe and access.doubts and not self._stored.keys() >= set(keys):
-            raise InputError(" ".join([*access.doubts, "These calls cannot be undone, so none was sent."]))
-        if macro.unsafe:
-            self._repeats.check(want, named, access.vault.heard, access.signed_in, self._settings.run.keep)
-        self._drop_lapsed_replies(macro, keys)
-        macro.facts = self._facts() | {"ending": "stopped"}  # until `finish` says otherwise
-        self._tell_of_unmatched(named)
+        self._stored |= {new: self._stored.pop(old) for old, new in renamed.items()}
+        self._repeats.rename(renamed)
+        if self._macro.unsafe:
+            self._repeats.check(table, requests, self._credentials, keep=self._job.run.keep)
+            self._refuse_unkept(requests)
+        elif self._is_of_format_1 and (names := upgrades.left_out_by_format_1(requests, self._stored)):
+            self._watcher.tell(
+                f"The stored replies do not say which {', '.join(names)} they are for, and are fetched "
+                f"again. If that is a credential, add {secrets_flags(names)} to keep them."
+            )
         time.sleep(max(0, self._next_call_at - time.monotonic()))
-        result = run_job(self._settings.changed(keys=table), self._watcher, self._execute, macro)
-        self._advance(table, result)
-
-        answers: Answers = [None] * len(keys)
-        with checkpoint_errors(), Checkpoint.open(self.checkpoint) as log, log.snapshot():
-            listed, key_ids = map(pl.read_parquet, log.key_table())
-            if not listed[KEY].equals(table[KEY]):
-                raise InputError(f"This job is already running: another process uses {self.checkpoint}.")
-            ids = key_ids.to_series().to_list()
-            for row, *_, body in log.replies(ids):
-                if answer := _read_answer(body):
-                    answers[row] = answer
-                elif body == REPEATABLE_MARK:
-                    self._lapsed.append(ids[row])
-            for row, key in enumerate(keys) if macro.unkept else ():
-                answers[row] = macro.unkept.get(key, answers[row])
-            if None in answers or not result.ok:
-                expected = self._hand_over_errors(log, macro, want, keys, ids, answers)
-                self.lost += 0 if result.ok else max(0, result.failed - expected)
-        return answers
-
-    def _hand_over_errors(
-        self,
-        log: Checkpoint,
-        macro: DownloadMacro,
-        want: Want,
-        keys: list[str],
-        ids: list[int],
-        answers: Answers,
-    ) -> int:
-        """Fill in the error replies that the workflow may look at. Gives the number that it surely does."""
-        troubled = {row["id"]: (row["state"], row["error"]) for row in unfinished(log)}
-        stored = log.stored_replies() if macro.unsafe else ()
-        kept = {each.key_id: _read_answer(each.reply["body"]) for each in stored if not each.is_good}
-        expected = set()
-        for row in (row for row, answer in enumerate(answers) if answer is None):
-            if isinstance(error := macro.refusals.get(keys[row], kept.get(ids[row])), Answer):
-                if is_expected(error, self.source, self._settings.macro):
-                    expected.add(ids[row])
-                if ids[row] in expected or self.source.handles_errors:
-                    answers[row] = error
-            if ids[row] not in expected:
-                self.unanswered.setdefault(want.rows[row], troubled.get(ids[row], ("pending", None)))
-        return len(expected)
+        self._advance(keys, result := self._run(keys, renamed))
+        return self._replies(table, keys[KEY], result)
 
     def finish(self, ending: str, wrote_files: bool) -> Result:
-        """Leave the checkpoint listing every request of this run."""
-        last = self.results[-1]
-        if len(self.results) > 1:
-            table = pl.concat(self._tables, how="diagonal")
-            settings = self._settings.changed(keys=table, limit=0, refresh=None)
-            macro = DownloadMacro(self.source, {}, {}, settings.changed(idempotent=True).macro, self._access)
-            last = run_job(settings, Watcher(), self._execute, macro)
-        with checkpoint_errors(), locked(self.checkpoint), Checkpoint.open(self.checkpoint) as log:
-            log.remember(
-                **self._facts(), ending=ending, **({"written_from": last.done} if wrote_files else {})
-            )
-            if self._is_renamed or self._past["format_1"]:  # the old names may have held credentials
-                log.vacuum()
-        ages = [moment for each in self.results for moment in each.fetched_between or ()]
-        notes = list(dict.fromkeys(note for each in self.results for note in each.notes))
+        """A last run, with no call, lists every request of this one and says how it ended."""
+        results, keys = self.results, pl.concat(self._tables, how="diagonal")
+        facts = self._facts(ending) | ({"written_from": self._done} if wrote_files else {})
+        self._macro.safety = Safety.IDEMPOTENT  # the keys have been checked, table by table
+        job = self._job.changed(keys=keys, limit=0, refresh=None, workers=None, cluster=None)
+        last = run_job(job, Watcher(), self._execute, self._macro, Amendment(facts))
+        ages = [moment for each in results for moment in each.fetched_between or ()]
+        notes = list(dict.fromkeys(note for each in results for note in each.notes))
         if last.failed and not self.lost and not self.unanswered:
             notes.append("The workflow looks for errors, so it got the error replies as rows.")
+        totals: Any = {
+            name: sum(getattr(each, name) for each in results) for name in ("calls", "reused", "seconds")
+        }
         return replace(
             last,
+            **totals,
             ok=not (self.lost or last.in_doubt),
-            calls=sum(each.calls for each in self.results),
-            reused=sum(each.reused for each in self.results),
-            seconds=sum(each.seconds for each in self.results),
             fetched_between=(min(ages), max(ages)) if ages else None,
             cut_short=self.cut_short,
             input_rows=InputRows(),  # only the workflow knows what records a reply has
             notes=notes,
         )
 
-    @property
-    def _resumes(self) -> bool:
-        return bool(self._past["ending"] == "stopped")
+    def _prepare(self, table: RequestTable) -> tuple[list[Masked], pl.DataFrame, dict[str, str]]:
+        """Make the macro. Gives the requests, their key table, and the stored keys that have new names."""
+        requests, secrets = identify(table, self._credentials, self._salt), self._credentials.secrets
+        self._ambiguous |= {
+            each.key for each in requests if self._first.setdefault(each.key, each.request) != each.request
+        }
+        for each in requests:
+            if each.key in self._ambiguous:
+                each.key = told_apart(each.key, each.request)
+        if len(self.results) < _FEW:  # what few there are, the whole run can mask
+            known = {value for each in requests for value in each.known}
+            for value in known if len(known) <= _FEW else ():
+                secrets.add_header(value)
+            for name, value in shared_suspects(requests):
+                secrets.note(name, value)
+        by_key = {each.key: each for each in requests}
+        self._macro = DownloadMacro(table.source, by_key, self._job.macro, self._credentials)
+        renamed = upgrades.renamed(requests, self._stored, self._ambiguous, self._credentials)
+        return requests, self._key_table(table, requests), renamed
 
-    def _facts(self) -> dict[str, Any]:
-        facts: dict[str, Any] = {"ambiguous": sorted(self._namer.ambiguous), "key_salt": self._namer.salt}
-        return facts | {"origins": self._repeats.origins, "shared": self._repeats.shared}
+    def _key_table(self, table: RequestTable, requests: list[Masked]) -> pl.DataFrame:
+        """The keys, after what lets the error log say which row each is for."""
+        if self._control_rows is not None:
+            columns = self._control_rows[list(table.rows)].get_columns()
+        else:
+            columns = [
+                self._masked(each, requests)
+                for each in table.control
+                if not self._credentials.is_known(each.name)
+            ]
+        if any(
+            bodies := [each.body[:200] for each in requests]
+        ):  # one in an unknown form may hold a credential
+            columns.append(
+                pl.Series("request body", ["" if _UNMASKED.search(each) else each for each in bodies])
+            )
+        if any(each.suspected for each in requests):
+            columns.append(pl.Series("row", table.rows, pl.UInt32) + 1)
+        names = unique_names([KEY, *(each.name for each in columns)])[1:]
+        return pl.DataFrame({**dict(zip(names, columns, strict=True)), KEY: [each.key for each in requests]})
 
-    def _prepared(self, want: Want, named: Named) -> tuple[pl.DataFrame, DownloadMacro]:
-        context = named.context
-        if (details := self._access.row_details) is not None:
-            columns = [*details[list(want.rows)], *(each for each in context if each.name in (BODY, ROW))]
-            names = unique_names([KEY, *(each.name for each in columns)])[1:]
-            context = pl.DataFrame(dict(zip(names, columns, strict=True)))
-        asks, private = (dict(zip(named.keys, each, strict=True)) for each in (want.asks, named.private))
-        macro = DownloadMacro(want.source, asks, private, self._settings.macro, self._access)  # type: ignore[arg-type]
-        return pl.DataFrame([*context, pl.Series(KEY, named.keys)]), macro
+    def _masked(self, column: pl.Series, requests: list[Masked]) -> pl.Series:
+        masked: dict[str | None, str | None] = {None: None}
+        is_secret, hide = looks_secret(column.name), self._credentials.secrets.hide
+        for value, own in zip(values := column.to_list(), requests, strict=True):
+            if value not in masked:
+                masked[value] = HIDDEN if is_secret else hide(own.shown(value))
+        return pl.Series(column.name, [masked[value] for value in values], pl.String)
+
+    def _facts(self, ending: str) -> dict[str, Any]:
+        facts = {"ending": ending, "ambiguous": sorted(self._ambiguous), "key_salt": self._salt}
+        return facts | self._repeats.facts
+
+    def _run(self, keys: pl.DataFrame, renamed: dict[str, str]) -> Result:
+        spelt = {_as_stored(old): _as_stored(new) for old, new in renamed.items()}
+        job = self._job.changed(keys=keys, **({"refresh": 0} if self._macro.signs_in else {}))
+        facts = self._facts("stopped")  # until `finish` says otherwise
+        amendment = Amendment(facts, spelt, self._expired, vacuum=bool(renamed or self._is_of_format_1))
+        return run_job(job, self._watcher, self._execute, self._macro, amendment)
+
+    def _advance(self, keys: pl.DataFrame, result: Result) -> None:
+        """The run's limit and rate span all its tables, and it starts over only once."""
+        run, rate = self._job.run, self._job.pace.rate
+        if (
+            result.reused
+            and self._macro.unsafe
+            and not self.source.in_batch_macro
+            and self._past["ending"] != "stopped"
+        ):
+            held = f"Not sent again, being unsafe to repeat: {counted(result.reused, 'request')}."
+            result = replace(result, notes=[*result.notes, f"{held} See --idempotent and batchrunner reset."])
+        self.results.append(result)
+        self._tables.append(keys)
+        tried = result.done + result.failed + result.in_doubt - result.reused
+        limit = run.limit and (0 if result.cut_short else max(0, run.limit - tried))
+        self._job, self._expired = self._job.changed(fresh=False, limit=limit, workers=None, cluster=None), 0
+        self._is_of_format_1 = False
+        if rate and result.calls:
+            self._next_call_at = time.monotonic() + 1 / per_second(rate)
+
+    def _replies(self, table: RequestTable, keys: pl.Series, result: Result) -> Replies:
+        """The good replies, and the error replies that the workflow may look at."""
+        replies: Replies = [None] * len(keys)
+        macro, errors, expected = self._macro, dict[int, Reply | None](), set()
+        with checkpoint_errors(), Checkpoint.open(self.checkpoint) as log, log.snapshot():
+            listed, key_ids = map(pl.read_parquet, log.key_table())
+            if not listed[KEY].equals(keys):
+                raise InputError(f"This job is already running: another process uses {self.checkpoint}.")
+            for row, is_good, status, headers, body in log.responses(ids := key_ids.to_series().to_list()):
+                if headers and (is_good or macro.unsafe):
+                    (replies if is_good else errors)[row] = Reply(body, status, JSON, _read_texts(headers))
+                elif macro.unsafe and body not in upgrades.UNKEPT:
+                    errors[row] = upgrades.unwrapped(Reply(body, status), is_blob=not self.source.encoding)
+            troubled = {row["id"]: (row["state"], row["error"]) for row in unfinished(log)}
+        for row in (row for row, reply in enumerate(replies) if reply is None):
+            reply, why = macro.unstored.get(keys[row], errors.get(row)), troubled.get(ids[row])
+            if reply and why and macro.expects(reply):
+                expected.add(ids[row])
+            elif why or not reply:
+                self.unanswered.setdefault(table.rows[row], why or ("pending", None))
+            if not why or ids[row] in expected or self.source.handles_errors:
+                replies[row] = reply
+        self.lost += 0 if result.ok else max(0, result.failed - len(expected))
+        return replies
 
     def _is_it_a_sign_in(self, reason: str, otherwise: str = "") -> str:
         flag = f"--sign-in {self.source.name}"
@@ -226,121 +270,26 @@ class DownloadJob:
             f"If it is an ordinary call, to be sent once and its reply kept, {otherwise or f'add {flag}=no'}"
         )
 
-    def _former_names(self, want: Want, named: Named) -> dict[str, str]:
-        """The stored names that stand for new ones beyond doubt."""
-        rows = zip(named.keys, want.asks, named.private, strict=True)
-        new = {key: (ask, own) for key, ask, own in rows if key not in self._stored} if self._stored else {}
-        if not new or not (gone := self._stored.keys() - named.keys):
-            return {}
-        is_named = self._access.secrets.named
-        declared = {
-            self._namer.without_known_marks(key): key
-            for key in sorted(gone, key=self._stored.__getitem__)
-            if is_named
-        }
-        heirs: dict[str, list[str]] = {}
-        for key, (ask, own) in new.items():
-            names = self._namer.former_names(ask, own) if own.suspected or own.sign_ins or own.known else ()
-            if former := declared.get(key) or next((name for name in names if name in gone), None):
-                heirs.setdefault(former, []).append(key)
-        return {keys[0]: former for former, keys in heirs.items() if len(keys) == 1}
+    @cached_property
+    def _of_format_1(self) -> dict[int, bytes]:
+        with suppress(CheckpointError), Checkpoint.open(self.checkpoint) as log:
+            ids = list(self._stored.values())
+            return {ids[at]: body for at, _, _, headers, body in log.responses(ids) if headers is None}
+        return {}
 
-    def _rename(self, former: Mapping[str, str]) -> None:
-        if not former:
-            return
-        for new, old in former.items():
-            self._stored[new] = self._stored.pop(old)
-        self._repeats.renamed(former)
-        names = [
-            (json.dumps({KEY: new}, ensure_ascii=False, separators=(",", ":")), self._stored[new])
-            for new in former
-        ]
-        with (
-            checkpoint_errors(),
-            locked(self.checkpoint),
-            Checkpoint.open(self.checkpoint) as log,
-            log.snapshot(),
-        ):
-            log.rename_keys(names)
-            log.remember(key_salt=self._namer.salt)
-        self._is_renamed = True
-
-    def _tell_of_unmatched(self, named: Named) -> None:
-        """Format 1 left suspected values out of a request's name, so its reply may be that of another."""
-        if not (self._past["format_1"] and self.source.in_batch_macro) or self.results or self._is_unsafe:
-            return
-        for key, own in zip(named.keys, named.private, strict=True):
-            names = sorted({name for name, _ in own.suspected if name})
-            if names and key not in self._stored and MARK.sub("", key) in self._stored:
-                self._watcher.tell(
-                    f"The stored replies do not say which {', '.join(names)} they are for, and are fetched "
-                    f"again. If that is a credential, add {secrets_flags(names)} to keep them."
-                )
-                return
-
-    def _drop_lapsed_replies(self, macro: DownloadMacro, keys: list[str]) -> None:
-        """Make pending what was answered but not kept whole and, outside a batch macro, what is old."""
-        is_first, unsafe = not self.results, macro.unsafe
-        if not (self._lapsed or self._doubtful or (is_first and self._past["tool"])):
-            return
-        with checkpoint_errors(), locked(self.checkpoint), Checkpoint.open(self.checkpoint) as log:
-            for stored in log.stored_replies() if is_first else ():
-                is_mark = stored.reply["body"] in (REPEATABLE_MARK, SPENT_MARK)
-                if (
-                    is_mark
-                    or macro.signs_in
-                    or (self._past["format_1"] and self._was_rewritten(stored.reply["body"]))
-                ):
-                    self._doubtful[stored.key_id] = is_mark
-            if unsafe:
-                self._refuse_unkept(keys)
-            else:
-                self._lapsed, self._doubtful = [*self._lapsed, *self._doubtful], {}
-            age = self._access.job.run.refresh
-            anew = not (
-                self.source.in_batch_macro or self._settings.run.fresh or (self._resumes and age is None)
-            )
-            if is_first and anew:
-                oldest = time.time() - seconds(age or 0)
-                done = log.keys(states=["done"], listed_only=False)
-                self._lapsed += [
-                    row["id"] for row in done if row["done_at"] < oldest and not (unsafe and row["sent"])
-                ]
-            log.reset(self._lapsed)
-        self._lapsed = []
-
-    def _was_rewritten(self, body: bytes) -> bool:
-        """Format 1 masked in a reply whatever was loosely named, also where it was data."""
-        if HIDDEN.encode() not in body or not isinstance(answer := _read_answer(body), Answer):
-            return False
-        rightly = sum(
-            HIDDEN in value for name, value in fields_in(answer.data) if self._access.secrets.is_known(name)
-        )
-        return answer.data.count(HIDDEN) > rightly
-
-    def _refuse_unkept(self, keys: list[str]) -> None:
-        again = f"batchrunner reset {quoted(self.checkpoint)} --state done"
-        if any(self._doubtful.get(self._stored.get(key, 0)) for key in keys):
+    def _refuse_unkept(self, requests: list[Masked]) -> None:
+        """An unsafe call's reply that format 1 did not keep whole cannot be had again unasked."""
+        again, old = f"batchrunner reset {quoted(self.checkpoint)} --state done", self._of_format_1
+        if any(old.get(self._stored.get(each.key, 0)) in upgrades.UNKEPT for each in requests):
             otherwise = f"take its row out, or have it sent once more: {again}"
             raise InputError(self._is_it_a_sign_in("has gone out before with no reply kept", otherwise))
-        if (
-            rewritten := sum(not is_mark for is_mark in self._doubtful.values())
-        ) and not self._settings.run.keep:
+        unsettled = old.values() if self._is_of_format_1 and not self._job.run.keep else ()
+        if rewritten := sum(upgrades.was_rewritten(body, self._credentials) for body in unsettled):
             raise InputError(
                 f"{counted(rewritten, 'stored reply', 'stored replies')} may have {HIDDEN} in place of data. "
                 f"To use them as they are, add --keep. To send every {self.source.method} again: {again}"
             )
 
-    def _advance(self, table: pl.DataFrame, result: Result) -> None:
-        """The run's limit and rate span all rounds, and it starts over only once."""
-        settings = self._settings
-        if result.reused and not self.source.in_batch_macro and not self._resumes and self._is_unsafe:
-            held = f"Not sent again, being unsafe to repeat: {counted(result.reused, 'request')}."
-            result = replace(result, notes=[*result.notes, f"{held} See --idempotent and batchrunner reset."])
-        self.results.append(result)
-        self._tables.append(table)
-        tried = result.done + result.failed + result.in_doubt - result.reused
-        limit = settings.run.limit and (0 if result.cut_short else max(0, settings.run.limit - tried))
-        self._settings = settings.changed(fresh=False, limit=limit)
-        if settings.pace.rate and result.calls:
-            self._next_call_at = time.monotonic() + 1 / per_second(settings.pace.rate)
+
+def _as_stored(key: str) -> str:
+    return json.dumps({KEY: key}, ensure_ascii=False, separators=(",", ":"))

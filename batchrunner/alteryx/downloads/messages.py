@@ -1,10 +1,11 @@
-"""What a Download tool asks for, and what it gets."""
+"""What a Download tool asks for."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import msgspec
 import polars as pl
+
+from batchrunner.model.outcomes import Reply
 
 
 class Source(NamedTuple):
@@ -27,26 +28,26 @@ class Source(NamedTuple):
     recipe: str = ""  # outside a batch macro, a hash of the settings and formulas that build them
 
 
-class Ask(NamedTuple):
+class RowRequest(NamedTuple):
     """One row's request, credentials and all. It never leaves memory."""
 
     url: str
     headers: tuple[tuple[str, str], ...] = ()
     body: bytes | None = None
-    turn: int = 0  # a loop that asks the same again is waiting for another answer
+    visit: int = 0  # a loop that asks the same again is waiting for another reply
+
+    def text(self) -> str:
+        return "\n".join(
+            [self.url, *(value for _, value in self.headers), (self.body or b"").decode("latin-1")]
+        )
 
 
-class Answer(msgspec.Struct, gc=False, rename={"data": "DownloadData", "headers": "DownloadHeaders"}):
-    data: str  # a Blob in Base64
-    headers: str
-
-
-class Want(NamedTuple):
+class RequestTable(NamedTuple):
     source: Source
-    asks: list[Ask]
+    requests: list[RowRequest]
     rows: Sequence[int]  # for each request, the number of its control row, or else its own, from 0
     control: pl.DataFrame  # its control values
     fields: pl.DataFrame  # its fields that are named like credentials
 
 
-Answers = list[Answer | None]  # None where the request failed, or was not sent
+Replies = list[Reply | None]  # None where the request failed, or was not sent

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from batchrunner.alteryx.downloads.credentials import RunCredentials
+from batchrunner.alteryx.downloads.iterations import IterationFailed, Task, current_iteration, side_by_side
 from batchrunner.alteryx.downloads.job import DownloadJob, facts_in
-from batchrunner.alteryx.downloads.macro import Access
-from batchrunner.alteryx.downloads.messages import Answers, Source, Want
-from batchrunner.alteryx.downloads.turns import IterationFailed, Task, current_turn, side_by_side
+from batchrunner.alteryx.downloads.messages import Replies, RequestTable, Source
 from batchrunner.alteryx.settings import WorkflowSettings
 from batchrunner.engine.loop import Execute, execute
 from batchrunner.job.files import CHECKPOINT_ENDING
@@ -21,10 +21,10 @@ from batchrunner.job.result import Result
 from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import BatchrunnerError, InputError
 from batchrunner.model.job import JobOf
-from batchrunner.model.secrets import HIDDEN, SHORTEST, looks_secret
+from batchrunner.model.secrets import HIDDEN
+from batchrunner.tables.sources.keys import KeyTable
 
 T = TypeVar("T")
-_SHORTEST_CONSTANT = 6  # a shorter credential, such as 2026, may stand in a request as data
 WAVE = 2000  # iterations that wait together; each holds its own tools and tables
 
 
@@ -44,40 +44,25 @@ class Downloads:
         tools: int = 1,
         watcher: Watcher | None = None,
         execute: Execute = execute,
-        rehearsal: bool = False,
         **settings: Any,
     ) -> None:
-        self.checkpoint, self.tools, self.rehearsal = checkpoint, tools, rehearsal
+        self.checkpoint, self.tools = checkpoint, tools
+        self.sends = True
+        """False in a dry run or a conversion."""
         self.plans: dict[str, str] = {}
         """In a dry run, what each tool would send, where that can be known."""
-        self._access = Access(JobOf.of(settings, WorkflowSettings))
+        self._settings = JobOf.of(settings, WorkflowSettings)
+        self.credentials = RunCredentials(self._settings.macro)
+        self._control_rows: pl.DataFrame | None = None
         self._watcher, self._execute = watcher or watcher_for(quiet=False), execute
         self._jobs: dict[str, DownloadJob] = {}
         self._visits = Counter[str]()
-        for name, value in self._access.settings.param_texts.items():
-            self.hide(name, value)
 
-    def hide(self, name: str, value: str) -> None:
-        """Keep a constant out of the checkpoints, if it may be a credential."""
-        access, name = self._access, name.removeprefix("user.").removeprefix("question.")
-        if name.startswith("engine."):
-            return
-        if access.secrets.note(name, value) and len(value) >= _SHORTEST_CONSTANT:
-            access.vault.add(value.removeprefix("Bearer "))
-        elif self.may_be_secret(name) and len(value) >= SHORTEST:
-            access.vault.suspected[value] = "" if access.secrets.is_known(name) else name
-
-    def may_be_secret(self, name: str) -> bool:
-        return looks_secret(name) or self._access.secrets.is_known(name)
-
-    def describe_rows(self, table: pl.DataFrame) -> None:
-        """Have the error log show these columns of a control row, in place of its control values."""
-        masks = {name: pl.lit(HIDDEN) for name in table.columns if self.may_be_secret(name)}
-        self._access.row_details = table.with_columns(**masks)
-
-    def doubt(self, doubts: Sequence[str]) -> None:
-        """Send nothing unsafe for keys that were read on a guess."""
-        self._access.doubts = doubts
+    def take_keys(self, keys: KeyTable, *, are_control_rows: bool) -> None:
+        """Send nothing unsafe for keys that were read on a guess, and show their columns in the error log."""
+        self._settings = self._settings.changed(doubts=keys.doubts)
+        masks = {name: pl.lit(HIDDEN) for name in keys.frame.columns if self.credentials.may_be_one(name)}
+        self._control_rows = keys.frame.with_columns(**masks) if are_control_rows else None
 
     @property
     def unanswered(self) -> dict[int, tuple[str, str | None]]:
@@ -92,41 +77,45 @@ class Downloads:
     def know_less_than_before(self) -> bool:
         return any(job.knows_less_than_before for job in self._jobs.values())
 
-    def answers(self, want: Want) -> Answers:
+    def replies(self, table: RequestTable) -> Replies:
         """The replies to one table's requests. Within an iteration, it is all or nothing."""
-        source, asks, rows, control, fields = want
-        if not asks:
+        source, requests, rows, control, fields = table
+        if not requests:
             return []
-        if source.user and not self._access.settings.basic_auth:
+        if source.user and not self._settings.macro.basic_auth:
             raise InputError(
                 "Alteryx has encrypted its password. Give it with --basic-auth 'USER:${PASSWORD}'."
             )
-        turn = current_turn()
+        iteration = current_iteration()
         if source.in_loop:
-            visits = self._visits if turn is None else turn.visits
-            asks = [ask._replace(turn=visits[source.name]) for ask in asks]
+            visits = self._visits if iteration is None else iteration.visits
+            requests = [request._replace(visit=visits[source.name]) for request in requests]
             visits[source.name] += 1
-        if turn is not None:
-            outer = [pl.Series(name, [value] * len(asks)) for name, value in turn.control.items()]
-            rows = [turn.number] * len(asks)
-            control = pl.DataFrame([*outer, *(each for each in control if each.name not in turn.control)])
-            named = [each for each in outer if self.may_be_secret(each.name) and each.name not in fields]
+        if iteration is not None:
+            outer = [pl.Series(name, [value] * len(requests)) for name, value in iteration.control.items()]
+            rows = [iteration.number] * len(requests)
+            control = pl.DataFrame(
+                [*outer, *(each for each in control if each.name not in iteration.control)]
+            )
+            named = [
+                each for each in outer if self.credentials.may_be_one(each.name) and each.name not in fields
+            ]
             fields = pl.DataFrame([*fields, *named])
-        want = Want(source, asks, rows, control, fields)
-        if self.rehearsal:
-            if self._access.job.run.dry_run and turn is None and not source.in_loop:
-                self.plans[source.name] = self._job(source).plan(want)
-            return [None] * len(asks)
-        (answers,) = self._fetch([want])
-        if turn is not None and None in answers:
+        table = RequestTable(source, requests, rows, control, fields)
+        if not self.sends:
+            if self._settings.run.dry_run and iteration is None and not source.in_loop:
+                self.plans[source.name] = self._job(source).plan(table)
+            return [None] * len(requests)
+        (replies,) = self._fetch([table])
+        if iteration is not None and None in replies:
             raise IterationFailed
-        return answers
+        return replies
 
     def overlapping(self, tasks: Iterable[Task[T]]) -> Iterator[T | None]:
-        return side_by_side(islice(tasks, 1) if self.rehearsal else tasks, self._fetch, WAVE)
+        return side_by_side(tasks if self.sends else islice(tasks, 1), self._fetch, WAVE)
 
     def one_by_one(self, tasks: Iterable[Task[T]]) -> Iterator[T | None]:
-        return side_by_side(islice(tasks, 1) if self.rehearsal else tasks, self._fetch, 1)
+        return side_by_side(tasks if self.sends else islice(tasks, 1), self._fetch, 1)
 
     def finish(self, *, wrote_files: bool = True) -> dict[str, Result]:
         """Mark the run as ended, so that the next one is no resumption."""
@@ -137,9 +126,9 @@ class Downloads:
 
     def _job(self, source: Source) -> DownloadJob:
         if source.name not in self._jobs:
-            checkpoint = self._checkpoint_of(source)
+            job = self._settings.changed(checkpoint=self._checkpoint_of(source))
             self._jobs[source.name] = DownloadJob(
-                source, checkpoint, self._access, self._watcher, self._execute
+                source, job, self.credentials, self._control_rows, self._watcher, self._execute
             )
         return self._jobs[source.name]
 
@@ -155,20 +144,22 @@ class Downloads:
             return plain if tool == source.name else own
         return plain if self.tools == 1 else own
 
-    def _fetch(self, wants: Sequence[Want]) -> list[Answers]:
-        if (turn := current_turn()) is not None:
-            return turn.wait_for(wants)
+    def _fetch(self, tables: Sequence[RequestTable]) -> list[Replies]:
+        if (iteration := current_iteration()) is not None:
+            return iteration.wait_for(tables)
         by_source = defaultdict(list)
-        for want in wants:
-            by_source[want.source].append(want)
+        for table in tables:
+            by_source[table.source].append(table)
         found = {}
         for source, alike in by_source.items():
-            asks = [ask for want in alike for ask in want.asks]
-            rows = [row for want in alike for row in want.rows]
-            control = _stacked([(len(want.asks), want.control) for want in alike])
-            fields = _stacked([(len(want.asks), want.fields) for want in alike])
-            found[source] = iter(self._job(source).fetch(Want(source, asks, rows, control, fields)))
-        return [list(islice(found[want.source], len(want.asks))) for want in wants]
+            requests = [request for table in alike for request in table.requests]
+            rows = [row for table in alike for row in table.rows]
+            control = _stacked([(len(table.requests), table.control) for table in alike])
+            fields = _stacked([(len(table.requests), table.fields) for table in alike])
+            found[source] = iter(
+                self._job(source).fetch(RequestTable(source, requests, rows, control, fields))
+            )
+        return [list(islice(found[table.source], len(table.requests))) for table in tables]
 
 
 def _stacked(parts: Sequence[tuple[int, pl.DataFrame]]) -> pl.DataFrame:
@@ -182,8 +173,8 @@ def _stacked(parts: Sequence[tuple[int, pl.DataFrame]]) -> pl.DataFrame:
 
 def wait_for_earlier_iterations() -> None:
     """Files are written in the order of the control rows, whichever iteration had its replies first."""
-    if (turn := current_turn()) is not None:
-        turn.wait_for([])
+    if (iteration := current_iteration()) is not None:
+        iteration.wait_for([])
 
 
 def summarize_downloads(downloads: Downloads) -> None:

@@ -1,14 +1,16 @@
-"""From a table's rows to requests, and from their answers to fields."""
+"""From a table's rows to requests, and from their replies to fields."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from http.client import responses
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
 import polars as pl
 
-from batchrunner.alteryx.downloads.messages import Answers, Ask, Source, Want
+from batchrunner.alteryx.downloads.messages import Replies, RequestTable, RowRequest, Source
 from batchrunner.alteryx.fields import HIDDEN, ITERATION, as_text, distinct_names
+from batchrunner.model.outcomes import Reply
 
 if TYPE_CHECKING:
     from batchrunner.alteryx.downloads.session import Downloads
@@ -45,24 +47,34 @@ def download(
     elif values or value_fields:
         payloads = (urlencode(pairs, quote_via=quote) for pairs in _pairs(frame, values, value_fields))
     parts = zip(_text(frame[url]).to_list(), _pairs(frame, headers, header_fields), payloads, strict=False)
-    asks = [_ask(source.method, *row) for row in parts]
+    requests = [_request(source.method, *row) for row in parts]
 
-    answers: Answers = []
+    replies: Replies = []
     if downloads:
         rows = range(frame.height) if control is None else frame[ITERATION].to_list()
         values_of_rows = pl.DataFrame() if control is None else control.collect()[frame[ITERATION]]
-        named = {each.name: each for each in [*values_of_rows, *frame] if downloads.may_be_secret(each.name)}
+        named = {
+            each.name: each
+            for each in [*values_of_rows, *frame]
+            if downloads.credentials.may_be_one(each.name)
+        }
         fields = pl.DataFrame([_text(each) for name, each in named.items() if not name.startswith(HIDDEN)])
-        answers = downloads.answers(Want(source, asks, rows, values_of_rows, fields))
+        replies = downloads.replies(RequestTable(source, requests, rows, values_of_rows, fields))
 
     names = distinct_names(["DownloadData", "DownloadHeaders"], frame.columns)
-    data = pl.Series(names[0], [answer and answer.data for answer in answers], pl.String)
+    data = pl.Series(names[0], [reply and reply.body for reply in replies], pl.Binary)
     frame = frame.with_columns(
-        data if source.encoding else data.str.decode("base64"),
-        pl.Series(names[1], [answer and answer.headers for answer in answers], pl.String),
+        data.cast(pl.String) if source.encoding else data,
+        pl.Series(names[1], [reply and _head(reply) for reply in replies], pl.String),
     )
     answered = pl.col(names[1]).is_not_null()
     return frame.filter(answered if control is None else answered.all().over(ITERATION)).lazy()
+
+
+def _head(reply: Reply) -> str:
+    status, headers = reply.status or 200, (reply.headers or {}).items()
+    lines = [f"{name}: {value}\r\n" for name, values in headers for value in values.split("\n")]
+    return f"HTTP/1.1 {status} {responses.get(status, '')}\r\n{''.join(lines)}\r\n"
 
 
 def _text(column: pl.Series) -> pl.Series:
@@ -77,7 +89,7 @@ def _pairs(frame: pl.DataFrame, fixed: Mapping[str, str] | None, fields: Sequenc
     return (same + tuple(zip(fields, row, strict=True)) for row in rows)
 
 
-def _ask(method: str, url: str | None, headers: Pairs, payload: str | bytes | None) -> Ask:
+def _request(method: str, url: str | None, headers: Pairs, payload: str | bytes | None) -> RowRequest:
     url = url or ""
     if headers:
         headers = tuple(header for header in headers if header[1])
@@ -85,7 +97,7 @@ def _ask(method: str, url: str | None, headers: Pairs, payload: str | bytes | No
         if payload:
             query = payload if isinstance(payload, str) else payload.decode(errors="replace")
             url = f"{url.partition('#')[0]}{'&' if '?' in url else '?'}{query.lstrip('?')}"
-        return Ask(url, headers)
+        return RowRequest(url, headers)
     if not any(name.lower() == "content-type" for name, _ in headers):
         headers = (*headers, _FORM)
-    return Ask(url, headers, payload.encode() if isinstance(payload, str) else payload or b"")
+    return RowRequest(url, headers, payload.encode() if isinstance(payload, str) else payload or b"")

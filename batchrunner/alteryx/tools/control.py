@@ -60,7 +60,7 @@ class ControlContainer(Tool):
         if self.controls and self.is_open is None:
             arrived = {key: flow.hold(tables[key]) for key in self.controls if key in tables}
             tables |= arrived
-            unseen = flow.rehearsal and self.graph.run.unseen and bool(arrived)
+            unseen = flow.dry_run and self.graph.run.unseen and bool(arrived)
             self.is_open = unseen or has_rows([table.frame for table in arrived.values()])
             if self.graph.run.converting:
                 flow.defer(expect_control, list(arrived.values()), self.is_open, phase="before")

@@ -207,11 +207,11 @@ class Download(Tool):
             request["payload"] = settings.text("Payload/Text")
         url = table.field(settings.text("URLField"))
         engine = run.downloads
-        downloads = Variable("DOWNLOADS", None if flow.inert or (flow.rehearsal and run.unseen) else engine)
+        downloads = Variable("DOWNLOADS", None if flow.inert or (flow.dry_run and run.unseen) else engine)
         run.unseen = True
         asked, source = flow.hold(table), self.source()
         table = flow.call(download, asked, downloads, source, url, **request, control=control)
-        is_plain = not (flow.rehearsal or source.in_batch_macro or source.in_loop)
+        is_plain = not (flow.dry_run or source.in_batch_macro or source.in_loop)
         if is_plain and has_rows([asked.frame]) and not has_rows([table.frame]):
             run.starved.update(self.downstream())
         if self.mode == "SpecificFile":

@@ -247,5 +247,5 @@ class InputData(Tool):
         return list(dict.fromkeys([*written, found]))
 
     def refuse_to_guess(self, flow: Flow) -> None:
-        if flow.rehearsal and self.graph.run.unseen:
+        if flow.dry_run and self.graph.run.unseen:
             raise Unforeseeable("its files depend on the replies to a Download.")

@@ -392,6 +392,6 @@ class Browse(Tool):
     def plan(self, flow: Flow, table: Table) -> None:
         if not self.graph.caller:
             run = self.graph.run
-            flow.browsed[self.node.id] = table = table if flow.rehearsal else flow.hold(table)
+            flow.browsed[self.node.id] = table = table if flow.dry_run else flow.hold(table)
             path = (run.output_dir or Path.cwd()) / f"browse_{self.node.id}.{run.format}"
             flow.defer(WRITERS[run.format], table, path)

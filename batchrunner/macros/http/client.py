@@ -32,10 +32,12 @@ class Client:
         self.most_bytes = byte_count(settings.max_reply)
         self._wire = Wire(secrets, seconds(settings.timeout or TIMEOUT), settings.ca_file)
         self._secrets = secrets
-        self._home = home
+        self.home = home
+        self.trusts: Callable[[str], bool] = lambda origin: home in (None, origin)
+        """Whether an origin gets the OAuth token."""
         self._oauth = oauth
         self.overhear: Callable[[Call, Response], None] | None = None
-        """Is shown each error response, before its Failure is raised."""
+        """Is shown each response, before it is judged."""
 
     async def close(self) -> None:
         if self._oauth:
@@ -75,9 +77,9 @@ class Client:
             raise
 
     def _judged(self, call: Call, response: Response, accept: Container[int]) -> Response:
+        if self.overhear:
+            self.overhear(call, response)
         if response.status >= 300 and response.status not in accept:
-            if self.overhear:
-                self.overhear(call, response)
             if response.request.cross_origin and response.status in (401, 403):
                 raise Failure(
                     f"A redirect or link led to {without_credentials(response.request.origin)}, which "
@@ -91,7 +93,7 @@ class Client:
         return response
 
     async def _authorized(self, request: Request, unsafe: Call | None = None) -> Response:
-        if self._oauth is None or request.cross_origin or self._home not in (None, request.origin):
+        if self._oauth is None or request.cross_origin or not self.trusts(request.origin):
             return await self._send(request, unsafe)
         for _ in range(2):
             token = await self._oauth.token(self._send)
@@ -115,7 +117,7 @@ class Client:
         try:
             link = link or await wire.new_link(request.origin)
         except Unreachable as failure:
-            if self._home == request.origin:
+            if self.home == request.origin:
                 raise
             raise _Unanswered(failure.message) from failure
         if unsafe:

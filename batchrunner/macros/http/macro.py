@@ -42,8 +42,10 @@ MOST_PAGES = 100_000
 
 
 class HttpMacro(JobMacro):
-    def __init__(self, settings: HttpSettings) -> None:
-        secrets = Secrets(settings.secrets)
+    """A subclass may have its requests from elsewhere (`_request`), and read responses its way (`_reply`)."""
+
+    def __init__(self, settings: HttpSettings, secrets: Secrets | None = None) -> None:
+        secrets = secrets or Secrets(settings.secrets)
         scope = Scope(settings.param_texts, secrets, secrets_elsewhere=settings.cluster is not None)
         self._template = template = RequestTemplate(
             scope,
@@ -71,6 +73,7 @@ class HttpMacro(JobMacro):
         self._hosts = Hosts(template, settings) if template.url.origin is None else None
         self.identity.shown[SOLE_HOST] = HIDDEN  # until the keys are known
         self._as_text = settings.text
+        self._awaits_results = True
         self._first_page_only = settings.paginate == "none"
         self._idempotency_header = settings.idempotency_key
         self._fetch = (
@@ -118,7 +121,7 @@ class HttpMacro(JobMacro):
         return self._matcher.review(reply) if self._matcher else reply
 
     def preview(self, keys: Sequence[Key]) -> str:
-        request = self._template.render(keys)
+        request = self._request(keys)
         return describe(self._paginator.first(request) if self._paginator else request, self.secrets)
 
     async def close(self) -> None:
@@ -129,7 +132,7 @@ class HttpMacro(JobMacro):
     async def __call__(self, call: Call) -> Sequence[Outcome]:
         if call.sent and self.unsafe and not self._idempotency_header:
             raise InDoubt("It went out with --idempotency-key, which is gone now.", resumable=True)
-        request = self._template.render(call.keys)
+        request = self._request(call.keys)
         if self._paginator:
             pages = await self._all_pages(call, request, self._paginator)
         elif self._matcher and not self.unsafe:
@@ -142,26 +145,32 @@ class HttpMacro(JobMacro):
             return self._matcher.split(call.keys, pages, call.tell)
         return pages if len(pages) == 1 else [joined(pages)]
 
+    def _request(self, keys: Sequence[Key]) -> Request:
+        return self._template.render(keys)
+
     async def _batch(self, call: Call, keys: Sequence[Key]) -> Reply:
-        return (await self._page(call, self._template.render(keys)))[1]
+        return (await self._page(call, self._request(keys)))[1]
 
     async def _page(self, call: Call, request: Request) -> tuple[Response, Reply]:
         response = await self._fetch(call, request)
         if response.status != 200 or "Link" in response.headers:
             self._refuse_a_part(response)
         try:
-            headers = paging_headers(response) if self.rules.expects_one_page else {}
-            if self._as_text:
-                return response, self.rules.check(self._text(request, response), headers)
-            return response, self.rules.accept(self._json(response), response.status, headers)
+            return response, self._reply(call, request, response)
         except Transient as failure:
             if self._fetch == self._client.fetch_once:  # answered, so it may have taken effect
                 raise Failure(failure.message, status=failure.status, detail=failure.detail) from None
             raise
 
+    def _reply(self, call: Call, asked: Request, response: Response) -> Reply:
+        headers = paging_headers(response) if self.rules.expects_one_page else {}
+        if self._as_text:
+            return self.rules.check(self._text(asked, response, response.text()), headers)
+        return self.rules.accept(self._json(response), response.status, headers)
+
     def _refuse_a_part(self, response: Response) -> None:
         status, request = response.status, response.request
-        if status == 202 and request.method == "GET":
+        if status == 202 and request.method == "GET" and self._awaits_results:
             raise (Failure if self.unsafe else Retry)(_NOT_READY, status=status)
         if self.rules.expects_one_page:
             if next_link(response):
@@ -169,8 +178,8 @@ class HttpMacro(JobMacro):
             if status == 206 and "range: " not in request.headers.lower():
                 raise self.rules.unfetched(Sign("its status is 206", "offset:offset"), status)
 
-    def _text(self, asked: Request, response: Response) -> Reply:
-        reply = _of_text(response.text(), response.status, response.headers.get("Content-Type"))
+    def _text(self, asked: Request, response: Response, text: str) -> Reply:
+        reply = _of_text(text, response.status, response.headers.get("Content-Type"))
         if response.request == asked:
             return reply
         if (

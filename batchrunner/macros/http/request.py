@@ -71,18 +71,18 @@ class RequestTemplate:
             self.shown[f"header {name.lower()}"] = header.shown
             self.has_credentials |= scope.credentials > before and name.lower() not in NEGOTIATING
         try:
-            lines = self._header_lines(("",) * len(scope.columns))
+            lines = header_lines(self.headers(("",) * len(scope.columns)))
         except Failure as failure:
             raise InputError(failure.message) from None
         self._lines = None if any(header.varies for header in self._headers.values()) else lines
 
     def render(self, keys: Sequence[Key]) -> Request:
         origin, target = self.url.render(keys)
-        lines = self._lines or self._header_lines(tuple(map(",".join, zip(*keys, strict=True))))
+        lines = self._lines or header_lines(self.headers(tuple(map(",".join, zip(*keys, strict=True)))))
         return Request(self.method, origin, target, lines, self._body(keys) if self._body else None)
 
-    def _header_lines(self, key: Key) -> str:
-        return header_lines(self._fixed_headers | {name: h.fill(key) for name, h in self._headers.items()})
+    def headers(self, key: Key) -> dict[str, str]:
+        return self._fixed_headers | {name: header.fill(key) for name, header in self._headers.items()}
 
 
 def describe(request: Request, secrets: Secrets) -> str:

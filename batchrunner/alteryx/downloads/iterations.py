@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 from greenlet import getcurrent, greenlet
 
-from batchrunner.alteryx.downloads.messages import Answers, Want
+from batchrunner.alteryx.downloads.messages import Replies, RequestTable
 
 T = TypeVar("T")
-Fetch = Callable[[Sequence[Want]], list[Answers]]
+Fetch = Callable[[Sequence[RequestTable]], list[Replies]]
 Task = tuple[Mapping[str, str], Callable[[], T]]  # control values, and the work
 
 
@@ -22,10 +22,10 @@ class IterationFailed(Exception):
     """One of its requests failed, so it gives no rows and writes no more files."""
 
 
-class Turn(greenlet):
+class Iteration(greenlet):
     def __init__(self, number: int, control: Mapping[str, str], work: Callable[[], Any]) -> None:
         super().__init__()
-        outer = current_turn()
+        outer = current_iteration()
         self.control: Mapping[str, str] = {**({} if outer is None else outer.control), **control}
         self.number: int = number if outer is None else outer.number  # of the outermost control row
         self.visits = Counter[str]()
@@ -38,28 +38,32 @@ class Turn(greenlet):
         except IterationFailed:
             self.result = None
 
-    def wait_for(self, wants: Sequence[Want]) -> list[Answers]:
-        """With no wants, wait until every other iteration has had all its replies."""
+    def wait_for(self, tables: Sequence[RequestTable]) -> list[Replies]:
+        """With no tables, wait until every other iteration has had all its replies."""
         assert self.parent is not None
-        answers: list[Answers] = self.parent.switch(wants)
-        return answers
+        replies: list[Replies] = self.parent.switch(tables)
+        return replies
 
 
-def current_turn() -> Turn | None:
-    return turn if isinstance(turn := getcurrent(), Turn) else None
+def current_iteration() -> Iteration | None:
+    return iteration if isinstance(iteration := getcurrent(), Iteration) else None
 
 
 def side_by_side(tasks: Iterable[Task[T]], fetch: Fetch, width: int) -> Iterator[T | None]:
     """Each task's result, in order, or None if it failed."""
     remaining = enumerate(tasks)
-    while wave := [Turn(number, *task) for number, task in islice(remaining, width)]:
-        due: dict[Turn, list[Answers]] = {turn: [] for turn in wave}
+    while wave := [Iteration(number, *task) for number, task in islice(remaining, width)]:
+        due: dict[Iteration, list[Replies]] = {iteration: [] for iteration in wave}
         while due:
-            waiting = {turn: wants for turn, answers in due.items() if (wants := turn.switch(answers))}
-            found = iter(fetch([want for wants in waiting.values() for want in wants]) if waiting else ())
-            due = {turn: list(islice(found, len(wants))) for turn, wants in waiting.items()}
-            due = due or {turn: [] for turn in wave if not turn.dead}
-        results = [turn.result for turn in wave]
-        if current_turn() is not None and any(result is None for result in results):
+            waiting = {
+                iteration: tables
+                for iteration, replies in due.items()
+                if (tables := iteration.switch(replies))
+            }
+            found = iter(fetch([table for tables in waiting.values() for table in tables]) if waiting else ())
+            due = {iteration: list(islice(found, len(tables))) for iteration, tables in waiting.items()}
+            due = due or {iteration: [] for iteration in wave if not iteration.dead}
+        results = [iteration.result for iteration in wave]
+        if current_iteration() is not None and any(result is None for result in results):
             raise IterationFailed  # a part of an outer iteration would pass for the whole
         yield from results

@@ -1,4 +1,4 @@
-"""Find the actions of a batch macro that only feed a value into a Text Input, a formula or a file's name.
+"""Find the actions of a batch macro that only bind a parameter to a Text Input, a formula or a file name.
 
 Those need no patching of the XML for each control row: the value becomes a variable, and stays data.
 """
@@ -41,22 +41,22 @@ def variable_name(kind: str, number: int) -> str:
 
 
 @dataclass
-class Feeds:
-    document: Document  # without the actions that feed, and with variables in its formulas
+class ParameterBindings:
+    document: Document  # without the actions that bind, and with variables in its formulas
     cells: dict[int, list[Cell]] = field(default_factory=lambda: defaultdict(list))  # by ToolID
     numbers: set[int] = field(default_factory=set)  # the control values that stand as numbers in a formula
     file_names: dict[int, list[str | int]] = field(default_factory=dict)  # their actions stay in the document
-    only_feeds: bool = True  # nothing else in the macro depends on the control row
+    only_binds: bool = True  # nothing else in the macro depends on the control row
 
     @property
     def complete(self) -> bool:
         """One pass needs no action to be applied."""
-        return self.only_feeds and not self.file_names
+        return self.only_binds and not self.file_names
 
     @classmethod
-    def of(cls, saved: Document, parameters: Mapping[str, int], values: pl.DataFrame) -> "Feeds":
+    def of(cls, saved: Document, parameters: Mapping[str, int], values: pl.DataFrame) -> "ParameterBindings":
         """`parameters` gives each control parameter's column in `values`, which are text."""
-        feeds = cls(document := Document(saved.path, copy.deepcopy(saved.root)))
+        bindings = cls(document := Document(saved.path, copy.deepcopy(saved.root)))
         asking = {q.tool: parameters[q.name] for q in questions_of(document) if q.name in parameters}
         wired = defaultdict(list)
         for edge in document.edges:
@@ -81,16 +81,16 @@ class Feeds:
                 for (_, action), (number,) in zip(actions, sources, strict=True):
                     text = _with_mark(text, action, number or 0)
                 node = document.nodes[int(actions[0][1].findtext("Destination", "").partition("/")[0])]
-                if feeds._feed(node, target, attribute, text, values):
+                if bindings._bind(node, target, attribute, text, values):
                     explained.update(action for _, action in actions)
-                    for branch, action in () if node.id in feeds.file_names else actions:
+                    for branch, action in () if node.id in bindings.file_names else actions:
                         branch.remove(action)
         left = set(document.root.iterfind(f"{RUNTIME}/Actions//Action")) - explained
         unexplained -= set(map(_tool_of, explained)) - set(map(_tool_of, left))
-        feeds.only_feeds = not unexplained and not _reads_control_constants(document)
-        return feeds
+        bindings.only_binds = not unexplained and not _reads_control_constants(document)
+        return bindings
 
-    def _feed(self, node: Node, target: Element, attribute: str, text: str, values: pl.DataFrame) -> bool:
+    def _bind(self, node: Node, target: Element, attribute: str, text: str, values: pl.DataFrame) -> bool:
         if node.plugin == "DbFileOutput" and target.tag == "File" and not attribute:
             return self._name_file(node, text, values)
         if node.plugin == "Filter" and target.tag == "Operand" and _MARK.fullmatch(text):

@@ -1,0 +1,142 @@
+"""The credentials that a workflow's requests may hold, and the sign-ins that fetch them.
+
+A sign-in is sent in every run, and its reply is never stored. Looking like one makes no call a sign-in.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from urllib.parse import quote, quote_plus, unquote
+
+from batchrunner.alteryx.downloads.messages import RowRequest
+from batchrunner.alteryx.settings import WorkflowSettings
+from batchrunner.macros.http.hosts import is_trusted
+from batchrunner.model.outcomes import Reply
+from batchrunner.model.secrets import SHORTEST, Secrets, looks_secret
+
+FIELD = re.compile(
+    r"""(?:^|(?<=[?&;]))(?P<pair>[\w.%\[\]-]+)=(?P<encoded>[^&#\s]+)
+      | "(?P<member>[\w -]+)"\s*:\s*(?:"(?P<quoted>(?:[^"\\]|\\.)++)"|(?P<number>\d{5,}))
+      | <(?P<tag>[\w:-]+)(?:\s[^<>]*)?>(?P<content>[^<]+)""",
+    re.VERBOSE,
+)
+_OAUTH_GRANT = re.compile(r"\w+_credentials|\w+_token|password|authorization_code|(urn|https?):.+")
+_PATH = re.compile(r"/(\w*token|log[-_]?[io]n|sign[-_]?in|oauth2?|authenticate)(\.\w+)?/?$", re.IGNORECASE)
+_VAGUE_PATH = re.compile(r"/(auth\w*|sessions?|tokens)(\.\w+)?/?$", re.IGNORECASE)
+_PASSWORD = re.compile(r"passw(or)?d|pwd|secret(?!ar)", re.IGNORECASE)
+_TOKEN = re.compile(r".*(token|jwt|ticket|session(.?id|.?key)?)|sid", re.IGNORECASE)
+_ACCESS_TOKEN = re.compile(rb'access_?token"?\s*[:=]', re.IGNORECASE)
+_LONGEST_TOKEN_REPLY = 16_000
+_FEW_FIELDS = 3  # a user, a password and perhaps a tenant: a new account has more
+_SHORTEST_CONSTANT = 6  # a shorter credential, such as 2026, may stand in a request as data
+
+Values = dict[str, str | None]
+"""Texts to mask wherever they stand, as in a path: a suspect with its name, a known credential with None."""
+
+
+class RunCredentials:
+    def __init__(self, settings: WorkflowSettings) -> None:
+        self.secrets = Secrets(settings.secrets)
+        self.is_known = lru_cache(4096)(self.secrets.is_known)
+        self.values: Values = {}
+        self.accounts: dict[str, str] = {}
+        """For each token, the key of the request that fetched it."""
+        self.signed_in: set[str] = set()
+        """The tools that have fetched a token."""
+        self.unrecognised: set[str] = set()
+        """What else they have been answered."""
+        self._trusted, self._first_origin = settings.trust_hosts, ""
+        for name, value in settings.param_texts.items():
+            self.note(name, value)
+
+    def may_be_one(self, name: str) -> bool:
+        return looks_secret(name) or self.is_known(name)
+
+    def trusts(self, origin: str) -> bool:
+        """Whether it gets the credentials in the settings. Without `trust_hosts`, only the first does."""
+        self._first_origin = self._first_origin or origin
+        return is_trusted(origin, self._trusted) if self._trusted else origin == self._first_origin
+
+    def note(self, name: str, value: str) -> None:
+        """Learn a constant or a param."""
+        if (name := name.removeprefix("user.").removeprefix("question.")).startswith("engine."):
+            return
+        if self.secrets.note(name, value) and len(value) >= _SHORTEST_CONSTANT:
+            self.values |= dict.fromkeys(_spellings(value.removeprefix("Bearer ")))
+        elif self.may_be_one(name) and len(value) >= SHORTEST:
+            self.values.setdefault(value, "" if self.is_known(name) else name)
+
+    def learn_tokens(self, key: str, reply: Reply, sign_in: str | None) -> bool:
+        """Whether a reply that is not stored holds any. `sign_in` is its tool's name, if that is one."""
+        fields = _fields_of_reply(reply)
+        if sign_in:  # an account's key is no token, where something else is named as one
+            tokens = [value for name, value in fields if self.is_known(name) or _TOKEN.fullmatch(name)]
+            tokens = tokens or [value for name, value in fields if looks_secret(name)]
+            self.unrecognised.update(value for _, value in fields if value not in tokens)
+            self.signed_in.update([sign_in] if tokens else [])
+        else:
+            tokens = [value for name, value in fields if self.is_known(name) and "token" in name.lower()]
+            for value in (value for name, value in fields if _may_be_token(name) and len(value) >= SHORTEST):
+                self.values.setdefault(value, "")
+        for token in tokens:
+            self.secrets.add(token, passing=True)
+            self.values |= dict.fromkeys(_spellings(token))
+            self.accounts |= dict.fromkeys(_spellings(token), key)
+        return bool(tokens)
+
+
+def fields_in(text: str) -> Iterator[tuple[str, str]]:
+    """The named values in a query, a form, JSON or XML."""
+    for found in FIELD.finditer(text):
+        name, value = filter(None, found.groups())
+        yield name.rpartition(":")[2], value
+
+
+def has_grant_type(request: RowRequest) -> bool:
+    """As OAuth means it, and not as a list of research grants does."""
+    return bool(_OAUTH_GRANT.fullmatch(unquote(_fields_of(request).get("grant_type", ""))))
+
+
+def look_like_sign_ins(requests: Collection[RowRequest]) -> bool:
+    def looks_like_one(request: RowRequest) -> bool:
+        fields, path, is_lone = _fields_of(request), request.url.partition("?")[0], len(requests) == 1
+        if any(map(_PASSWORD.search, fields)):
+            is_bare = is_lone and len(fields) <= _FEW_FIELDS and request.body is not None
+            return bool(is_bare or _PATH.search(path) or _VAGUE_PATH.search(path))
+        return bool(_PATH.search(path) and (is_lone or "grant_type" in fields))
+
+    return all(map(looks_like_one, requests))
+
+
+def gives_a_token(request: RowRequest, reply: Reply) -> bool:
+    """Whether the reply to a call that is safe to repeat had better be fetched again than kept."""
+    if len(reply.body) > _LONGEST_TOKEN_REPLY:
+        return False
+    if _PATH.search(request.url.partition("?")[0]) and any(
+        _may_be_token(n) for n, _ in _fields_of_reply(reply)
+    ):
+        return True
+    return b"oken" in reply.body and bool(_ACCESS_TOKEN.search(reply.body))
+
+
+def _may_be_token(name: str) -> bool:
+    return looks_secret(name) and bool(_TOKEN.fullmatch(name))
+
+
+def _spellings(value: str) -> tuple[str, ...]:
+    return (value, quote(value, safe=""), quote_plus(value)) if len(value) >= SHORTEST else ()
+
+
+def _fields_of(request: RowRequest) -> dict[str, str]:
+    return dict([*fields_in(request.url), *fields_in((request.body or b"").decode("latin-1"))])
+
+
+def _fields_of_reply(reply: Reply) -> list[tuple[str, str]]:
+    """With the headers that may be credentials. A body that is one word is named `token`."""
+    text = reply.body[:_LONGEST_TOKEN_REPLY].decode(errors="replace")
+    found = [(name, value.replace("\\/", "/")) for name, value in fields_in(text)]
+    found = found or [("token", word) for word in re.findall(r'^\s*"?([^\s"{}]{8,})"?\s*$', text)]
+    headers = (
+        (name, value) for name, values in (reply.headers or {}).items() for value in values.split("\n")
+    )
+    return found + [(name, value) for name, value in headers if looks_secret(name) and " " not in value]
