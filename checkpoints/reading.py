@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from checkpoints.log import Checkpoint, Counts, Row
 from checkpoints.schema import APPLICATION_ID
@@ -44,17 +44,14 @@ def is_checkpoint(path: Path) -> bool:
 
 
 def tally(log: Checkpoint, *, running: bool) -> Tally:
-    total, done, failed, in_doubt, *rest = _execute(
-        log,
-        f"""select count(*),
-                   count(*) filter (where state = 'done'),
-                   count(*) filter (where state = 'failed'),
-                   count(*) filter (where state = 'in_doubt' and not {_IN_FLIGHT}),
-                   count(*) filter (where sent and state = 'failed' and note is null),
-                   min(done_at), max(done_at)
-            from keys where listed""",
-        running=running,
-    ).fetchone()
+    sql = f"""select count(*),
+                     count(*) filter (where state = 'done'),
+                     count(*) filter (where state = 'failed'),
+                     count(*) filter (where state = 'in_doubt' and not {_IN_FLIGHT}),
+                     count(*) filter (where sent and state = 'failed' and note is null),
+                     min(done_at), max(done_at)
+              from keys where listed"""
+    total, done, failed, in_doubt, *rest = log.db.execute(sql, {"running": running}).fetchone()
     return Tally(Counts(total - done - failed - in_doubt, done, failed, in_doubt), *rest)
 
 
@@ -63,36 +60,28 @@ def input_rows(log: Checkpoint, *, running: bool) -> tuple[int, ...]:
     tests = ["state = 'done' and not empty", "state = 'done' and empty", "state = 'failed'"]
     tests += f"state = 'in_doubt' and not {_IN_FLIGHT}", f"state = 'pending' or {_IN_FLIGHT}"
     sums = ", ".join(f"coalesce(sum(input_rows) filter (where {test}), 0)" for test in tests)
-    return tuple(_execute(log, f"select {sums} from keys where listed", running=running).fetchone())
+    return tuple(log.db.execute(f"select {sums} from keys where listed", {"running": running}).fetchone())
 
 
 def troubles(log: Checkpoint, *, running: bool) -> Iterator[tuple[str, str, int | None, bytes]]:
     """The key, state, status and error (in UTF-8, perhaps empty) of each key that is failed or in doubt."""
-    return _execute(
-        log,
-        f"""select key, state, status, cast(coalesce(error, '') as blob) from keys
-            where listed and state in ('failed', 'in_doubt') and not {_IN_FLIGHT} order by id""",
-        running=running,
-    )
+    sql = f"""select key, state, status, cast(coalesce(error, '') as blob) from keys
+              where listed and state in ('failed', 'in_doubt') and not {_IN_FLIGHT} order by id"""
+    return log.db.execute(sql, {"running": running})
 
 
 def find_key(log: Checkpoint, texts: Mapping[str, str], *, running: bool = False) -> Row | None:
     """The key with these texts by name, listed or not."""
-    found = _rows(
-        log,
-        f"""select id, key, listed, iif({_IN_FLIGHT}, 'pending', state) as state,
-                   sent, attempts, status, error, done_at
-            from keys where key = cast(:key as text)""",
-        key=json.dumps(texts, sort_keys=True, ensure_ascii=False, separators=(",", ":")).encode(
-            errors="replace"
-        ),
-        running=running,
-    )
+    key = json.dumps(texts, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
+    sql = f"""select id, key, listed, iif({_IN_FLIGHT}, 'pending', state) as state,
+                     sent, attempts, status, error, done_at
+              from keys where key = cast(:key as text)"""
+    found = list(log.db.query(sql, {"key": key.encode(errors="replace"), "running": running}))
     return found[0] if found else None
 
 
 def first_key(log: Checkpoint) -> str | None:
-    row = _execute(log, "select key from keys where listed limit 1").fetchone()
+    row = log.db.execute("select key from keys where listed limit 1").fetchone()
     return row[0] if row else None
 
 
@@ -103,59 +92,35 @@ def matching_keys(
     filters = {"id": ids, "state": states, "status": statuses}
     given = {column: json.dumps(list(values)) for column, values in filters.items() if values}
     tests = [f"{column} in (select value from json_each(:{column}))" for column in given]
-    found = _execute(
-        log,
-        f"""select json_group_array(id) filter (where note is null and done_at is null),
-                   json_group_array(id) filter (where note is null and done_at is not null),
-                   json_group_array(id) filter (where note is not null)
-            from keys where {" and ".join(tests if ids else ["listed", *tests])}""",
-        **given,
-    ).fetchone()
-    return Matches(*map(json.loads, found))
+    sql = f"""select json_group_array(id) filter (where note is null and done_at is null),
+                     json_group_array(id) filter (where note is null and done_at is not null),
+                     json_group_array(id) filter (where note is not null)
+              from keys where {" and ".join(tests if ids else ["listed", *tests])}"""
+    return Matches(*map(json.loads, log.db.execute(sql, given).fetchone()))
 
 
 def runs(log: Checkpoint) -> list[Row]:
     """Each run with the figures of its latest sample, and that sample's time as `seen_at`."""
     figures = ", ".join(f"coalesce({name}, 0) as {name}" for name in _FIGURES)
-    return _rows(
-        log,
-        f"""select runs.*, coalesce(at, started_at) as seen_at, pace, {figures}
-            from runs left join samples on samples.rowid =
-                (select rowid from samples where run_id = runs.id order by at desc, rowid desc limit 1)
-            order by runs.id""",
-    )
+    sql = f"""select runs.*, coalesce(at, started_at) as seen_at, pace, {figures}
+              from runs left join samples on samples.rowid =
+                  (select rowid from samples where run_id = runs.id order by at desc, rowid desc limit 1)
+              order by runs.id"""
+    return list(log.db.query(sql))
 
 
 def latest_sample(
     log: Checkpoint, run_id: int, *, until: float, most_settled: int
 ) -> tuple[float, int] | None:
     """The time and the settled keys of a run's latest sample within both bounds."""
-    sample: tuple[float, int] | None = _execute(
-        log,
-        """select at, done + failed from samples
-           where run_id = :run_id and at <= :until and done + failed <= :most order by at desc limit 1""",
-        run_id=run_id,
-        until=until,
-        most=most_settled,
-    ).fetchone()
+    sql = """select at, done + failed from samples
+             where run_id = ? and at <= ? and done + failed <= ? order by at desc limit 1"""
+    sample: tuple[float, int] | None = log.db.execute(sql, [run_id, until, most_settled]).fetchone()
     return sample
 
 
 def thinned_samples(log: Checkpoint, run_id: int, *, start: float, step: float) -> list[Row]:
     """A run's last sample of every `step` seconds. Samples hold running totals, so no call is lost."""
-    return _rows(
-        log,
-        f"""select max(at) as at, pace, {", ".join(_FIGURES)} from samples where run_id = :run_id
-            group by cast((at - :start) / :step as integer) order by 1""",
-        run_id=run_id,
-        start=start,
-        step=step,
-    )
-
-
-def _execute(log: Checkpoint, sql: str, **values: Any) -> sqlite3.Cursor:
-    return log.db.conn.execute(sql, values)
-
-
-def _rows(log: Checkpoint, sql: str, **values: Any) -> list[Row]:
-    return list(log.db.query(sql, values))
+    sql = f"""select max(at) as at, pace, {", ".join(_FIGURES)} from samples where run_id = ?
+              group by cast((at - ?) / ? as integer) order by 1"""
+    return list(log.db.query(sql, [run_id, start, step]))

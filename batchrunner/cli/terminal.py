@@ -23,19 +23,19 @@ def show_status(steps: Sequence[FoundStep], *, watch: bool, as_json: bool) -> No
         return
     with contextlib.suppress(KeyboardInterrupt):
         if as_json or not sys.stdout.isatty():
-            for statuses in _looks(steps):
+            for statuses in _polls(steps):
                 click.echo(json.dumps(statuses_as_json(statuses)) if as_json else _text(statuses) + "\n")
             return
         from rich.live import Live
         from rich.text import Text
 
         with Live(auto_refresh=False) as live:
-            for statuses in _looks(steps):
+            for statuses in _polls(steps):
                 live.update(Text.from_ansi(_text(statuses)), refresh=True)
 
 
-def _looks(steps: Sequence[FoundStep]) -> Iterator[list[Status]]:
-    """A look each second, until two in a row find nothing running: one may fall between two steps."""
+def _polls(steps: Sequence[FoundStep]) -> Iterator[list[Status]]:
+    """A poll each second, until two in a row find nothing running: one may fall between two steps."""
     was_idle = False
     while True:
         yield (statuses := [Status.of(step) for step in steps])

@@ -44,8 +44,8 @@ def run_steps(jobs: Sequence[Job], watcher: Watcher, execute: Execute, run_job: 
             raise Stopped(
                 f"{error}\nThe steps above it are saved, and the next run needs no call for them."
             ) from error
-        if number < len(steps) and not dry_run and (hindrance := _hindrance(step.job, result)):
-            notes.append(hindrance)
+        if number < len(steps) and not dry_run and (blocker := _blocker(step.job, result)):
+            notes.append(blocker)
             break
     combined = _combined(steps, results, notes, time.time() - began)
     return replace(combined, plan=str(combined)) if dry_run else combined
@@ -64,7 +64,7 @@ def _run(step: Step, results: Results, watcher: Watcher, execute: Execute, run_j
     job = step.job
     if job.is_query and job.run.dry_run:
         return write_query(job, step.output)
-    sources = [step.feeder] if step.feeder else step.tables
+    sources = [step.upstream] if step.upstream else step.tables
     with ExitStack() as reading:
         tables = {above.name: _table(above, results[above.name], reading) for above in sources}
         empty = [name for name, table in tables.items() if table.head(1).collect().is_empty()]
@@ -74,14 +74,14 @@ def _run(step: Step, results: Results, watcher: Watcher, execute: Execute, run_j
         job = job.changed(tables=tables)
         if job.is_query:
             return write_query(job, step.output)
-        if step.feeder and empty:
-            job = job.changed(keys_sql=None, keys=tables[step.feeder.name].collect())
-        elif step.feeder and _has_bare_rows(step.feeder, results[step.feeder.name]):
-            job = by_name(job, step.feeder)
+        if step.upstream and empty:
+            job = job.changed(keys_sql=None, keys=tables[step.upstream.name].collect())
+        elif step.upstream and _has_bare_rows(step.upstream, results[step.upstream.name]):
+            job = by_name(job, step.upstream)
         return run_job(job, watcher, execute)
 
 
-def _hindrance(job: Job, result: Result) -> str | None:
+def _blocker(job: Job, result: Result) -> str | None:
     """Why the next step may not start."""
     if result.pending:
         return f"The next step waits, because {job.name} has {counted(result.pending, 'pending key')}."

@@ -39,10 +39,10 @@ def check_steps(steps: Sequence[Step], watcher: Watcher, execute: Execute) -> No
             elif step.above and _is_remote(step.job) and not step.job.run.dry_run:
                 unstarted[step.name] = macro
     for name, macro in unstarted.items():  # last, since this asks a server
-        from batchrunner.macros.remote.preflight import look_ahead
+        from batchrunner.macros.remote.preflight import preflight
 
         with in_step(name):
-            execute(look_ahead(macro))
+            execute(preflight(macro))
 
 
 def check_output_and_sql(step: Step) -> None:
@@ -100,7 +100,7 @@ def _keys_can_be_read(step: Step, watcher: Watcher) -> bool:
     keys = step.job.source.keys
     if not step.above:  # the first step reads its own before any call
         return False
-    if step.feeder or step.job.source.keys_sql is not None:
+    if step.upstream or step.job.source.keys_sql is not None:
         return False
     if not isinstance(keys, str | PathLike):
         return keys is None or hasattr(keys, "__len__")

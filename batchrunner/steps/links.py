@@ -18,7 +18,7 @@ from batchrunner.tables.sql import quoted
 class Step:
     job: Job
     above: Sequence["Step"] = ()
-    feeder: "Step | None" = None
+    upstream: "Step | None" = None
     """The step whose output is this one's keys."""
 
     @property
@@ -57,13 +57,13 @@ def linked(jobs: Sequence[Job]) -> list[Step]:
     """The steps, with keys that are an earlier step's output in a form that can be read."""
     steps: list[Step] = []
     for place, job in enumerate(jobs):
-        feeders = [step for step in steps if step.feeds(job)]
-        if len(feeders) > 1:
+        writers = [step for step in steps if step.feeds(job)]
+        if len(writers) > 1:
             raise InputError(
                 f"Several steps write to {job.source.keys}. Give step {job.name} one's name as its keys."
             )
-        if feeders:
-            steps.append(Step(_fed(job, feeders[0]), tuple(steps), feeders[0]))
+        if writers:
+            steps.append(Step(_fed(job, writers[0]), tuple(steps), writers[0]))
         elif later := [other.name for other in jobs[place:] if Step(other).feeds(job)]:
             raise InputError(
                 f"The keys of step {job.name} are the output of {later[0]}, which does not come before "
@@ -74,13 +74,13 @@ def linked(jobs: Sequence[Job]) -> list[Step]:
     return steps
 
 
-def _fed(job: Job, feeder: Step) -> Job:
+def _fed(job: Job, upstream: Step) -> Job:
     job = job.changed(sheet=None, encoding=None, delimiter=None, header_row=None, quotes=None)
-    if feeder.writes_one_parquet_file:
-        return job.changed(keys=feeder.output.path)
-    return by_name(job, feeder)
+    if upstream.writes_one_parquet_file:
+        return job.changed(keys=upstream.output.path)
+    return by_name(job, upstream)
 
 
-def by_name(job: Job, feeder: Step) -> Job:
+def by_name(job: Job, upstream: Step) -> Job:
     """The job of a step whose keys are another's table, rather than its file."""
-    return job.changed(keys=None, keys_sql=f"select * from {quoted(feeder.name)}")
+    return job.changed(keys=None, keys_sql=f"select * from {quoted(upstream.name)}")

@@ -9,7 +9,7 @@ from batchrunner.model.contract import Call
 from batchrunner.model.outcomes import Misaddressed, Throttled, Transient
 
 
-async def look_ahead(macro: JobMacro) -> None:
+async def preflight(macro: JobMacro) -> None:
     """Raise what the macro's preparation would, but for an outage, which may be over by its turn."""
     await macro.open()
     try:
