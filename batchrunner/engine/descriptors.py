@@ -5,6 +5,7 @@ import sys
 
 _RESERVE = 96
 """For the checkpoint, the libraries' own files and sockets that are still closing."""
+_LEAST_SHARE = 8  # a limit too low for that reserve still gives calls one file in so many
 
 
 def affordable_concurrency(wanted: int) -> int:
@@ -20,4 +21,4 @@ def affordable_concurrency(wanted: int) -> int:
         raised = wanted + _RESERVE if hard == resource.RLIM_INFINITY else min(hard, wanted + _RESERVE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
         soft = raised
-    return min(wanted, max(soft - _RESERVE, soft // 8, 1))
+    return min(wanted, max(soft - _RESERVE, soft // _LEAST_SHARE, 1))

@@ -5,16 +5,21 @@ import math
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from time import monotonic
+from functools import partial
 from typing import Any, TypeVar
 
-from batchrunner.engine.health import Health, Standing
-from batchrunner.engine.pace import Pacer
-from batchrunner.engine.refusals import Refusals, clock, too_long
+from batchrunner.engine.call_state import CallState
+from batchrunner.engine.health import Health
+from batchrunner.engine.pace import Clock, Pacer
+from batchrunner.engine.refusals import Refusals, asks_to_wait, time_in, too_long
 from batchrunner.model.outcomes import Denied, Failure, InDoubt, Retry, Transient
 
 T = TypeVar("T")
 Request = Callable[..., Awaitable[T]]
+
+_LONGEST_NAP = 0.25  # a reply may shorten a wait, so the head of the queue looks again this often
+_BETWEEN_VERDICTS = 0.05  # about a round trip, in which other keys may show whether the API works
+_WORTH_ANNOUNCING = 20.0  # a longer silence looks like a hang
 
 
 @dataclass
@@ -25,22 +30,21 @@ class Traffic:
 
 
 class Gate:
-    def __init__(self, pacer: Pacer, health: Health, retries: int, tell: Callable[[str], None]) -> None:
-        self.pacer = pacer
-        self.health = health
-        self.traffic = Traffic()
-        self.in_flight = 0
+    def __init__(
+        self, pacer: Pacer, health: Health, retries: int, tell: Callable[[str], None], now: Clock
+    ) -> None:
+        self.pacer, self.health, self.traffic = pacer, health, Traffic()
+        self.in_flight = self._queued = 0
         self.closed = False
-        self._retries = retries
-        self._refusals = Refusals(pacer, health)
-        self._tell = tell
+        self._retries, self._tell, self._now = retries, tell, now
+        self._refusals = Refusals(pacer, health, now)
         self._queue = asyncio.Lock()
         self._newcomers = asyncio.Lock()
         """Held on the way into the queue, except by refused calls, which thus go first."""
-        self._queued = 0
         self._announced_until = -math.inf
 
-    async def send(self, call: Standing, request: Request[T], arguments: tuple[Any, ...]) -> T:
+    async def send(self, call: CallState, request: Request[T], arguments: tuple[Any, ...]) -> T:
+        failing_since = None
         while True:
             try:
                 try:
@@ -48,49 +52,54 @@ class Gate:
                 except Transient as first:
                     from batchrunner.engine.retry import retry
 
-                    again = lambda: self._try(call, request, arguments)  # noqa: E731
+                    failing_since = failing_since or self._now()
+                    again = partial(self._try, call, request, arguments)
                     return await retry(first, again, self._retries, call.rest)
-            except (Transient, Denied) as failure:
+            except Failure as failure:
                 if await self._is_to_blame(call, failure):
-                    raise
+                    if not (failing_since and call.is_remote_job and isinstance(failure, Transient)):
+                        raise
+                    await self.health.bear_with(call, failure, failing_since)
             finally:
                 if self.health.prober is call:  # it must not keep the others waiting for its next probe
-                    self.health.prober = None
+                    self.health.free_the_probe()
 
-    async def _try(self, call: Standing, request: Request[T], arguments: tuple[Any, ...]) -> T:
+    async def _try(self, call: CallState, request: Request[T], arguments: tuple[Any, ...]) -> T:
         """Send until there is an answer, or a failure that counts against the key."""
-        pacer, health = self.pacer, self.health
+        pacer, health, now = self.pacer, self.health, self._now
         while True:
             if pacer.engaged or health.down or self.closed:
-                await self._admit(call)
-            call.attempts += 1
-            call.number = pacer.sent = pacer.sent + 1
+                await self._await_permit(call)
+            pacer.sent += 1
+            call.sending(pacer.sent)
             self.in_flight += 1
-            started = monotonic()
+            started = now()
             try:
                 result = await request(*arguments)
             except Failure as error:
-                failure = call.last_failure = error
+                call.failed(failure := error)
             else:
                 health.answered(started)
-                if call.refusals:  # its next page starts with a clean record
-                    call.refusals = call.strikes = 0
+                if call.last_failure is None:
+                    self._refusals.any_passed_at_once = True
+                else:  # its next page starts with a clean record
+                    call.forget_refusals()
                 return result
             finally:
                 self.in_flight -= 1
-                self.traffic.seconds_in_calls += monotonic() - started
+                self.traffic.seconds_in_calls += now() - started
             await self._absorb(call, failure, started)
 
-    async def _admit(self, call: Standing) -> None:
+    async def _await_permit(self, call: CallState) -> None:
         self._queued += 1
         try:
             while True:
                 await self.health.wait(call)
                 async with nullcontext() if call.refusals else self._newcomers, self._queue:
-                    while (delay := self.pacer.delay(now := monotonic())) > 0:
+                    while (delay := self.pacer.delay(now := self._now())) > 0:
                         if delay > 1 / self.pacer.rate(now):  # not just the user's own slow rate
-                            self._announce_wait(delay)
-                        await asyncio.sleep(min(delay, 0.25))  # a reply may shorten the wait
+                            self._announce_wait(delay, now)
+                        await asyncio.sleep(min(delay, _LONGEST_NAP))
                     self.pacer.take(now)
                 if self.closed:
                     await asyncio.Event().wait()  # until the pool cancels us
@@ -99,11 +108,11 @@ class Gate:
         finally:
             self._queued -= 1
 
-    async def _absorb(self, call: Standing, failure: Failure, started: float) -> None:
+    async def _absorb(self, call: CallState, failure: Failure, started: float) -> None:
         """Return if the failure is not the key's, and raise it otherwise."""
         if self._refusals.is_refusal(call, failure):
             self.traffic.throttled += 1
-            self.health.prober = None
+            self.health.free_the_probe()
             return await self._refusals.absorb(call, failure, started)
         if not isinstance(failure, Transient | Denied | InDoubt):
             await self.health.answered_badly(call, failure, started)
@@ -111,21 +120,29 @@ class Gate:
         self.traffic.retried += isinstance(failure, Transient)
         self._refusals.check_wait(call, failure)
         if failure.wait is not None and not isinstance(failure, Retry):
-            self.pacer.pause(monotonic(), failure.wait)
+            self.pacer.pause(self._now(), failure.wait)
         if await self.health.excuses(call, failure, started) and not isinstance(failure, InDoubt):
             return None
         raise failure
 
-    async def _is_to_blame(self, call: Standing, failure: Failure) -> bool:
-        alone = False
-        while (verdict := self.health.verdict(call, failure, alone)) is None:
-            await call.rest(0.05)  # and let other keys show whether the API works
+    async def _is_to_blame(self, call: CallState, failure: Failure) -> bool:
+        """For a call that is out of tries. It waits until other keys show, or none is left to."""
+        alone, since = False, self._now()
+        while (verdict := self._verdict(call, failure, since, alone)) is None:
+            await call.rest(_BETWEEN_VERDICTS)
             alone = not (self.in_flight or self._queued)
         return verdict
 
-    def _announce_wait(self, wait: float) -> None:
+    def _verdict(self, call: CallState, failure: Failure, since: float, alone: bool) -> bool | None:
+        if asks_to_wait(call.last_failure) and not (call.refusals or call.past):  # the first of many?
+            if self._refusals.waits_are_a_limit:
+                return False
+            return True if alone or self.health.newest_answer > since else None
+        return self.health.verdict(call, failure, alone) if isinstance(failure, Transient | Denied) else True
+
+    def _announce_wait(self, wait: float, now: float) -> None:
         if wait > self.health.patience:
             raise too_long(wait)
-        if wait > 20 and monotonic() > self._announced_until:
-            self._announced_until = monotonic() + wait
-            self._tell(f"The rate limit holds the next call until {clock(wait)}.")
+        if wait > _WORTH_ANNOUNCING and now > self._announced_until:
+            self._announced_until = now + wait
+            self._tell(f"The rate limit holds the next call until {time_in(wait)}.")

@@ -13,6 +13,7 @@ Execute = Callable[[Coroutine[Any, Any, None]], None]
 """Runs a coroutine to its end, on some event loop. Raises KeyboardInterrupt if it was cancelled."""
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+_BETWEEN_LOOKS = 0.1  # for a signal, to which an endless wait is deaf on Windows
 
 
 def new_loop() -> asyncio.AbstractEventLoop:
@@ -31,7 +32,7 @@ def execute(coroutine: Coroutine[Any, Any, None]) -> None:
             if _loop_is_running():  # as in a notebook
                 with ThreadPoolExecutor(1, "batchrunner") as thread:
                     running = thread.submit(_finish, loop, task)
-                    while not wait([running], timeout=0.1).done:  # an endless wait is deaf on Windows
+                    while not wait([running], timeout=_BETWEEN_LOOKS).done:
                         pass
                 running.result()
             else:

@@ -1,20 +1,34 @@
 """When the next call may go: the user's rate, the API's announced quota and pauses, and its hidden limit."""
 
 import math
+from collections.abc import Callable
 
 from batchrunner.engine.limit import HiddenLimit
 
-_CATCH_UP = 0.02
-"""Timers fire late. Calls may close up by this many seconds to make up for it."""
+Clock = Callable[[], float]
+"""Seconds that pass as the event loop's do. Not `loop.time` itself: uvloop's counts whole milliseconds."""
+
+_CATCH_UP = 0.02  # timers fire late, so calls may close up by this many seconds
+_UNKNOWN_PERIOD = 1.0  # how long to keep to a renewed quota until a reply says when it ends
+_DARING = 8  # how much more each such period allows, so that a quota that is no longer stated soon lifts
+_MOST_DOUBLINGS = 30  # beyond any concurrency or wait, and short of an overflow
+
+# The gentle start doubles slowly up to 16 calls, where low limits bite, and then twice as fast.
+_FIRST_CALLS, _SLOW_START, _SLOW_DOUBLING, _FAST_DOUBLING = 2, 0.42, 0.14, 0.07
+# It also waits for answers, or calls behind a slow handshake would all arrive together. An API that is
+# just slow holds it back for only so long, and then less and less.
+_WAIT_FOR_ANSWERS, _DOUBLING_WITHOUT_ANSWERS = 1.0, 0.2
+
+
+def doubling(first: float, most: float, times: float) -> float:
+    return min(most, first * 2.0 ** min(times, _MOST_DOUBLINGS))
 
 
 def concurrency_at(age: float, answers: int) -> int:
     """The gentle start: few calls are in flight when a low limit first bites."""
-    slow = min(age, 0.42)
-    by_time = 2 * 2 ** min(30, slow / 0.14 + (age - slow) / 0.07)
-    # Calls that wait for a slow handshake would all arrive together. An API that is just slow gets a second.
-    by_answers = (2 + 2 * answers) * 2 ** min(30, max(0, age - 1) / 0.2)
-    return int(min(by_time, by_answers))
+    slow, overdue = min(age, _SLOW_START), max(0, age - _WAIT_FOR_ANSWERS)
+    by_time = doubling(_FIRST_CALLS, math.inf, slow / _SLOW_DOUBLING + (age - slow) / _FAST_DOUBLING)
+    return int(doubling(_FIRST_CALLS * (1 + answers), by_time, overdue / _DOUBLING_WITHOUT_ANSWERS))
 
 
 class Pacer:
@@ -36,8 +50,8 @@ class Pacer:
     def delay(self, now: float) -> float:
         """The seconds until the next call may go."""
         if now >= self._allowed_until:  # a new period, whose size we know and whose end we do not
-            self._allowed, self._allowed_until = self.sent + self._quota * self._daring, now + 1
-            self._daring *= 8  # for as long as no reply says more
+            self._allowed, self._allowed_until = self.sent + self._quota * self._daring, now + _UNKNOWN_PERIOD
+            self._daring *= _DARING
         spent_until = self._allowed_until if self.sent >= self._allowed else now
         return max(self._next_at, self._paused_until, spent_until) - now
 
@@ -60,6 +74,9 @@ class Pacer:
         if number > self._newest_announcement:
             self.engaged, self._newest_announcement = True, number
             self._allowed, self._allowed_until = number + remaining, now + reset_in
+
+    def forget_limit(self, now: float) -> None:
+        self._hidden, self._next_at = HiddenLimit(now), now
 
     def not_accepted(self) -> None:
         """A call was turned away, which says nothing new about the limit."""

@@ -7,11 +7,12 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
+from batchrunner.engine.call_state import CallState, Past
 from batchrunner.engine.gate import Gate
-from batchrunner.engine.health import Health, Standing
-from batchrunner.engine.pace import Pacer, concurrency_at
+from batchrunner.engine.health import Health
+from batchrunner.engine.pace import Clock, Pacer, concurrency_at
 from batchrunner.engine.slots import Slots
 from batchrunner.model.contract import Arguments, Macro, Safety, T, Workload
 from batchrunner.model.errors import Stopped
@@ -27,28 +28,21 @@ from batchrunner.model.outcomes import (
     Unsettled,
 )
 
-GRACE = 5.0
-"""The seconds that calls in flight get to finish, once a run is interrupted or stopped."""
-_GRACE_FOR_UNSAFE_CALLS = 60.0
+_GRACE = 5.0  # for calls in flight once a run is interrupted or stopped: most finish, and nobody waits long
+_GRACE_FOR_UNSAFE_CALLS = 60.0  # to cut one off would leave it in doubt
+_GRACE_FOR_CANCELLING = 1.0  # a macro that swallows its cancellation must not hold up the exit
+_TICK = 0.01  # between looks, at the start and the end of a run: well under a round trip
 _ODD_DATA = (ValueError, ArithmeticError, LookupError, TypeError, RecursionError)
 
 Batch = tuple[Sequence[int], Sequence[Key]]
 """The ids of some keys, and their values."""
 
 
-class Past(NamedTuple):
-    """What an earlier run learnt of an unfinished key."""
-
-    bad: bool
-    status: int | None
-    note: Any
-
-
 @dataclass
 class Work:
     batches: Iterator[Batch]
     past: Mapping[int, Past] = field(default_factory=dict)
-    witness: Sequence[Key] = ()
+    canary: Sequence[Key] = ()
     """Keys that are done, and that should pass again if the API works."""
     from_the_end: Iterator[tuple[int, Batch]] = field(default_factory=lambda: iter(()))
     """The same batches with their numbers, the last first."""
@@ -80,7 +74,7 @@ class Journal(Protocol):
     def tell(self, notice: str) -> None: ...
 
 
-class PoolCall(Standing):
+class PoolCall(CallState):
     """The engine's side of `model.contract.Call`."""
 
     note: Any = None
@@ -90,6 +84,14 @@ class PoolCall(Standing):
         self._pool = pool
         self.ids = ids
         self.keys = keys
+
+    @property
+    def is_remote_job(self) -> bool:
+        return self._pool.keeps_places and bool(self.ids)
+
+    def resume(self, past: Past) -> None:
+        super().resume(past)
+        self.sent, self.note = past.note is not None, past.note
 
     def send(self, request: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> Awaitable[T]:
         return self._pool.gate.send(self, request, arguments)
@@ -106,7 +108,7 @@ class PoolCall(Standing):
         self.left_running = self.sent
 
     def quota(self, remaining: int, reset_in: float) -> None:
-        self._pool.gate.pacer.announced(self.number, remaining, monotonic(), reset_in)
+        self._pool.gate.pacer.announced(self.number, remaining, self._pool.now(), reset_in)
 
     def tell(self, notice: str) -> None:
         self._pool.journal.tell(notice)
@@ -120,35 +122,32 @@ class PoolCall(Standing):
         middle = len(self.ids) // 2
         for part in (slice(middle), slice(middle, None)):
             half = PoolCall(self._pool, self.ids[part], self.keys[part])
-            half.bad = self.bad
+            if self.bad:
+                half.blame()
             yield half
 
 
-class _UntriedCall(PoolCall):
-    """A pending key that is called out of turn: one try for each request, past the gate."""
-
-    async def send(self, request: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> T:
-        self.attempts += 1
-        self._pool.gate.pacer.sent += 1
-        return await request(*arguments)
-
-
-class _WitnessCall(PoolCall):
-    """One try for a key that is done, past the gate, whose outcome is thrown away."""
+class _Canary(PoolCall):
+    """A key that is called out of turn: one try for each request, past the gate."""
 
     async def send(self, request: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> T:
         self._pool.gate.pacer.sent += 1
-        await request(*arguments)
-        raise Failure("One answer is all that was asked of the witness.")
+        self.sending(self._pool.gate.pacer.sent)
+        answer = await request(*arguments)
+        if not self.ids:
+            raise Failure("This key is done already, so one answer is all that was asked.")
+        return answer
 
 
 class Pool:
-    def __init__(self, macro: Macro, work: Work, pace: Pace, journal: Journal) -> None:
-        self.journal = journal
+    def __init__(
+        self, macro: Macro, work: Work, pace: Pace, journal: Journal, now: Clock = monotonic
+    ) -> None:
+        self.journal, self.now = journal, now
         self.keeps_places = macro.workload is Workload.REMOTE_JOBS
         self.slots = Slots(self._start_worker)
-        health = Health(pace.patience, work.has_answered, self._call_witness, journal.tell)
-        self.gate = Gate(Pacer(pace.rate, monotonic()), health, pace.retries, journal.tell)
+        health = Health(pace.patience, work.has_answered, self._call_canary, journal.tell, now)
+        self.gate = Gate(Pacer(pace.rate, self.now()), health, pace.retries, journal.tell, now)
         self._macro = macro
         self._work = work
         self._concurrency = pace.concurrency
@@ -180,10 +179,10 @@ class Pool:
                 self._macro.workload is Workload.LOCAL and gate.health.newest_answer == -math.inf
             )
             size = min(self._concurrency, allowed) if gentle else self._concurrency
-            gate.pacer.mark(before := monotonic())
+            gate.pacer.mark(before := self.now())
             self.slots.grow(size)
-            await asyncio.sleep(0.01)
-            age += min(0.02, monotonic() - before)  # a stalled loop has seen no refusal yet
+            await asyncio.sleep(_TICK)
+            age += min(2 * _TICK, self.now() - before)  # a stalled loop has seen no refusal yet
 
     def _start_worker(self) -> bool:
         if self._exhausted or self.gate.closed:
@@ -220,9 +219,7 @@ class Pool:
                 return
             call = PoolCall(self, *batch)
             if past and (known := past.get(call.ids[0])):
-                call.failed_at, call.note, call.sent = -math.inf, known.note, known.note is not None
-                call.was_troubled = True
-                call.bad_status = known.status if known.bad else -1
+                call.resume(known)
             await self._settle(call)
             if call.left_running:
                 self.slots.shrink()
@@ -248,30 +245,27 @@ class Pool:
                 call.ids
             )
         else:
-            self._work.witness = call.keys
+            self._work.canary = call.keys
         self.journal.settle(call, outcomes)
 
-    async def _call_witness(self) -> bool | None:
+    async def _call_canary(self) -> bool | None:
         """Whether the API answers for another key; None if there is no safe way to ask.
 
         Only a call that is sure to change nothing is made again. Any other takes a key that is still to do.
         """
         if self._macro.safety is Safety.UNSAFE or self.keeps_places:
             return None
-        call: PoolCall
-        if self._macro.safety is Safety.READ_ONLY and self._work.witness:
-            call = _WitnessCall(self, (), self._work.witness)
-        elif batch := self._take_untried():
-            call = _UntriedCall(self, *batch)
-        else:
+        repeatable = self._macro.safety is Safety.READ_ONLY and self._work.canary
+        if not (batch := ((), self._work.canary) if repeatable else self._take_untried()):
             return None
+        call = _Canary(self, *batch)
         try:
             outcomes = await self._macro(call)
         except (Failure, *_ODD_DATA) as failure:
             self._put_back += [(call.ids, call.keys)] if call.ids else []
             if isinstance(failure, Transient | Denied | Throttled) or not isinstance(failure, Failure):
                 return False
-            return not failure.came_as_success  # a 404 is an answer; a login page is none
+            return not failure.came_as_success  # "not found" is an answer; a login page is none
         if call.ids:
             self.journal.settle(call, outcomes)
         return True
@@ -289,16 +283,16 @@ class Pool:
     async def _wind_down(self) -> None:
         self.gate.closed = True
         stopped = self._error is not None
-        deadline = monotonic() + (
-            _GRACE_FOR_UNSAFE_CALLS if stopped and self._macro.safety is Safety.UNSAFE else GRACE
+        deadline = self.now() + (
+            _GRACE_FOR_UNSAFE_CALLS if stopped and self._macro.safety is Safety.UNSAFE else _GRACE
         )
         if self.gate.in_flight and not stopped:
             self.journal.tell("Finishing the calls in flight. Press Ctrl-C again to stop at once.")
         try:
-            while self.gate.in_flight and monotonic() < deadline:
-                await asyncio.sleep(0.01)
+            while self.gate.in_flight and self.now() < deadline:
+                await asyncio.sleep(_TICK)
         finally:
             for worker in self._workers:
                 worker.cancel()
             with contextlib.suppress(ValueError):  # none is left
-                await asyncio.wait(self._workers, timeout=1)
+                await asyncio.wait(self._workers, timeout=_GRACE_FOR_CANCELLING)

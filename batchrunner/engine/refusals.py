@@ -2,84 +2,118 @@
 
 import math
 import time
-from time import monotonic
+from collections import deque
 
-from batchrunner.engine.health import Health, Standing
-from batchrunner.engine.pace import Pacer
+from batchrunner.engine.call_state import CallState
+from batchrunner.engine.health import FEW_KEYS, Health
+from batchrunner.engine.pace import Clock, Pacer, doubling
 from batchrunner.model.errors import Stopped
 from batchrunner.model.outcomes import Failure, Overloaded, Retry, Throttled
 from batchrunner.model.units import span
 
-_STRIKES = 4
-"""Refused so often while others pass, a key is itself the reason."""
-_OVERLOADED = 3
-"""When so many keys each get a third 503 while others pass, 503 is how this API says 429, as nginx does."""
+_STRIKES = 4  # refused so often while others pass, a key is itself the reason
+# When so many keys each meet an overload so often again while others pass, that is how the API says
+# "too fast", as nginx does. Chance failures seldom hit the same key three times.
+_OVERLOADED_KEYS, _OVERLOADS_AGAIN = 3, 2
+# So many keys that ask to wait, within so many requests, have met a rate limit. Fewer can take turns
+# within the default retries, and a thinner scatter is keys with reasons of their own.
+_WAITING_KEYS, _AMONG = 5, 25
+_BACKOFF = 0.05, 15.0  # a key that is refused again waits from about a round trip, up to a few tries a minute
+_FARTHEST_DATE = 1e9  # seconds from now; the platform cannot print much later ones
 
 
 class Refusals:
-    def __init__(self, pacer: Pacer, health: Health) -> None:
-        self._pacer = pacer
-        self._health = health
-        self._refused: set[Standing] = set()
+    def __init__(self, pacer: Pacer, health: Health, now: Clock) -> None:
+        self.waits_are_a_limit = self.any_passed_at_once = False
+        self._pacer, self._health, self._now = pacer, health, now
+        self._refused: set[CallState] = set()
         """The calls that were refused since the last answer."""
-        self._since = -math.inf
-        self._overloaded = 0
+        self._since = self._asked_at = -math.inf
+        self._overloaded = self._between_answers = 0
+        self._waiting: deque[int] = deque(maxlen=_WAITING_KEYS)
 
-    def is_refusal(self, call: Standing, failure: Failure) -> bool:
-        if not isinstance(failure, Overloaded):
+    def is_refusal(self, call: CallState, failure: Failure) -> bool:
+        """An overload or a key's wish to wait is one only after enough keys have met it."""
+        if isinstance(failure, Overloaded):
+            if self._overloaded >= _OVERLOADED_KEYS:
+                return not self._health.down
+            again = call.overloaded(self._health.newest_answer)
+            self._overloaded += again == _OVERLOADS_AGAIN and not call.past
+        elif asks_to_wait(failure):
+            if not call.past and call.asked_to_wait():
+                self._note_waiting_key(call.number)
+            if self.waits_are_a_limit:
+                return True
+        else:
             return isinstance(failure, Throttled)
-        if self._overloaded < _OVERLOADED:
-            self._pacer.not_accepted()
-            call.overloads += self._health.newest_answer > call.failed_at
-            self._overloaded += call.overloads == 2 and not call.was_troubled
-            return False
-        return not self._health.down
+        self._pacer.not_accepted()
+        return False
 
-    async def absorb(self, call: Standing, refusal: Failure, started: float) -> None:
+    def _note_waiting_key(self, number: int) -> None:
+        if self._between_answers < FEW_KEYS:
+            answered = self._health.newest_answer > self._asked_at
+            self._between_answers, self._asked_at = self._between_answers + 1 if answered else 0, self._now()
+        (numbers := self._waiting).append(number)
+        if self._between_answers < FEW_KEYS or self.any_passed_at_once:
+            self.waits_are_a_limit |= len(numbers) == _WAITING_KEYS and max(numbers) - min(numbers) < _AMONG
+        elif self.waits_are_a_limit:  # every new key waits, even while others pass: each polls for a result
+            self.waits_are_a_limit = False
+            self._pacer.forget_limit(self._now())
+
+    async def absorb(self, call: CallState, refusal: Failure, started: float) -> None:
         """Return when the call may go again. Raise Retry if from now on its refusals count."""
-        now, health = monotonic(), self._health
+        now, health = self._now(), self._health
         self.check_wait(call, refusal)
         if health.newest_answer > self._since or not self._refused:
             self._refused, self._since = set(), now
         self._refused.add(call)
 
-        others_passed = call.refusals > 0 and health.newest_answer > call.refused_at
-        call.strikes += others_passed
-        call.refusals, call.refused_at = call.refusals + 1, now
-        # With nobody left to compare with: it waited as told, in vain, or a witness passes where it did not.
-        alone = (call.strikes or len(self._refused) < 3) and health.has_answered and not others_passed
-        if alone and call.refusals > _STRIKES and (refusal.wait is not None or await health.witness()):
-            call.strikes = _STRIKES
-        if call.strikes >= _STRIKES:
-            call.bad, call.attempts = True, max(call.attempts, call.refusals)
-            raise Retry(refusal.message, status=refusal.status, detail=refusal.detail, wait=refusal.wait)
+        others_passed = call.refused(now, health.newest_answer)
+        if call.convicted or await self._is_singled_out(call, refusal, others_passed):
+            call.convict()
+            raise refusal.recast(Retry)
 
-        call.attempts -= 1
+        call.excuse()
         health.check_patience(self._since, refusal)
         if call.refusals == 1:
             self._pacer.refused(call.number, started, now, refusal.wait)
         else:  # perhaps it is only this key: it backs off alone, unless the API says that all must
             self._pacer.not_accepted()
             self._pacer.pause(now, refusal.wait or 0)
-            await call.rest(refusal.wait or min(15, 0.05 * 2 ** min(call.refusals, 9)))
+            await call.rest(refusal.wait or doubling(*_BACKOFF, call.refusals))
 
-    def check_wait(self, call: Standing, failure: Failure) -> None:
+    async def _is_singled_out(self, call: CallState, refusal: Failure, others_passed: bool) -> bool:
+        struck_out, few = call.strikes >= _STRIKES, len(self._refused) < FEW_KEYS
+        alone = (call.strikes or few) and self._health.has_answered and not others_passed
+        if not (struck_out or (alone and call.refusals > _STRIKES)):
+            return False
+        if isinstance(refusal, Retry):  # a function's wait may be far too short, so it proves nothing
+            passed = await self._health.canary()
+            return few and not others_passed if passed is None else passed
+        # With nobody left to compare with: it waited as told, in vain, or a canary passes where it did not.
+        return struck_out or refusal.wait is not None or bool(await self._health.canary())
+
+    def check_wait(self, call: CallState, failure: Failure) -> None:
         """A wait beyond our patience stops the run. If it has before, and others pass, it fails the key."""
         if failure.wait is None or failure.wait <= self._health.patience:
             return
-        others_passed = call.was_troubled and self._health.newest_answer > -math.inf
-        if others_passed or failure.status == call.bad_status or isinstance(failure, Retry):
-            message = f"{failure.message.rstrip('.')}. This key is to wait until {clock(failure.wait)}."
-            raise Failure(message, status=failure.status, detail=failure.detail)
+        others_passed = call.past and self._health.newest_answer > -math.inf
+        if others_passed or call.repeats(failure) or (asks_to_wait(failure) and not self.waits_are_a_limit):
+            until = time_in(failure.wait)
+            raise failure.recast(Failure, f"{failure.sentence} This key is to wait until {until}.")
         raise too_long(failure.wait)
+
+
+def asks_to_wait(failure: Failure | None) -> bool:
+    return isinstance(failure, Retry) and failure.wait is not None
 
 
 def too_long(wait: float) -> Stopped:
     return Stopped(
-        f"The API asks us to wait {span(wait)}. Run again after {clock(wait)}, "
+        f"The API asks us to wait {span(wait)}. Run again after {time_in(wait)}, "
         "or sit it out with a longer --patience."
     )
 
 
-def clock(wait: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time.time() + min(wait, 1e9) + 1))
+def time_in(wait: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time.time() + min(wait, _FARTHEST_DATE) + 1))

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-_MOST_RESTING = 10_000
+_MOST_RESTING = 10_000  # each holds a task, and a new key for each failure would never end
 
 
 class Slots:

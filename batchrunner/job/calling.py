@@ -8,7 +8,8 @@ from time import monotonic
 
 import polars as pl
 
-from batchrunner.engine.pool import Pace, Past, Pool, PoolCall, Work
+from batchrunner.engine.call_state import Past
+from batchrunner.engine.pool import Pace, Pool, PoolCall, Work
 from batchrunner.job import crashes
 from batchrunner.job.journal import LogJournal
 from batchrunner.job.keylist import KeyList
@@ -57,7 +58,7 @@ class Calling:
             (start // size, next(keys.batches(rows.slice(start, size), size))) for start in reversed(starts)
         )
         if known_good and self.asked and macro.safety is Safety.READ_ONLY:
-            self._work.witness = keys.keys_at(keys.rows_of(pl.Series([known_good], dtype=pl.UInt32)))
+            self._work.canary = keys.keys_at(keys.rows_of(pl.Series([known_good], dtype=pl.UInt32)))
 
     async def run(self) -> None:
         writer = GroupWriter(self._log, backlog=self._pace.concurrency)

@@ -74,6 +74,10 @@ class Failure(Exception):
         """The next run may carry on from the note that the call left, although the call is unsafe."""
 
     @property
+    def sentence(self) -> str:
+        return self.message.rstrip(".") + "."
+
+    @property
     def came_as_success(self) -> bool:
         """The API took the call for a success, so a login page or a spent quota may be behind it."""
         return 200 <= (self.status or 0) < 300

@@ -8,18 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchrunner.engine.pace import Pacer, concurrency_at
-
-
-def bucket(rate, size):
-    tokens, last = size, 0.0
-
-    def accepts(now):
-        nonlocal tokens, last
-        tokens, last = min(size, tokens + (now - last) * rate(now)), now
-        tokens -= (accepted := tokens >= 1)
-        return accepted
-
-    return accepts
+from tests.engine.simulation import bucket
 
 
 def simulate(accepts, seconds, *, latency=0.02, retry_after=None, ceiling=None):

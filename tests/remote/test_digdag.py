@@ -209,3 +209,13 @@ def test_a_check_is_not_done_without_a_failed_attempts_errors(run, digdag):
     digdag.before = lambda seen: 400 if seen.key == "tasks" else None
     result = run(digdag, keys=[{"job_id": "1001"}], job_id="{job_id}", wait=False, output="now.csv")
     assert "results are missing" in result.first_error
+
+
+def test_a_row_whose_submit_keeps_failing_holds_up_no_other(run, digdag):
+    def fails_until_the_others_start(seen):
+        return (
+            500 if is_submit(seen) and seen.json["params"]["dept"] == "a" and len(digdag.jobs) < 2 else None
+        )
+
+    digdag.before = fails_until_the_others_start
+    assert run(digdag, patience="30s").done == 3 and digdag.started() == list("bca")

@@ -200,3 +200,22 @@ def test_an_outage_is_never_probed_with_another_job(run, server):
     server.before = outage_after_the_first_job
     assert run(server, "abcd", concurrency=3, idempotent=True, retries=0).done == 4
     assert sorted(server.started()) == list("abcd")
+
+
+@pytest.mark.parametrize("concurrency", [1, 3])
+def test_credentials_that_expire_stop_the_run_and_no_job_starts_twice(run, server, concurrency):
+    server.before = lambda seen: 403 if is_poll(seen) else None
+    for _ in range(2):
+        with pytest.raises(Stopped, match="credentials"):
+            run(server, concurrency=concurrency)
+    server.before = lambda seen: None
+    assert run(server).done == 3 and server.started() == list("abc")
+
+
+@pytest.mark.parametrize("kind", ["digdag", "exports"])  # to Alteryx Server, such a submit is in doubt
+def test_an_outage_at_the_submit_costs_no_row(run, request, kind):
+    server, refusals = request.getfixturevalue(kind), [0.001] * 8
+    server.before = lambda seen: (
+        reply({}, 503, retry_after=refusals.pop()) if is_submit(seen) and refusals else None
+    )
+    assert run(server, concurrency=1, retries=1).done == 3 and server.started() == list("abc")

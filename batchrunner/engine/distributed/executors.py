@@ -17,6 +17,7 @@ from batchrunner.model.errors import BatchrunnerError, InputError, Stopped
 
 # loky restarts a process that has grown by 300 MB, so a function would load its model again and again.
 _NO_RECYCLING = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
+_TIME_TO_CONNECT, _TIME_FOR_A_WORKER = 10, 30  # seconds; a cluster may be starting along with the run
 
 
 class WorkerLost(Exception):
@@ -136,12 +137,12 @@ async def cluster(address: str) -> AsyncIterator[list[Executor]]:
     except ImportError:
         raise InputError("--cluster needs Dask. Install batchrunner with its extra: [dask].") from None
     try:
-        client = await Client(address, asynchronous=True, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
+        client = await Client(address, asynchronous=True, timeout=_TIME_TO_CONNECT, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address}. Check --cluster.") from error
     try:
         try:
-            await client.wait_for_workers(1, timeout=30)
+            await client.wait_for_workers(1, timeout=_TIME_FOR_A_WORKER)
         except TimeoutError:
             raise InputError(
                 f"The cluster at {address} has no worker. Start one: dask worker {address}"

@@ -18,6 +18,9 @@ from batchrunner.model.errors import InputError
 from batchrunner.model.job import PaceSettings
 from batchrunner.model.outcomes import WORKER_DIED, Key, Outcome, Transient
 
+_TIME_TO_RETIRE = 2.0  # a worker's last notices are not worth a longer wait
+_LOSSES_TO_SUSPECT = 2  # a key may be in one dying worker by chance, but hardly in two
+
 
 class _Lost(Transient):
     pass
@@ -32,22 +35,22 @@ class _Lane:
         self._executor = executor
         self._recipe = recipe
         self._worker: str | None = None
-        self._leaves: list[tuple[int, Sequence[Key] | None]] = []
+        self._permits: list[tuple[int, Sequence[Key] | None]] = []
         self._waiting: dict[int, tuple[Call, asyncio.Future[Any]]] = {}
         self._pump: asyncio.Task[None] | None = None
 
     def request(self, ticket: int, call: Call) -> asyncio.Future[Any]:
-        """Give a ticket leave for one request."""
+        """Give a ticket a permit for one request."""
         report = asyncio.get_running_loop().create_future()
         self._waiting[ticket], self._tell = (call, report), call.tell
-        self._leaves.append((ticket, call.keys))
+        self._permits.append((ticket, call.keys))
         if self._pump is None:
             self._pump = asyncio.create_task(self._exchange_until_idle())
         return report
 
     def give_up(self, ticket: int) -> None:
         self._waiting.pop(ticket, None)
-        self._leaves.append((ticket, None))
+        self._permits.append((ticket, None))
 
     async def warm_up(self) -> None:
         """A worker takes a while to start. Calls that waited for it would go out in a burst."""
@@ -59,26 +62,27 @@ class _Lane:
             self._pump.cancel()
         elif self._worker is not None:
             with contextlib.suppress(Exception):
-                for notice in await asyncio.wait_for(self._executor.run(worker.retire, self._name), 2):
+                retiring = self._executor.run(worker.retire, self._name)
+                for notice in await asyncio.wait_for(retiring, _TIME_TO_RETIRE):
                     self._tell(notice)
 
     async def _exchange_until_idle(self) -> None:
         while self._waiting:
-            leaves, self._leaves = self._leaves, []
+            permits, self._permits = self._permits, []
             try:
-                await self._exchange(leaves)
+                await self._exchange(permits)
             except Exception as error:
                 self._worker = None
-                unsent = {ticket for ticket, _ in self._leaves}
+                unsent = {ticket for ticket, _ in self._permits}
                 for ticket in self._waiting.keys() - unsent:
                     lost = isinstance(error, WorkerLost)
                     self._deliver(ticket, _Lost(WORKER_DIED) if lost else error)
             await asyncio.sleep(0)  # the calls that just ended hand in their successors
         self._pump = None
 
-    async def _exchange(self, leaves: list[tuple[int, Sequence[Key] | None]]) -> None:
+    async def _exchange(self, permits: list[tuple[int, Sequence[Key] | None]]) -> None:
         chunk = worker.Chunk(
-            self._name, None if self._worker else self._recipe, leaves, self._executor.patience
+            self._name, None if self._worker else self._recipe, permits, self._executor.patience
         )
         answer: worker.Answer = await self._executor.run(worker.exchange, chunk)
         if answer.worker is None:
@@ -138,7 +142,7 @@ class DistributedMacro(JobMacro):
         async def one_request() -> Any:
             nonlocal losses
             try:
-                if losses < 2:
+                if losses < _LOSSES_TO_SUSPECT:
                     return await lane.request(ticket, call)
                 async with self._suspects:  # a key that kills its worker must not take the same others again
                     return await lane.request(ticket, call)

@@ -22,7 +22,7 @@ class Chunk(NamedTuple):
     lane: str
     recipe: bytes | None
     """The pickled settings, key columns and identity, until the worker has them."""
-    leaves: list[tuple[int, Sequence[Key] | None]]
+    permits: list[tuple[int, Sequence[Key] | None]]
     """The tickets that may make one request, each with its keys; with None, a ticket that is given up."""
     patience: float
     """The seconds for which to gather reports."""
@@ -55,7 +55,7 @@ class _Lane:
 
     async def work(self, chunk: Chunk) -> Answer:
         self.used_at = time.monotonic()
-        for ticket, keys in chunk.leaves:
+        for ticket, keys in chunk.permits:
             call = self.calls.get(ticket)
             if keys is None:
                 self._busy.discard(ticket)
@@ -64,7 +64,7 @@ class _Lane:
                 continue
             self._busy.add(ticket)
             if call:
-                call.leave.set_result(None)
+                call.permit.set_result(None)
             else:
                 self.calls[ticket] = _Call(self, ticket, keys)
         self._idle = self.loop.create_future()
@@ -97,7 +97,7 @@ class _Call:
     sent = False
     note = None
     attempts = 0
-    leave: asyncio.Future[None]
+    permit: asyncio.Future[None]
 
     def __init__(self, lane: _Lane, ticket: int, keys: Sequence[Key]) -> None:
         self.keys = keys
@@ -117,9 +117,9 @@ class _Call:
         failure: Failure | None = None
         while True:
             if self.attempts:
-                self.leave = self._lane.loop.create_future()
+                self.permit = self._lane.loop.create_future()
                 self._lane.report(self._ticket, failure)
-                await self.leave
+                await self.permit
             self.attempts += 1
             try:
                 return await request(*arguments)

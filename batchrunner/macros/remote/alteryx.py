@@ -6,6 +6,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, cast
@@ -16,7 +17,7 @@ from batchrunner.macros.base import Memory
 from batchrunner.macros.http.messages import Request
 from batchrunner.macros.http.oauth import OAuth
 from batchrunner.macros.http.statuses import failure_for
-from batchrunner.macros.remote.server import RemoteJob, WorkflowServer, exact, id_in
+from batchrunner.macros.remote.server import RemoteJob, StepAside, WorkflowServer, exact, id_in
 from batchrunner.macros.remote.settings import RemoteSettings
 from batchrunner.macros.remote.table import RemoteTable, Text
 from batchrunner.macros.templates import Scope
@@ -32,6 +33,7 @@ _SUBMIT = {"v1": "/v1/workflows/{}/jobs/", "v2": "/user/v2/workflows/{}/jobs", "
 _PRIORITIES = ("Low", "Medium", "High", "Critical")
 _LEVELS = {1: "info", 2: "warning", 3: "error", 5: "conversion error"}
 _AMBIGUOUS = {408, *range(500, 600)}
+_TIME_TO_LIST = 30  # the list is only a help, and not worth sitting out an outage for
 _CLOCK_SKEW = 300
 _FARTHEST_ZONE = 14 * 3600
 _PAGE, _MOST_PAGES, _MOST_CANDIDATES = 100, 5, 10
@@ -160,13 +162,16 @@ class AlteryxServer(WorkflowServer):
         body = {"questions": answers, **self._options}
         return self.request(_SUBMIT[self._version], self._workflow, method="POST", body=body)
 
-    async def submit(self, call: Call) -> str:
+    async def submit(self, call: Call, step_aside: StepAside) -> str:
         try:
             if call.note:
                 raise InDoubt("The run ended while this submit was in flight")
             job_id = await call.send(self._post, call, self.submission(call.keys[0]))
         except InDoubt as doubt:
-            candidates = await self._candidates(call, call.note["submitted_at"])
+            candidates = "The workflow's jobs could not be listed in time."
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_TIME_TO_LIST):
+                    candidates = await self._candidates(call, call.note["submitted_at"])
             raise InDoubt(
                 f"{doubt.message.rstrip('.')}. The job may have started. {candidates} Look on the server; "
                 "if this row has no job there, release it with batchrunner reset.",

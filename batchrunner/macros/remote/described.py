@@ -8,7 +8,7 @@ from batchrunner.macros.http.client import Client, oauth_for
 from batchrunner.macros.http.messages import Request, Response, same_origin
 from batchrunner.macros.http.pages import LINKED, next_link, paging_headers
 from batchrunner.macros.http.request import RequestTemplate
-from batchrunner.macros.remote.server import RemoteJob, Server, exact, id_in
+from batchrunner.macros.remote.server import RemoteJob, Server, StepAside, exact, id_in
 from batchrunner.macros.remote.settings import RemoteSettings
 from batchrunner.macros.remote.table import RemoteTable, Text
 from batchrunner.macros.signs.errors import reported_error
@@ -78,7 +78,7 @@ class DescribedApi(Server):
     def submission(self, key: Key) -> Request:
         return self._submission.render([key])
 
-    async def submit(self, call: Call) -> str:
+    async def submit(self, call: Call, step_aside: StepAside) -> str:
         if self._ids_missed and not self._ids_found:  # each further job would be lost from sight too
             raise Stopped(f"The first job has no id at {self._id_path!r}. See the error log, and correct id.")
         response = await call.send(self._fetch, call, self.submission(call.keys[0]))

@@ -16,7 +16,7 @@ from batchrunner.macros.http.client import oauth_for
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.statuses import failure_for
 from batchrunner.macros.remote.digdag_workflows import Require, Survey, files_in, merged
-from batchrunner.macros.remote.server import Full, RemoteJob, WorkflowServer, exact, id_in
+from batchrunner.macros.remote.server import Full, RemoteJob, StepAside, WorkflowServer, exact, id_in
 from batchrunner.macros.remote.settings import RemoteSettings
 from batchrunner.macros.remote.table import RemoteTable, Text
 from batchrunner.macros.templates import Scope
@@ -245,11 +245,20 @@ class Digdag(WorkflowServer):
         body = {"workflowId": self._workflow_id, **identity, "params": self.values(key)}
         return self.request("/api/attempts", method="PUT", body=body)
 
-    async def submit(self, call: Call) -> str:
+    async def submit(self, call: Call, step_aside: StepAside) -> str:
         if call.note is None:
             await call.commit(self._new_identity(call.keys[0]))
+        request = self.submission(call.keys[0], call.note)
+
+        async def put() -> str:
+            try:
+                return await self._put(call, request)
+            except Transient:  # perhaps only for this row, which the others could show
+                await step_aside()
+                raise
+
         try:
-            return await call.send(self._put, call, self.submission(call.keys[0], call.note))
+            return await call.send(put)
         except Failure as failure:
             # No refusal proves that an earlier PUT started nothing, so the identity is never given up.
             failure.resumable = True

@@ -4,9 +4,9 @@ A call's note says how far it got: nothing yet, what an adapter wrote before it 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from time import monotonic
-from typing import TypeVar
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AsyncExitStack
 
 from batchrunner.macros.base import Identity, JobMacro, Memory
 from batchrunner.macros.http.request import describe
@@ -23,18 +23,15 @@ from batchrunner.model.outcomes import Denied, Failure, InDoubt, Key, Outcome, T
 from batchrunner.model.secrets import Secrets
 from batchrunner.model.units import seconds, span
 
-T = TypeVar("T")
-
 _ADAPTERS: dict[str, Callable[[RemoteSettings, Scope], Server]] = {
     "alteryx_server": AlteryxServer,
     "digdag": Digdag,
     "remote": DescribedApi,
 }
-_PATIENCE = "15m"
-_MOST_DOUBTS_IN_A_ROW = 10
+_MOST_DOUBTS_IN_A_ROW = 10  # each is a row that someone must look up on the server
 _LOOKS_FOR_A_MISSING_JOB = 3
 """A new job may take a moment to appear."""
-_LOOKS_BEFORE_ADVICE = 12
+_LOOKS_BEFORE_ADVICE = 12  # a short stay in a queue is usual
 
 
 class RemoteMacro(JobMacro):
@@ -57,10 +54,9 @@ class RemoteMacro(JobMacro):
 
         self._waits = settings.waits
         self._poll, self._deadline = seconds(settings.poll), seconds(settings.deadline)
-        self._patience = seconds(settings.patience or _PATIENCE)
         self._submitting = asyncio.Lock()
         self._doubts_in_a_row = 0
-        self._answered_at = self._moved_at = monotonic()
+        self._moved_at = -math.inf
 
     def bind(self, columns: Sequence[str]) -> None:
         self.columns = self._server.columns = tuple(columns)
@@ -77,7 +73,7 @@ class RemoteMacro(JobMacro):
         except Failure as failure:
             kind = Stopped if isinstance(failure, Transient | Denied) else InputError
             raise kind(
-                f"The workflow could not be looked up: {_sentence(failure.message)} "
+                f"The workflow could not be looked up: {failure.sentence} "
                 "Check the server's url and your access to the workflow."
             ) from None
 
@@ -114,59 +110,56 @@ class RemoteMacro(JobMacro):
         return [self.rules.accept(row)]
 
     async def _start(self, call: Call) -> str:
-        try:
-            return await self._patiently(call, lambda: self._submit(call), monotonic() + self._deadline)
-        except Transient:
-            call.leave_running()  # if it was sent, it may have started
-            raise
-
-    async def _submit(self, call: Call) -> str:
         """One at a time, up to the commit of its id, so that a crash leaves at most one row in doubt."""
-        async with self._submitting:
+        async with AsyncExitStack() as turn:
+            await turn.enter_async_context(self._submitting)
             if self._doubts_in_a_row >= _MOST_DOUBTS_IN_A_ROW:
                 raise Stopped(
                     f"{self._doubts_in_a_row} submits in a row are in doubt, so the run has stopped before "
                     "the next. Run again when the server is well."
                 )
             try:
-                job_id = await self._submit_when_there_is_room(call)
-            except InDoubt:
-                self._doubts_in_a_row += 1
+                job_id = await self._submit_when_there_is_room(call, turn)
+            except Failure as failure:
+                _stop_if_denied(call, failure)
+                self._doubts_in_a_row += isinstance(failure, InDoubt)
+                if isinstance(failure, Transient):
+                    call.leave_running()  # if it was sent, it may have started
                 raise
             self._doubts_in_a_row = 0
             await call.commit({"job_id": job_id})
             return job_id
 
-    async def _submit_when_there_is_room(self, call: Call) -> str:
-        until = monotonic() + self._deadline
+    async def _submit_when_there_is_room(self, call: Call, turn: AsyncExitStack) -> str:
+        until = _now() + self._deadline
         while True:
             try:
-                return await self._server.submit(call)
+                return await self._server.submit(call, turn.aclose)
             except Failure as failure:
                 if not (isinstance(failure, Full) or _is_busy(failure)):
                     raise
-                if monotonic() >= until:
+                if _now() >= until:
                     raise Stopped(
-                        f"The server has been full for {span(self._deadline)}: {_sentence(failure.message)} "
+                        f"The server has been full for {span(self._deadline)}: {failure.sentence} "
                         "Run again later, or wait longer with --deadline."
                     ) from None
                 call.tell("The server is full. Waiting for it to have room.")
             await asyncio.sleep(self._poll)
 
     async def _await_end(self, call: Call, job_id: str) -> RemoteJob:
-        until, looks = monotonic() + self._deadline, 0
+        until, looks = _now() + self._deadline, 0
         while True:
-            job = await self._look(call, job_id, until)
+            job = await self._look(call, job_id)
             if not job.reason or job.outcome != "running":
-                self._moved_at = monotonic()
+                self._moved_at = _now()
             if job.outcome != "running":
                 return job
             looks += 1
             if looks >= _LOOKS_BEFORE_ADVICE and job.reason:
-                stuck = monotonic() - self._moved_at >= _LOOKS_BEFORE_ADVICE * self._poll
+                stuck = _now() - self._moved_at >= _LOOKS_BEFORE_ADVICE * self._poll
                 if stuck:  # and not just in line behind our own jobs
                     call.tell(job.reason)
-            if (left := until - monotonic()) <= 0:
+            if (left := until - _now()) <= 0:
                 call.leave_running()
                 raise Failure(
                     f"Job {job_id} is still {job.status} after the deadline of {span(self._deadline)}. "
@@ -175,12 +168,13 @@ class RemoteMacro(JobMacro):
                 )
             await asyncio.sleep(min(self._poll, left))
 
-    async def _look(self, call: Call, job_id: str, until: float) -> RemoteJob:
+    async def _look(self, call: Call, job_id: str) -> RemoteJob:
         misses = 0
         while True:
             try:
-                return await self._patiently(call, lambda: self._server.look(call, job_id), until)
+                return await self._server.look(call, job_id)
             except Failure as failure:
+                _stop_if_denied(call, failure)
                 if failure.status != 404:
                     call.leave_running()
                     raise _carrying_on(failure, f"The status of job {job_id} is unknown") from None
@@ -192,53 +186,34 @@ class RemoteMacro(JobMacro):
 
     async def _collect(self, call: Call, job: RemoteJob) -> None:
         try:
-            await self._patiently(call, lambda: self._server.collect(call, job), monotonic() + self._deadline)
+            await self._server.collect(call, job)
         except Failure as failure:
+            _stop_if_denied(call, failure)
             if job.outcome == "succeeded" or not self._waits:  # else the key fails, even without details
                 what = f"Job {job.id} {job.outcome}, but its results are missing"
                 raise _carrying_on(failure, what) from None
 
-    async def _patiently(self, call: Call, step: Callable[[], Awaitable[T]], until: float) -> T:
-        """Sit out what may pass. The engine's few retries are soon spent, and a job may run for hours."""
-        failing_since = None
-        while True:
-            try:
-                result = await step()
-            except Denied as failure:
-                if call.sent:
-                    raise Stopped(
-                        f"The server refuses the credentials: {_sentence(failure.message)} "
-                        "Correct them and run again: the jobs that have started are not started again."
-                    ) from None
-                raise
-            except Transient as failure:
-                now = monotonic()
-                failing_since = failing_since or now
-                if now - max(failing_since, self._answered_at) > self._patience:
-                    raise Stopped(
-                        f"Every call has failed for {span(self._patience)}: {_sentence(failure.message)} "
-                        "Run again when the server is back, or wait longer with --patience."
-                    ) from None
-                if now >= until or now - failing_since > self._patience:
-                    raise
-            else:
-                self._answered_at = monotonic()
-                return result
-            await asyncio.sleep(self._poll)
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
 
 
 def _is_busy(failure: Failure) -> bool:
     return isinstance(failure, Transient) and (failure.status == 429 or failure.wait is not None)
 
 
+def _stop_if_denied(call: Call, failure: Failure) -> None:
+    if call.sent and isinstance(failure, Denied):  # no fault of a row that the server has taken on
+        raise Stopped(
+            f"The server refuses the credentials: {failure.sentence} "
+            "Correct them and run again: the jobs that have started are not started again."
+        ) from None
+
+
 def _carrying_on(failure: Failure, what: str) -> Failure:
     return Failure(
-        f"{what}: {_sentence(failure.message)} The next run asks again, and does not start another job.",
+        f"{what}: {failure.sentence} The next run asks again, and does not start another job.",
         status=failure.status,
         detail=failure.detail,
         resumable=True,
     )
-
-
-def _sentence(message: str) -> str:
-    return message.rstrip(".") + "."

@@ -1,7 +1,7 @@
 """What submit-and-poll needs to know about a kind of server."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote, urlencode
@@ -24,6 +24,8 @@ from batchrunner.model.settings import as_typed
 from batchrunner.tables.replies import lookup, parse
 
 T = TypeVar("T")
+StepAside = Callable[[], Awaitable[None]]
+"""Lets the next row submit. Only for a submit that can never be in doubt."""
 
 
 @dataclass
@@ -78,7 +80,7 @@ class Server(ABC):
         """The request that starts this key's job."""
 
     @abstractmethod
-    async def submit(self, call: Call) -> str:
+    async def submit(self, call: Call, step_aside: StepAside) -> str:
         """Start the job, or carry on from the call's note, and give the job's id."""
 
     @abstractmethod
@@ -93,7 +95,10 @@ class Server(ABC):
         """Complete a job that has ended with whatever takes further requests."""
 
     async def look(self, call: Call, job_id: str) -> RemoteJob:
-        response = await call.send(self.client.fetch, call, self.inquiry(job_id, call.keys[0]))
+        return await call.send(self._look, call, job_id, self.inquiry(job_id, call.keys[0]))
+
+    async def _look(self, call: Call, job_id: str, inquiry: Request) -> RemoteJob:
+        response = await self.client.fetch(call, inquiry)
         try:
             return self.read(job_id, response.body)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):  # a maintenance page?

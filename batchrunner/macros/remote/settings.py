@@ -4,7 +4,6 @@ from itertools import combinations
 from typing import Annotated, ClassVar
 
 from batchrunner.macros.http.settings import ConnectionSettings
-from batchrunner.model.job import PaceSettings
 from batchrunner.model.settings import Couples, Duration, Kind, Table, as_typed, setting
 
 REMOTES = ("alteryx_server", "digdag", "remote")
@@ -28,7 +27,6 @@ class RemoteSettings(ConnectionSettings):
         "Wait for each remote job to end; false only submits, or only checks. Default: true.")
     poll: Duration = setting("The time between two looks at a remote job.", default="5s")
     deadline: Duration = setting("The longest that one run waits for one remote job.", default="24h")
-    patience: Duration | None = setting(PaceSettings.about()["patience"].help, group="Pace")
     # fmt: on
 
     @property

@@ -1,0 +1,89 @@
+"""What has happened to one call. The rest of the engine reads it, and changes it only through its methods."""
+
+import math
+from typing import Any, NamedTuple
+
+from batchrunner.model.outcomes import Failure, Retry, Unreachable
+
+
+class Past(NamedTuple):
+    """What an earlier run learnt of an unfinished key."""
+
+    bad: bool
+    signature: object
+    note: Any
+
+
+class CallState:
+    # The defaults are on the class, so that a new call costs little.
+    attempts = refusals = strikes = _overloads = _waits = 0
+    number = 0
+    """The place of its latest request among all that were sent."""
+    last_failure: Failure | None = None
+    failed_at = _refused_at = math.inf
+    convicted = bad = False
+    """Its failures are the key's own, and no sign of an outage."""
+    past: Past | None = None
+    """Set if it failed in an earlier run, or was unfinished when that run stopped."""
+
+    @property
+    def is_remote_job(self) -> bool:
+        raise NotImplementedError
+
+    async def rest(self, seconds: float) -> None:
+        """Wait without holding up any other key."""
+        raise NotImplementedError
+
+    def resume(self, past: Past) -> None:
+        self.past, self.failed_at = past, -math.inf
+
+    def sending(self, number: int) -> None:
+        self.attempts += 1
+        self.number = number
+
+    def failed(self, failure: Failure) -> None:
+        self.last_failure = failure
+
+    def repeats(self, failure: Failure) -> bool:
+        """An earlier run found the key bad for the same failure."""
+        return self.past is not None and self.past.bad and self.past.signature == failure.signature
+
+    def weigh(self, failure: Failure, now: float, newest_answer: float) -> None:
+        """A key is bad if it says so itself, or fails again after others were answered."""
+        if isinstance(failure, Unreachable):
+            self.bad = False
+        elif isinstance(failure, Retry) or newest_answer > self.failed_at or self.repeats(failure):
+            self.bad = True
+        self.failed_at = now
+
+    def blame(self) -> None:
+        self.bad = True
+
+    def overloaded(self, newest_answer: float) -> int:
+        """How often it has now met an overload again after others were answered."""
+        self._overloads += newest_answer > self.failed_at
+        return self._overloads
+
+    def asked_to_wait(self) -> bool:
+        """True the first time."""
+        self._waits += 1
+        return self._waits == 1
+
+    def refused(self, now: float, newest_answer: float) -> bool:
+        """True if others have passed since its last refusal, which is a strike against it."""
+        others_passed = self.refusals > 0 and newest_answer > self._refused_at
+        self.strikes += others_passed
+        self.refusals, self._refused_at = self.refusals + 1, now
+        return others_passed
+
+    def excuse(self) -> None:
+        """The latest refusal costs it no attempt."""
+        self.attempts -= 1
+
+    def convict(self) -> None:
+        """Its refusals are about the key, and count from now on."""
+        self.convicted = self.bad = True
+        self.attempts = max(self.attempts, self.refusals)
+
+    def forget_refusals(self) -> None:
+        self.refusals, self.strikes, self.convicted = 0, 0, False
