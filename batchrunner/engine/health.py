@@ -59,7 +59,7 @@ class Health:
         self.canary, self._tell, self._now = canary, tell, now
         self._suspects: set[CallState] = set()
         self._up, self._probe_is_free = asyncio.Event(), asyncio.Event()
-        self._down_at = self._tipped_by = -math.inf
+        self._down_at = self._up_at = self._tipped_by = -math.inf
         self._probes = self._unusable = 0
         self._unusable_alarm, self._newest_unusable = _ALARM_FOR_UNUSABLE_REPLIES, math.inf
         self._last = Failure()
@@ -92,6 +92,8 @@ class Health:
 
     async def excuses(self, call: CallState, failure: Failure, started: float) -> bool:
         """Take note of a failure. True if the API is down, so that it does not count against the key."""
+        if started < self._up_at and not (call.bad or isinstance(failure, Retry)):
+            return True  # a straggler from an outage that has just ended
         call.weigh(failure, self._now(), self.newest_answer)
         if isinstance(failure, Retry):
             return False
@@ -191,6 +193,8 @@ class Health:
     def _recover(self) -> None:
         if self._told:
             self._tell(f"The API is back after {span(self._now() - self._down_at)}.")
+        if self.down:
+            self._up_at = self._now()
         self._suspects.clear()
         self.down = self._told = False
         self.free_the_probe()

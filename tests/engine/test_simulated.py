@@ -105,6 +105,18 @@ def test_patience_is_short_with_an_api_that_has_never_answered(after, patience):
     assert patience < job.seconds < patience + 10 and not job.failed
 
 
+def test_a_slow_failure_from_an_outage_does_not_count_once_it_is_over():
+    class Straggling(Simulation):
+        async def request(self, call):
+            try:
+                return await super().request(call)
+            except Transient:
+                await asyncio.sleep(30 * (call.ids == [200]))
+                raise
+
+    assert len(Straggling(outage(lambda: 502, after=200, seconds=5), 400).run(retries=0).done) == 400
+
+
 def test_an_outage_over_the_last_few_keys_costs_none():
     assert len(Simulation(outage(lambda: 502, after=46, seconds=MINUTE), 50).run(retries=1).done) == 50
 
