@@ -275,7 +275,7 @@ def test_an_unsafe_function_that_raises_retry_sits_out_limits_and_outages(serve)
             raise Retry from error
         charged.append(n)
 
-    assert run(macro, range(60), idempotent=False, retries=1, concurrency=4).done == 60
+    assert run(macro, range(60), idempotent=False, retries=0, concurrency=4).done == 60
     assert sorted(charged) == list(range(60))
 
 
