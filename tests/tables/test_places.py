@@ -19,7 +19,8 @@ from batchrunner.tables.sinks.output import Destination
 from batchrunner.tables.sql import query
 from tests.support import read_csv, write_keys
 
-ODD = ["Sales [2024]", "year=2024", "id=7", "O'Brien", "Smith, J", "{x} $y", "Zürich 東京", "S*"]
+ODD = ["Sales [2024]", "year=2024", "id=7", "O'Brien", "Smith, J", "{x} $y", "Zürich 東京"]
+ODD += ["S*"] * (os.name != "nt")  # no name on Windows may hold a star
 
 
 @pytest.mark.parametrize("name", ODD)
