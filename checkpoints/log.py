@@ -195,6 +195,9 @@ class Checkpoint:
     def count_sent(self) -> int:
         return int(self._one("select count(*) from keys where sent")[0])
 
+    def key_ids(self) -> Iterable[tuple[str, int]]:
+        return self.db.conn.execute("select key, id from keys")
+
     def sent_keys(self) -> Iterator[str]:
         return (key for (key,) in self.db.execute("select key from keys where sent"))
 
@@ -208,12 +211,12 @@ class Checkpoint:
         sql = "select count(*) from keys where listed and state = 'failed' and sent and note is null"
         return int(self._one(sql)[0])
 
-    def keys(self, *, states: Sequence[str] = Counts._fields, listed_only: bool = True) -> Iterator[Row]:
+    def keys(self, *, states: Sequence[str] = Counts._fields) -> Iterator[Row]:
         """Keys with their id, state, sent, attempts, status, error and done_at."""
         return self.db.query(
             f"""select id, key, state, sent, attempts, status, error, done_at from keys
-                where state in {_IDS} and (listed or not :listed_only) order by id""",
-            {"ids": json.dumps(list(states)), "listed_only": listed_only},
+                where state in {_IDS} and listed order by id""",
+            {"ids": json.dumps(list(states))},
         )
 
     def reset(self, key_ids: Sequence[int]) -> None:

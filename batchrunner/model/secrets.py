@@ -223,6 +223,10 @@ class Secrets:
             len(each) >= SHORTEST and _is_chance(each) for each in {*self._known, *self._loosely_named}
         )
 
+    @property
+    def redacts(self) -> bool:
+        return bool(self._removed.telltales)
+
     def redact(self, body: bytes) -> bytes:
         """A good JSON reply: the very same object, unless a value in it holds a long, known credential."""
         for telltale in self._removed.telltales:

@@ -21,8 +21,8 @@ FIELD = re.compile(
     re.VERBOSE,
 )
 _OAUTH_GRANT = re.compile(r"\w+_credentials|\w+_token|password|authorization_code|(urn|https?):.+")
-_PATH = re.compile(r"/(\w*token|log[-_]?[io]n|sign[-_]?in|oauth2?|authenticate)(\.\w+)?/?$", re.IGNORECASE)
-_VAGUE_PATH = re.compile(r"/(auth\w*|sessions?|tokens)(\.\w+)?/?$", re.IGNORECASE)
+_PATH = re.compile(r"(\w*token|log[-_]?[io]n|sign[-_]?in|oauth2?|authenticate)(\.\w+)?", re.IGNORECASE)
+_VAGUE_PATH = re.compile(r"(auth\w*|sessions?|tokens)(\.\w+)?", re.IGNORECASE)
 _PASSWORD = re.compile(r"passw(or)?d|pwd|secret(?!ar)", re.IGNORECASE)
 _TOKEN = re.compile(r".*(token|jwt|ticket|session(.?id|.?key)?)|sid", re.IGNORECASE)
 _ACCESS_TOKEN = re.compile(rb'access_?token"?\s*[:=]', re.IGNORECASE)
@@ -99,11 +99,11 @@ def has_grant_type(request: RowRequest) -> bool:
 
 def look_like_sign_ins(requests: Collection[RowRequest]) -> bool:
     def looks_like_one(request: RowRequest) -> bool:
-        fields, path, is_lone = _fields_of(request), request.url.partition("?")[0], len(requests) == 1
+        fields, path, is_lone = _fields_of(request), _path_end(request), len(requests) == 1
         if any(map(_PASSWORD.search, fields)):
             is_bare = is_lone and len(fields) <= _FEW_FIELDS and request.body is not None
-            return bool(is_bare or _PATH.search(path) or _VAGUE_PATH.search(path))
-        return bool(_PATH.search(path) and (is_lone or "grant_type" in fields))
+            return bool(is_bare or _PATH.fullmatch(path) or _VAGUE_PATH.fullmatch(path))
+        return bool(_PATH.fullmatch(path) and (is_lone or "grant_type" in fields))
 
     return all(map(looks_like_one, requests))
 
@@ -112,11 +112,15 @@ def gives_a_token(request: RowRequest, reply: Reply) -> bool:
     """Whether the reply to a call that is safe to repeat had better be fetched again than kept."""
     if len(reply.body) > _LONGEST_TOKEN_REPLY:
         return False
-    if _PATH.search(request.url.partition("?")[0]) and any(
-        _may_be_token(n) for n, _ in _fields_of_reply(reply)
-    ):
+    if b"oken" in reply.body and _ACCESS_TOKEN.search(reply.body):
         return True
-    return b"oken" in reply.body and bool(_ACCESS_TOKEN.search(reply.body))
+    return bool(_PATH.fullmatch(_path_end(request))) and any(
+        _may_be_token(n) for n, _ in _fields_of_reply(reply)
+    )
+
+
+def _path_end(request: RowRequest) -> str:
+    return request.url.partition("?")[0].removesuffix("/").rpartition("/")[2]
 
 
 def _may_be_token(name: str) -> bool:

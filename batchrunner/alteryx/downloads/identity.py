@@ -8,14 +8,15 @@ masked too, but its salted hash follows, so it tells requests apart. A token sta
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from itertools import repeat
 from urllib.parse import quote, unquote, unquote_plus
 
 import polars as pl
 
 from batchrunner.alteryx.downloads.credentials import FIELD, RunCredentials, Values
-from batchrunner.alteryx.downloads.messages import RequestTable, RowRequest
+from batchrunner.alteryx.downloads.messages import DownloadRow, RowRequest
 from batchrunner.model.secrets import HIDDEN, SHORTEST, looks_random, looks_secret
 
 KEY = "request"
@@ -29,6 +30,8 @@ _looks_random = lru_cache(4096)(looks_random)
 
 class Masked:
     """A request as it may be stored (`key`, `body`), and what had to be taken out of it."""
+
+    __slots__ = ("_is_known", "body", "key", "known", "request", "suspected", "values")
 
     def __init__(self, request: RowRequest, values: Values, is_known: Callable[[str], bool]) -> None:
         self.request, self.values, self._is_known = request, values, is_known
@@ -55,10 +58,10 @@ class Masked:
             text = text.replace(word, HIDDEN)
         return text
 
-    def shown(self, value: str) -> str:
+    def shown(self, name: str, value: str) -> str:
         """A control value of its row. The request may have it under a more telling name."""
         taken = [*self.known, *(each for _, each in self.suspected)]
-        if taken and (value in taken or quote(value, safe="") in taken):
+        if looks_secret(name) or (taken and (value in taken or quote(value, safe="") in taken)):
             return HIDDEN
         return Masked(RowRequest(value), dict(self.values), self._is_known).key if value.strip() else value
 
@@ -107,32 +110,31 @@ class Masked:
         return HIDDEN
 
 
-def identify(table: RequestTable, credentials: RunCredentials, salt: str) -> list[Masked]:
+def identify(rows: Sequence[DownloadRow], credentials: RunCredentials, salt: str) -> list[Masked]:
     """Mask each request by its own names, its row's fields and the run's constants and tokens."""
-    by_row: list[Values] = [{} for _ in table.requests]
-    for column in table.fields:
-        name = None if credentials.is_known(column.name) else column.name
-        for values, value in zip(by_row, column.to_list(), strict=True):
-            if value and len(value := value.removeprefix("Bearer ")) >= SHORTEST:
-                values[value] = name
-    if sought := credentials.values:
-        texts = pl.Series([request.text() for request in table.requests])
-        for values, found in zip(
-            by_row, texts.str.extract_many(list(sought), overlapping=True).to_list(), strict=True
-        ):
-            values |= {each: sought[each] for each in found if sought[each] is None or each not in values}
+    sought, accounts, is_known = credentials.values, credentials.accounts, credentials.is_known
+    found: Iterable[Sequence[str]] = repeat(())
+    if sought:
+        texts = pl.Series([row.request.text() for row in rows])
+        found = texts.str.extract_many(list(sought), overlapping=True).to_list()
     identified = []
-    for request, values in zip(table.requests, by_row, strict=True):
-        if len(values) > 1:
+    for row, held in zip(rows, found, strict=False):
+        values: Values = {}
+        for name, value in (*row.control.items(), *row.fields.items()):
+            if (
+                value
+                and credentials.may_be_one(name)
+                and len(value := value.removeprefix("Bearer ")) >= SHORTEST
+            ):
+                values[value] = None if is_known(name) else name
+        marks = []
+        if values or held:
+            values |= {each: sought[each] for each in held if sought[each] is None or each not in values}
             values = dict(sorted(values.items(), key=lambda item: (-len(item[0]), item[0])))
-        identified.append(each := Masked(request, values, credentials.is_known))
-        accounts = (
-            sorted({credentials.accounts[value] for value in values if value in credentials.accounts})
-            if values
-            else ()
-        )
-        for name, value in (*each.suspected, *(("sign-in", account) for account in accounts)):
-            each.key += f" {name and quote(name, safe='')}=${salted(value, salt)}"
+            marks = sorted({("sign-in", accounts[each]) for each in held if each in accounts})
+        identified.append(masked := Masked(row.request, values, is_known))
+        for name, value in masked.suspected + marks:
+            masked.key += f" {name and quote(name, safe='')}=${salted(value, salt)}"
     return identified
 
 

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 from greenlet import getcurrent, greenlet
 
-from batchrunner.alteryx.downloads.messages import Replies, RequestTable
+from batchrunner.alteryx.downloads.messages import DownloadRow, Replies
 
 T = TypeVar("T")
-Fetch = Callable[[Sequence[RequestTable]], list[Replies]]
+Fetch = Callable[[Sequence[DownloadRow]], Replies]
 Task = tuple[Mapping[str, str], Callable[[], T]]  # control values, and the work
 
 
@@ -38,10 +38,10 @@ class Iteration(greenlet):
         except IterationFailed:
             self.result = None
 
-    def wait_for(self, tables: Sequence[RequestTable]) -> list[Replies]:
-        """With no tables, wait until every other iteration has had all its replies."""
+    def wait_for(self, rows: Sequence[DownloadRow]) -> Replies:
+        """With no rows, wait until every other iteration has had all its replies."""
         assert self.parent is not None
-        replies: list[Replies] = self.parent.switch(tables)
+        replies: Replies = self.parent.switch(rows)
         return replies
 
 
@@ -53,16 +53,12 @@ def side_by_side(tasks: Iterable[Task[T]], fetch: Fetch, width: int) -> Iterator
     """Each task's result, in order, or None if it failed."""
     remaining = enumerate(tasks)
     while wave := [Iteration(number, *task) for number, task in islice(remaining, width)]:
-        due: dict[Iteration, list[Replies]] = {iteration: [] for iteration in wave}
+        due: dict[Iteration, Replies] = {each: [] for each in wave}
         while due:
-            waiting = {
-                iteration: tables
-                for iteration, replies in due.items()
-                if (tables := iteration.switch(replies))
-            }
-            found = iter(fetch([table for tables in waiting.values() for table in tables]) if waiting else ())
-            due = {iteration: list(islice(found, len(tables))) for iteration, tables in waiting.items()}
-            due = due or {iteration: [] for iteration in wave if not iteration.dead}
+            waiting = {each: rows for each, replies in due.items() if (rows := each.switch(replies))}
+            found = iter(fetch([row for rows in waiting.values() for row in rows]) if waiting else ())
+            due = {each: list(islice(found, len(rows))) for each, rows in waiting.items()}
+            due = due or {each: [] for each in wave if not each.dead}
         results = [iteration.result for iteration in wave]
         if current_iteration() is not None and any(result is None for result in results):
             raise IterationFailed  # a part of an outer iteration would pass for the whole

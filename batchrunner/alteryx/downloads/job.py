@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,8 @@ from batchrunner.alteryx.downloads import upgrades
 from batchrunner.alteryx.downloads.credentials import RunCredentials
 from batchrunner.alteryx.downloads.identity import KEY, Masked, identify, shared_suspects, told_apart
 from batchrunner.alteryx.downloads.macro import DownloadMacro
-from batchrunner.alteryx.downloads.messages import Replies, RequestTable, RowRequest, Source
-from batchrunner.alteryx.downloads.repeats import Repeats, secrets_flags
+from batchrunner.alteryx.downloads.messages import DownloadRow, Replies, RowRequest, Source
+from batchrunner.alteryx.downloads.repeats import Repeats
 from batchrunner.alteryx.settings import WorkflowSettings
 from batchrunner.driver import run_job
 from batchrunner.engine.loop import Execute
@@ -33,7 +34,7 @@ from batchrunner.model.contract import Safety
 from batchrunner.model.errors import InputError
 from batchrunner.model.job import JobOf
 from batchrunner.model.outcomes import JSON, Reply
-from batchrunner.model.secrets import HIDDEN, looks_secret
+from batchrunner.model.secrets import HIDDEN
 from batchrunner.model.units import counted, per_second, quoted, seconds
 from batchrunner.tables.columns import unique_names
 from checkpoints import Checkpoint, CheckpointError
@@ -41,6 +42,7 @@ from checkpoints import Checkpoint, CheckpointError
 _FACTS = ("ending", "ambiguous", "written_from", "key_salt", "origins", "shared")
 _FEW = 8  # each value that the run's Secrets hold slows every reply
 _UNMASKED = re.compile(r"""(?i)(?:passw\w*|secret|key|token)(?:'\s*:|"\r?\n|\s*:|\\")""")
+"""A body in a form that we cannot take apart, and that may hold a credential."""
 _read_texts = msgspec.json.Decoder(dict[str, str]).decode
 
 
@@ -85,9 +87,9 @@ class DownloadJob:
         """The id of each request that earlier runs have made."""
         sent = set()
         with suppress(CheckpointError), Checkpoint.open(self.checkpoint) as log:
-            for row in log.keys(listed_only=False) if past["tool"] else ():
-                self._stored[key := _read_texts(row["key"])[KEY]] = row["id"]
-                sent.update([key] if row["sent"] else [])
+            if past["tool"]:
+                self._stored = {_read_texts(key)[KEY]: key_id for key, key_id in log.key_ids()}
+                sent = {_read_texts(key)[KEY] for key in log.sent_keys()}
         self._salt: str = past["key_salt"] or os.urandom(8).hex()
         self._ambiguous = set(past["ambiguous"] or ())
         self._first: dict[str, RowRequest] = {}
@@ -109,29 +111,26 @@ class DownloadJob:
     def _done(self) -> int:
         return sum(result.done for result in self.results)
 
-    def plan(self, table: RequestTable) -> str:
-        _, keys, renamed = self._prepare(table)
+    def plan(self, rows: list[DownloadRow]) -> str:
+        _, keys, renamed = self._prepare(rows)
         if self._macro.unsafe and self._macro.may_sign_in:
             return f"A run would stop here: {self._is_it_a_sign_in('looks like a sign-in')}"
         return str(self._run(keys, renamed))
 
-    def fetch(self, table: RequestTable) -> Replies:
-        requests, keys, renamed = self._prepare(table)
+    def fetch(self, rows: list[DownloadRow]) -> Replies:
+        requests, keys, renamed = self._prepare(rows)
         if self._macro.unsafe and self._macro.may_sign_in:
             raise InputError(self._is_it_a_sign_in("looks like a sign-in"))
         self._stored |= {new: self._stored.pop(old) for old, new in renamed.items()}
         self._repeats.rename(renamed)
         if self._macro.unsafe:
-            self._repeats.check(table, requests, self._credentials, keep=self._job.run.keep)
+            self._repeats.check(rows, requests, self._credentials, keep=self._job.run.keep)
             self._refuse_unkept(requests)
-        elif self._is_of_format_1 and (names := upgrades.left_out_by_format_1(requests, self._stored)):
-            self._watcher.tell(
-                f"The stored replies do not say which {', '.join(names)} they are for, and are fetched "
-                f"again. If that is a credential, add {secrets_flags(names)} to keep them."
-            )
+        elif self._is_of_format_1 and (notice := upgrades.about_unmatched(requests, self._stored)):
+            self._watcher.tell(notice)
         time.sleep(max(0, self._next_call_at - time.monotonic()))
         self._advance(keys, result := self._run(keys, renamed))
-        return self._replies(table, keys[KEY], result)
+        return self._replies(rows, keys[KEY], result)
 
     def finish(self, ending: str, wrote_files: bool) -> Result:
         """A last run, with no call, lists every request of this one and says how it ended."""
@@ -157,9 +156,9 @@ class DownloadJob:
             notes=notes,
         )
 
-    def _prepare(self, table: RequestTable) -> tuple[list[Masked], pl.DataFrame, dict[str, str]]:
+    def _prepare(self, rows: list[DownloadRow]) -> tuple[list[Masked], pl.DataFrame, dict[str, str]]:
         """Make the macro. Gives the requests, their key table, and the stored keys that have new names."""
-        requests, secrets = identify(table, self._credentials, self._salt), self._credentials.secrets
+        requests, secrets = identify(rows, self._credentials, self._salt), self._credentials.secrets
         self._ambiguous |= {
             each.key for each in requests if self._first.setdefault(each.key, each.request) != each.request
         }
@@ -173,38 +172,31 @@ class DownloadJob:
             for name, value in shared_suspects(requests):
                 secrets.note(name, value)
         by_key = {each.key: each for each in requests}
-        self._macro = DownloadMacro(table.source, by_key, self._job.macro, self._credentials)
+        self._macro = DownloadMacro(self.source, by_key, self._job.macro, self._credentials)
         renamed = upgrades.renamed(requests, self._stored, self._ambiguous, self._credentials)
-        return requests, self._key_table(table, requests), renamed
+        return requests, self._key_table(rows, requests), renamed
 
-    def _key_table(self, table: RequestTable, requests: list[Masked]) -> pl.DataFrame:
+    def _key_table(self, rows: list[DownloadRow], requests: list[Masked]) -> pl.DataFrame:
         """The keys, after what lets the error log say which row each is for."""
+        numbers, hide = (
+            pl.Series("row", [row.number for row in rows], pl.UInt32),
+            self._credentials.secrets.hide,
+        )
         if self._control_rows is not None:
-            columns = self._control_rows[list(table.rows)].get_columns()
+            columns = self._control_rows[numbers].get_columns()
         else:
-            columns = [
-                self._masked(each, requests)
-                for each in table.control
-                if not self._credentials.is_known(each.name)
-            ]
-        if any(
-            bodies := [each.body[:200] for each in requests]
-        ):  # one in an unknown form may hold a credential
+            pairs, columns = list(zip(rows, requests, strict=True)), []
+            for name in filterfalse(self._credentials.is_known, rows[0].control):
+                shown = [hide(own.shown(name, row.control.get(name, ""))) for row, own in pairs]
+                columns.append(pl.Series(name, shown))
+        if any(bodies := [each.body[:200] for each in requests]):
             columns.append(
                 pl.Series("request body", ["" if _UNMASKED.search(each) else each for each in bodies])
             )
         if any(each.suspected for each in requests):
-            columns.append(pl.Series("row", table.rows, pl.UInt32) + 1)
+            columns.append(numbers + 1)
         names = unique_names([KEY, *(each.name for each in columns)])[1:]
         return pl.DataFrame({**dict(zip(names, columns, strict=True)), KEY: [each.key for each in requests]})
-
-    def _masked(self, column: pl.Series, requests: list[Masked]) -> pl.Series:
-        masked: dict[str | None, str | None] = {None: None}
-        is_secret, hide = looks_secret(column.name), self._credentials.secrets.hide
-        for value, own in zip(values := column.to_list(), requests, strict=True):
-            if value not in masked:
-                masked[value] = HIDDEN if is_secret else hide(own.shown(value))
-        return pl.Series(column.name, [masked[value] for value in values], pl.String)
 
     def _facts(self, ending: str) -> dict[str, Any]:
         facts = {"ending": ending, "ambiguous": sorted(self._ambiguous), "key_salt": self._salt}
@@ -220,12 +212,8 @@ class DownloadJob:
     def _advance(self, keys: pl.DataFrame, result: Result) -> None:
         """The run's limit and rate span all its tables, and it starts over only once."""
         run, rate = self._job.run, self._job.pace.rate
-        if (
-            result.reused
-            and self._macro.unsafe
-            and not self.source.in_batch_macro
-            and self._past["ending"] != "stopped"
-        ):
+        is_anew = not (self.source.in_batch_macro or self._past["ending"] == "stopped")
+        if result.reused and self._macro.unsafe and is_anew:
             held = f"Not sent again, being unsafe to repeat: {counted(result.reused, 'request')}."
             result = replace(result, notes=[*result.notes, f"{held} See --idempotent and batchrunner reset."])
         self.results.append(result)
@@ -237,7 +225,7 @@ class DownloadJob:
         if rate and result.calls:
             self._next_call_at = time.monotonic() + 1 / per_second(rate)
 
-    def _replies(self, table: RequestTable, keys: pl.Series, result: Result) -> Replies:
+    def _replies(self, rows: list[DownloadRow], keys: pl.Series, result: Result) -> Replies:
         """The good replies, and the error replies that the workflow may look at."""
         replies: Replies = [None] * len(keys)
         macro, errors, expected = self._macro, dict[int, Reply | None](), set()
@@ -256,7 +244,7 @@ class DownloadJob:
             if reply and why and macro.expects(reply):
                 expected.add(ids[row])
             elif why or not reply:
-                self.unanswered.setdefault(table.rows[row], why or ("pending", None))
+                self.unanswered.setdefault(rows[row].number, why or ("pending", None))
             if not why or ids[row] in expected or self.source.handles_errors:
                 replies[row] = reply
         self.lost += 0 if result.ok else max(0, result.failed - len(expected))

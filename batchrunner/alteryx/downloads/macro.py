@@ -1,7 +1,7 @@
 """A Download is the HTTP macro, with a finished request for each key. Pages are the workflow's business."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -31,6 +31,8 @@ from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import BINARY, JSON, Denied, ErrorReply, Failure, Key, Outcome, Reply
 from batchrunner.model.secrets import HIDDEN, Secrets
+
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class DownloadMacro(HttpMacro):
@@ -94,7 +96,7 @@ class DownloadMacro(HttpMacro):
             stored = upgrades.unwrapped(stored, is_blob=not self._source.encoding)
         if stored.status == 202 and self._source.method == "GET" and self._awaits_results:
             return super().review(stored, paged_as)
-        self._check(reply := self._typed(stored))
+        self._check(reply := replace(stored, media_type=self._media_type(stored.body)))
         return _redacted(reply, self.secrets)
 
     def preview(self, keys: Sequence[Key]) -> str:
@@ -181,23 +183,22 @@ class DownloadMacro(HttpMacro):
     def _as_reply(self, response: Response) -> Reply:
         """Text is in UTF-8, whatever the tool's code page. A repeated header has a line for each value."""
         status, given, body, _ = response
-        headers: dict[str, str] = {}
-        for name, value in zip(map(str, given), given.values(), strict=True):
-            value = value if value.isascii() else value.encode(errors="replace").decode()
-            headers[name] = f"{headers[name]}\n{value}" if name in headers else value
+        headers = dict(zip(map(str, given), given.values(), strict=True))
+        if len(headers) < len(given) or not "".join(headers.values()).isascii():
+            headers = {
+                name: "\n".join(given.getall(name)).encode(errors="replace").decode() for name in headers
+            }
         if encoding := self._source.encoding:
             body = body.decode(encoding, "replace").removeprefix("\ufeff").encode()
-        return self._typed(Reply(body, status, JSON, headers))
+        return Reply(body, status, self._media_type(body), headers)
 
-    def _typed(self, reply: Reply) -> Reply:
-        if not self._source.encoding:
-            return replace(reply, media_type=BINARY)
-        return replace(reply, media_type=JSON if _reads(outline, reply.body) else "text/plain")
+    def _media_type(self, body: bytes) -> str:
+        return BINARY if not self._source.encoding else JSON if _is_json(body) else "text/plain"
 
     def _check(self, reply: Reply) -> None:
-        if reply.media_type == JSON or (self._has_tests and _reads(outline, reply.body)):
+        if reply.media_type == JSON or (self._has_tests and _is_json(reply.body)):
             self.rules.accept(reply.body, reply.status)
-        elif self._has_tests or (self._source.expects_json and not _reads(_as_json_parse_does, reply.body)):
+        elif self._has_tests or (self._source.expects_json and not _is_json(reply.body, leniently=True)):
             raise self.rules.failure(Failure, "The reply is not JSON", reply.body, reply.status)
 
     def _storable(self, key: str, reply: Reply) -> Reply:
@@ -227,6 +228,8 @@ def _secrets_of(known: Sequence[str], suspected: Sequence[tuple[str, str]] = ())
 
 def _redacted(reply: Reply, secrets: Secrets) -> Reply:
     """Without any long, known credential that it echoes."""
+    if not secrets.redacts:
+        return reply
 
     def without(value: Any) -> Any:
         cleaned = secrets.redact(whole := msgspec.json.encode(value))
@@ -239,12 +242,13 @@ def _redacted(reply: Reply, secrets: Secrets) -> Reply:
     return reply if is_same else replace(reply, body=body, headers=headers, redacted=True)
 
 
-def _as_json_parse_does(body: bytes) -> None:
-    json.loads(body.strip() or "null", strict=False)
-
-
-def _reads(parse: Callable[[bytes], object], body: bytes) -> bool:
-    with suppress(ValueError, RecursionError):
-        parse(body)
-        return True
-    return False
+def _is_json(body: bytes, *, leniently: bool = False) -> bool:
+    """JSON Parse is lenient: it takes an empty text, and line breaks in strings."""
+    try:
+        try:
+            _skim(body)
+        except msgspec.DecodeError:
+            json.loads(body.decode().strip() or "null" * leniently, strict=not leniently)
+    except (ValueError, RecursionError):
+        return False
+    return True

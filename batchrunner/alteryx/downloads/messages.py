@@ -1,9 +1,7 @@
 """What a Download tool asks for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
-
-import polars as pl
 
 from batchrunner.model.outcomes import Reply
 
@@ -42,12 +40,12 @@ class RowRequest(NamedTuple):
         )
 
 
-class RequestTable(NamedTuple):
+class DownloadRow(NamedTuple):
     source: Source
-    requests: list[RowRequest]
-    rows: Sequence[int]  # for each request, the number of its control row, or else its own, from 0
-    control: pl.DataFrame  # its control values
-    fields: pl.DataFrame  # its fields that are named like credentials
+    request: RowRequest
+    number: int  # of its control row, or else its own, from 0
+    control: Mapping[str, str]  # its control values
+    fields: Mapping[str, str | None]  # its fields that are named like credentials
 
 
 Replies = list[Reply | None]  # None where the request failed, or was not sent

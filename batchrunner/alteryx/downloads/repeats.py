@@ -3,12 +3,11 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from itertools import repeat
 from typing import Any
 
 from batchrunner.alteryx.downloads.credentials import RunCredentials
 from batchrunner.alteryx.downloads.identity import Masked, salted, shared_suspects
-from batchrunner.alteryx.downloads.messages import RequestTable
+from batchrunner.alteryx.downloads.messages import DownloadRow, Source
 from batchrunner.model.errors import InputError
 from batchrunner.model.secrets import HIDDEN, SHORTEST
 from batchrunner.model.units import counted, quoted
@@ -34,9 +33,9 @@ class Repeats:
         self._gone = {renamed.get(key, key) for key in self._gone} if renamed else self._gone
 
     def check(
-        self, table: RequestTable, requests: list[Masked], credentials: RunCredentials, keep: bool
+        self, rows: Sequence[DownloadRow], requests: list[Masked], credentials: RunCredentials, keep: bool
     ) -> None:
-        source, keys, past, facts = table.source, [each.key for each in requests], self._past, self.facts
+        source, keys, past, facts = rows[0].source, [each.key for each in requests], self._past, self.facts
         for key in keys:
             if key in self._asked:
                 raise InputError(
@@ -46,12 +45,11 @@ class Repeats:
                 )
             self._asked.add(key)
         self._gone.difference_update(keys)
-        rows = table.control.iter_rows() if table.control.width else repeat(())
         origins = dict(zip(keys, map(self._origin, requests, rows), strict=True))
         if is_first := facts["shared"] is None:
             text, shared = requests[0].request.text(), {value for _, value in shared_suspects(requests)}
-            if len(keys) == 1 == table.control.width:  # the only thing that names the row is no token
-                shared.discard(table.control.item())
+            if len(rows) == 1 == len(rows[0].control):  # the only thing that names the row is no token
+                shared.difference_update(rows[0].control.values())
             shared.update([source.recipe], filter(text.__contains__, credentials.unrecognised))
             facts["shared"] = sorted(map(self._hash, shared))
         if self._gone and not keep and (new := [key for key in keys if key not in self._stored]):
@@ -68,20 +66,19 @@ class Repeats:
                 or (is_first and past["ending"] not in (None, "finished") and len(new) == len(keys))
                 or (is_first and not now.issuperset(past["shared"] or ()))
             ):
-                raise self._question(table, len(new), requests[0])
+                raise self._question(source, len(new), requests[0])
         for key, origin in origins.items():
             if (mark := self._hash(key)) not in (known := facts["origins"].get(origin, [])):
                 facts["origins"][origin] = [*known, mark]
 
-    def _origin(self, masked: Masked, control_row: Sequence[Any]) -> str:
+    def _origin(self, masked: Masked, row: DownloadRow) -> str:
         """The control row or, outside a batch macro, the request itself, whatever the spelling."""
-        text = "\0".join(map(str, control_row)) or masked.request.text()
+        text = "\0".join(row.control.values()) or masked.request.text()
         for value in sorted(masked.known, key=len, reverse=True):
             text = text.replace(value, HIDDEN) if len(value) >= SHORTEST else text
         return self._hash(_PADDING.sub("", text).casefold())
 
-    def _question(self, table: RequestTable, new: int, first: Masked) -> InputError:
-        source = table.source
+    def _question(self, source: Source, new: int, first: Masked) -> InputError:
         lines = [
             f"earlier runs sent {counted(len(self._gone), source.method)} that this run does not ask for, "
             f"and {new:,} would go now that may be the same calls with a new token, time or spelling. "

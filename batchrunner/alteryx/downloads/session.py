@@ -12,7 +12,7 @@ import polars as pl
 from batchrunner.alteryx.downloads.credentials import RunCredentials
 from batchrunner.alteryx.downloads.iterations import IterationFailed, Task, current_iteration, side_by_side
 from batchrunner.alteryx.downloads.job import DownloadJob, facts_in
-from batchrunner.alteryx.downloads.messages import Replies, RequestTable, Source
+from batchrunner.alteryx.downloads.messages import DownloadRow, Replies, Source
 from batchrunner.alteryx.settings import WorkflowSettings
 from batchrunner.engine.loop import Execute, execute
 from batchrunner.job.files import CHECKPOINT_ENDING
@@ -77,36 +77,27 @@ class Downloads:
     def know_less_than_before(self) -> bool:
         return any(job.knows_less_than_before for job in self._jobs.values())
 
-    def replies(self, table: RequestTable) -> Replies:
+    def replies(self, rows: list[DownloadRow]) -> Replies:
         """The replies to one table's requests. Within an iteration, it is all or nothing."""
-        source, requests, rows, control, fields = table
-        if not requests:
+        if not rows:
             return []
+        source, iteration = rows[0].source, current_iteration()
         if source.user and not self._settings.macro.basic_auth:
             raise InputError(
                 "Alteryx has encrypted its password. Give it with --basic-auth 'USER:${PASSWORD}'."
             )
-        iteration = current_iteration()
         if source.in_loop:
             visits = self._visits if iteration is None else iteration.visits
-            requests = [request._replace(visit=visits[source.name]) for request in requests]
+            rows = [row._replace(request=row.request._replace(visit=visits[source.name])) for row in rows]
             visits[source.name] += 1
         if iteration is not None:
-            outer = [pl.Series(name, [value] * len(requests)) for name, value in iteration.control.items()]
-            rows = [iteration.number] * len(requests)
-            control = pl.DataFrame(
-                [*outer, *(each for each in control if each.name not in iteration.control)]
-            )
-            named = [
-                each for each in outer if self.credentials.may_be_one(each.name) and each.name not in fields
-            ]
-            fields = pl.DataFrame([*fields, *named])
-        table = RequestTable(source, requests, rows, control, fields)
+            number, outer = iteration.number, iteration.control
+            rows = [row._replace(number=number, control={**outer, **row.control, **outer}) for row in rows]
         if not self.sends:
             if self._settings.run.dry_run and iteration is None and not source.in_loop:
-                self.plans[source.name] = self._job(source).plan(table)
-            return [None] * len(requests)
-        (replies,) = self._fetch([table])
+                self.plans[source.name] = self._job(source).plan(rows)
+            return [None] * len(rows)
+        replies = self._fetch(rows)
         if iteration is not None and None in replies:
             raise IterationFailed
         return replies
@@ -144,31 +135,14 @@ class Downloads:
             return plain if tool == source.name else own
         return plain if self.tools == 1 else own
 
-    def _fetch(self, tables: Sequence[RequestTable]) -> list[Replies]:
+    def _fetch(self, rows: Sequence[DownloadRow]) -> Replies:
         if (iteration := current_iteration()) is not None:
-            return iteration.wait_for(tables)
+            return iteration.wait_for(rows)
         by_source = defaultdict(list)
-        for table in tables:
-            by_source[table.source].append(table)
-        found = {}
-        for source, alike in by_source.items():
-            requests = [request for table in alike for request in table.requests]
-            rows = [row for table in alike for row in table.rows]
-            control = _stacked([(len(table.requests), table.control) for table in alike])
-            fields = _stacked([(len(table.requests), table.fields) for table in alike])
-            found[source] = iter(
-                self._job(source).fetch(RequestTable(source, requests, rows, control, fields))
-            )
-        return [list(islice(found[table.source], len(table.requests))) for table in tables]
-
-
-def _stacked(parts: Sequence[tuple[int, pl.DataFrame]]) -> pl.DataFrame:
-    """Tables of these heights, of which some may have no columns."""
-    if not any(table.width for _, table in parts):
-        return pl.DataFrame()
-    return pl.concat(
-        [table if table.width else pl.DataFrame(height=height) for height, table in parts], how="diagonal"
-    )
+        for row in rows:
+            by_source[row.source].append(row)
+        found = {source: iter(self._job(source).fetch(alike)) for source, alike in by_source.items()}
+        return [next(found[row.source]) for row in rows]
 
 
 def wait_for_earlier_iterations() -> None:

@@ -10,6 +10,7 @@ import msgspec
 
 from batchrunner.alteryx.downloads.credentials import FIELD, RunCredentials, fields_in
 from batchrunner.alteryx.downloads.identity import MARK, Masked, slow_hash, told_apart
+from batchrunner.alteryx.downloads.repeats import secrets_flags
 from batchrunner.model.outcomes import Reply
 from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
 
@@ -72,10 +73,15 @@ def renamed(
     return {former: keys[0] for former, keys in heirs.items() if len(keys) == 1}
 
 
-def left_out_by_format_1(requests: Sequence[Masked], stored: Collection[str]) -> list[str]:
-    """The suspects that a stored key does not tell apart, so that its reply may be another request's."""
+def about_unmatched(requests: Sequence[Masked], stored: Collection[str]) -> str | None:
+    """Format 1 left suspects out of a key, so that its reply may be another request's."""
     unmatched = (each for each in requests if each.key not in stored and MARK.sub("", each.key) in stored)
-    return sorted({name for each in unmatched for name, _ in each.suspected if name})
+    if not (names := sorted({name for each in unmatched for name, _ in each.suspected if name})):
+        return None
+    return (
+        f"The stored replies do not say which {', '.join(names)} they are for, and are fetched again. "
+        f"If that is a credential, add {secrets_flags(names)} to keep them."
+    )
 
 
 def unwrapped(stored: Reply, *, is_blob: bool) -> Reply:
