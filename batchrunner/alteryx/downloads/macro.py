@@ -183,11 +183,10 @@ class DownloadMacro(HttpMacro):
     def _as_reply(self, response: Response) -> Reply:
         """Text is in UTF-8, whatever the tool's code page. A repeated header has a line for each value."""
         status, given, body, _ = response
-        headers = dict(zip(map(str, given), given.values(), strict=True))
-        if len(headers) < len(given) or not "".join(headers.values()).isascii():
-            headers = {
-                name: "\n".join(given.getall(name)).encode(errors="replace").decode() for name in headers
-            }
+        headers: dict[str, str] = {}
+        for name, value in given.items():
+            value = value if value.isascii() else value.encode(errors="replace").decode()
+            headers[str(name)] = f"{headers[name]}\n{value}" if name in headers else value
         if encoding := self._source.encoding:
             body = body.decode(encoding, "replace").removeprefix("\ufeff").encode()
         return Reply(body, status, self._media_type(body), headers)
