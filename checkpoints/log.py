@@ -233,7 +233,8 @@ class Checkpoint:
 
     def expire(self, before: float, *, unsafe: bool) -> None:
         """Reset the keys that were done before this Unix time, unless they are unsafe to repeat."""
-        sql = "select id from keys where done_at < ? and not (sent and ?)"
+        sql = """select id from keys where (done_at < ? or done_at is null and state = 'done')
+                 and not (sent and ?)"""
         self.reset([key_id for (key_id,) in self.db.execute(sql, [before, unsafe])])
 
     def rename_keys(self, names: Iterable[tuple[str, str]]) -> None:

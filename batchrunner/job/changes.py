@@ -33,7 +33,8 @@ def amend(path: Path, amendment: Amendment, *, unsafe: bool) -> None:
     if path.exists() and (amendment.renamed or amendment.expired):
         with Checkpoint.open(path, create=True) as log, log.snapshot():
             log.rename_keys(amendment.renamed.items())
-            log.expire(amendment.expired, unsafe=unsafe)
+            if amendment.expired:
+                log.expire(amendment.expired, unsafe=unsafe)
             log.remember(**amendment.facts)
 
 

@@ -81,3 +81,11 @@ def test_no_post_goes_for_keys_that_were_read_on_a_guess(serve, tmp_path):
     with pytest.raises(InputError, match="cannot be undone"):
         batchrunner.run(macro=tmp_path / "m.yxmc", keys=keys, output=tmp_path / "out.csv")
     assert not api.seen
+
+
+def test_a_reply_that_is_not_stored_outlasts_a_probe_of_its_request(serve, tmp_path, quick_retries):
+    api = serve(lambda seen: {"access_token": f"hush{seen.attempt}"} if seen.key == "a" else 500)
+    rows = "id; a; " + "; ".join(map(str, range(30)))
+    result = calling(tmp_path, f"'{api.url}/' + id", rows).run(concurrency=1, retries=1)
+    assert api.keys.count("a") > 1
+    assert result.frame["DownloadData"].to_list() == ['{"access_token": "hush1"}']

@@ -92,12 +92,12 @@ def fields_in(text: str) -> Iterator[tuple[str, str]]:
         yield name.rpartition(":")[2], value
 
 
-def has_grant_type(request: RowRequest) -> bool:
-    """As OAuth means it, and not as a list of research grants does."""
-    return bool(_OAUTH_GRANT.fullmatch(unquote(_fields_of(request).get("grant_type", ""))))
+def sign_in_signs(requests: Collection[RowRequest]) -> tuple[bool, bool]:
+    """Whether they all have OAuth's `grant_type`, and whether they all look like sign-ins."""
 
+    def has_grant_type(request: RowRequest) -> bool:  # and not one from a list of research grants
+        return bool(_OAUTH_GRANT.fullmatch(unquote(_fields_of(request).get("grant_type", ""))))
 
-def look_like_sign_ins(requests: Collection[RowRequest]) -> bool:
     def looks_like_one(request: RowRequest) -> bool:
         fields, path, is_lone = _fields_of(request), _path_end(request), len(requests) == 1
         if any(map(_PASSWORD.search, fields)):
@@ -105,7 +105,7 @@ def look_like_sign_ins(requests: Collection[RowRequest]) -> bool:
             return bool(is_bare or _PATH.fullmatch(path) or _VAGUE_PATH.fullmatch(path))
         return bool(_PATH.fullmatch(path) and (is_lone or "grant_type" in fields))
 
-    return all(map(looks_like_one, requests))
+    return all(map(has_grant_type, requests)), all(map(looks_like_one, requests))
 
 
 def gives_a_token(request: RowRequest, reply: Reply) -> bool:

@@ -240,13 +240,16 @@ class DownloadJob:
                     errors[row] = upgrades.unwrapped(Reply(body, status), is_blob=not self.source.encoding)
             troubled = {row["id"]: (row["state"], row["error"]) for row in unfinished(log)}
         for row in (row for row, reply in enumerate(replies) if reply is None):
-            reply, why = macro.unstored.get(keys[row], errors.get(row)), troubled.get(ids[row])
-            if reply and why and macro.expects(reply):
-                expected.add(ids[row])
-            elif why or not reply:
-                self.unanswered.setdefault(rows[row].number, why or ("pending", None))
-            if not why or ids[row] in expected or self.source.handles_errors:
+            if not (why := troubled.get(ids[row])) and (reply := macro.unstored.get(keys[row])):
                 replies[row] = reply
+                continue
+            error = macro.errors.get(keys[row], errors.get(row))
+            if error and macro.expects(error):
+                expected.add(ids[row])
+            else:
+                self.unanswered.setdefault(rows[row].number, why or ("pending", None))
+            if ids[row] in expected or self.source.handles_errors:
+                replies[row] = error
         self.lost += 0 if result.ok else max(0, result.failed - len(expected))
         return replies
 

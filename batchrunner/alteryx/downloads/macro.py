@@ -11,12 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from batchrunner.alteryx.downloads import upgrades
-from batchrunner.alteryx.downloads.credentials import (
-    RunCredentials,
-    gives_a_token,
-    has_grant_type,
-    look_like_sign_ins,
-)
+from batchrunner.alteryx.downloads.credentials import RunCredentials, gives_a_token, sign_in_signs
 from batchrunner.alteryx.downloads.identity import KEY, USER, Masked
 from batchrunner.alteryx.downloads.messages import Source
 from batchrunner.alteryx.settings import WorkflowSettings
@@ -45,9 +40,9 @@ class DownloadMacro(HttpMacro):
         settings: WorkflowSettings,
         credentials: RunCredentials,
     ) -> None:
-        said, raw = settings.signs_in(source.name), [each.request for each in requests.values()]
-        self.signs_in = all(map(has_grant_type, raw)) if said is None else said
-        self.may_sign_in = said is None and look_like_sign_ins(raw)
+        said = settings.signs_in(source.name)
+        signs = sign_in_signs([each.request for each in requests.values()])
+        self.signs_in, self.may_sign_in = signs if said is None else (said, False)
         own: dict[str, Any] = {"url": f"{{{KEY}}}", "method": source.method, "paginate": "none"}
         own |= {"idempotent": True} if self.signs_in else {}
         super().__init__(HttpSettings.of(settings.as_given() | own), credentials.secrets)
@@ -61,7 +56,9 @@ class DownloadMacro(HttpMacro):
         self.identity.shown = shown
 
         self.unstored: dict[str, Reply] = {}
-        """The replies that reach the workflow without passing through the checkpoint, among them errors."""
+        """The replies that reach the workflow without passing through the checkpoint."""
+        self.errors: dict[str, Reply] = {}
+        """The last error reply to each request, if the workflow may want it."""
         self._source, self._requests, self._credentials = source, requests, credentials
         self._awaits_results = not (source.in_loop or settings.errors_are_data)  # a loop does its own waiting
         self._has_tests = bool(settings.fail_if or settings.retry_if)
@@ -77,10 +74,8 @@ class DownloadMacro(HttpMacro):
             self._client.overhear = lambda call, response: self._responses.update({call.keys[0]: response})
 
     def check(self, keys: Iterable[tuple[int, Key]]) -> None:
-        origins = set()
-        for start in dict.fromkeys(
-            "/".join(each.request.url.split("/", 3)[:3]) for each in self._requests.values()
-        ):
+        origins, urls = set(), (each.request.url for each in self._requests.values())
+        for start in dict.fromkeys("/".join(url.split("/", 3)[:3]) for url in urls):
             with suppress(Failure):  # that request will fail unsent
                 origins.add(origin := split_url(USER.sub(r"\1", start))[0])
                 self._credentials.trusts(origin)  # the first row's is the first, whichever is due
@@ -122,9 +117,8 @@ class DownloadMacro(HttpMacro):
             failure.detail = failure.detail and self._hidden(key, failure.detail)
             raise
         assert isinstance(reply, Reply)
-        if self._stores_nothing or (
-            self._spares_tokens and gives_a_token(self._requests[key].request, reply)
-        ):
+        request = self._requests[key].request
+        if self._stores_nothing or (self._spares_tokens and gives_a_token(request, reply)):
             has_tokens = credentials.learn_tokens(key, reply, self._source.name if self.signs_in else None)
             is_needed_whole = has_tokens or self.signs_in or self.may_sign_in
             self.unstored[key] = reply if is_needed_whole else self._redacted(key, reply)
@@ -135,10 +129,8 @@ class DownloadMacro(HttpMacro):
         url, headers, body, _ = self._requests[keys[0][0]].request
         if "@" in url and (account := USER.search(url)):
             user, _, password = unquote(account[2]).partition(":")
-            url, headers = (
-                USER.sub(r"\1", url),
-                (("Authorization", self.secrets.basic(user, password)), *headers),
-            )
+            url = USER.sub(r"\1", url)
+            headers = (("Authorization", self.secrets.basic(user, password)), *headers)
         origin, target = split_url(url)
         return Request(self._source.method, origin, target, self._header_lines(headers, origin), body)
 
@@ -149,18 +141,15 @@ class DownloadMacro(HttpMacro):
     async def _page(self, call: Call, request: Request) -> tuple[Response, Reply]:
         """One try. An error that the workflow sees to is no reason to stop, and no sign of an outage."""
         (key,) = call.keys[0]
-        self.unstored.pop(key, None)
+        self.errors.pop(key, None)
         try:
             return await super()._page(call, request)
         except Failure as failure:
             response, is_reported = self._responses.get((key,)), isinstance(failure, ErrorReply)
             if response and (is_reported or response.status >= 300 or response.status == 202):
-                error = self.unstored[key] = self._redacted(key, self._as_reply(response))
-                if (
-                    self.expects(error)
-                    if is_reported
-                    else isinstance(failure, Denied) and self._source.handles_errors
-                ):
+                error = self.errors[key] = self._redacted(key, self._as_reply(response))
+                is_denied = isinstance(failure, Denied) and self._source.handles_errors
+                if is_denied or (is_reported and self.expects(error)):
                     calm = failure.recast(Failure)
                     calm.reply, calm.status = failure.reply, None if is_reported else failure.status
                     raise calm from None
