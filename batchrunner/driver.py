@@ -21,7 +21,7 @@ from batchrunner.job.watch import Watcher
 from batchrunner.macros.base import JobMacro
 from batchrunner.macros.kinds import build_macro
 from batchrunner.model.errors import InputError, Stopped
-from batchrunner.model.job import Job
+from batchrunner.model.job import Job, OutputSettings
 from batchrunner.model.secrets import HIDDEN, Secrets
 from batchrunner.model.units import counted
 from batchrunner.tables.shape import check_shape
@@ -71,16 +71,16 @@ def run_job(
                 if amendment.vacuum:
                     log.vacuum()
 
-                calling = Calling(job, macro, keys, log, watcher)
+                calling = Calling(macro, keys, log, job.pace, job.run, watcher)
                 try:
                     _call(calling, log, execute, macro.secrets)
                     if getattr(job.macro, "text", False) and not job.macro.errors_are_data:
                         calling.failed += fail_stray_web_pages(log)
-                    written = _write(job, log, calling)
+                    written = _write(job.sink, log, calling)
                 finally:
                     notes += write_error_log(log, files.error_log)
                 notes += written.notes
-                return _result(job, files, log, calling, written, notes, began)
+                return _result(job.sink, files, log, calling, written, notes, began)
 
 
 def checked_files(job: Job) -> JobFiles:
@@ -117,12 +117,12 @@ def _call(calling: Calling, log: Checkpoint, execute: Execute, secrets: Secrets)
     log.end_run("finished")
 
 
-def _write(job: Job, log: Checkpoint, calling: Calling) -> Written:
-    destination = destination_of(job.sink)
+def _write(sink: OutputSettings, log: Checkpoint, calling: Calling) -> Written:
+    destination = destination_of(sink)
     if destination is None:
         return Written(None)
     try:
-        return write_output(log, Shape.of(job.sink), destination, cut_short=calling.cut_short)
+        return write_output(log, Shape.of(sink), destination, cut_short=calling.cut_short)
     except InputError as error:
         if not calling.calls:
             raise
@@ -130,7 +130,7 @@ def _write(job: Job, log: Checkpoint, calling: Calling) -> Written:
 
 
 def _result(
-    job: Job,
+    sink: OutputSettings,
     files: JobFiles,
     log: Checkpoint,
     calling: Calling,
@@ -153,12 +153,12 @@ def _result(
         rows=written.rows,
         input_rows=InputRows.of(log),
         seconds=time.time() - began,
-        output=Path(job.sink.output) if job.sink.output else None,
+        output=Path(sink.output) if sink.output else None,
         checkpoint=files.checkpoint,
         error_log=files.error_log if troubled else None,
         first_error=next(unfinished(log))["error"] if troubled else None,
         held=log.count_held() if troubled else 0,
         notes=notes,
         cut_short=calling.cut_short,
-        shape=Shape.of(job.sink),
+        shape=Shape.of(sink),
     )

@@ -16,42 +16,48 @@ from batchrunner.job.keylist import KeyList
 from batchrunner.job.watch import Progress, Watcher
 from batchrunner.macros.base import JobMacro
 from batchrunner.model.contract import Macro, Safety
-from batchrunner.model.job import CodeSettings, Job
+from batchrunner.model.job import CodeSettings, PaceSettings, RunSettings
 from batchrunner.model.units import per_second, seconds
 from checkpoints import Checkpoint, GroupWriter
 
 
 class Calling:
-    def __init__(self, job: Job, macro: JobMacro, keys: KeyList, log: Checkpoint, watcher: Watcher) -> None:
-        if job.pace.workers or job.pace.cluster:
+    def __init__(
+        self,
+        macro: JobMacro,
+        keys: KeyList,
+        log: Checkpoint,
+        pace: PaceSettings,
+        run: RunSettings,
+        watcher: Watcher,
+    ) -> None:
+        size = macro.settings.batch_size or 1
+        may_crash_us = isinstance(macro.settings, CodeSettings) and macro.portable
+        if pace.workers or pace.cluster:
             from batchrunner.engine.distributed.macro import DistributedMacro
 
-            macro = DistributedMacro(macro, job.pace)
+            macro, may_crash_us = DistributedMacro(macro, pace), False
         self._macro, self._log, self._watcher = macro, log, watcher
-        self._pace = Pace(
-            job.pace.concurrency,
-            job.pace.retries,
-            per_second(job.pace.rate) if job.pace.rate else None,
-            seconds(job.pace.patience) if job.pace.patience else None,
-        )
+        rate = per_second(pace.rate) if pace.rate else None
+        patience = seconds(pace.patience) if pace.patience else None
+        self._pace = Pace(pace.concurrency, pace.retries, rate, patience)
         past = {key_id: Past(state == "failed", *rest) for key_id, state, *rest in log.troubled()}
         due = pl.Series(dtype=pl.UInt32)
-        for block in log.due(unsafe=macro.unsafe, stale_before=stale_before(job)):
+        for block in log.due(unsafe=macro.unsafe, stale_before=stale_before(run)):
             due.append(pl.Series(block, dtype=pl.UInt32))
         rows = _in_order_of_promise(keys.rows_of(due), keys, past) if len(due) else due
-        self.cut_short = job.run.limit is not None and len(rows) > job.run.limit
-        rows = rows.slice(0, job.run.limit)
+        self.cut_short = run.limit is not None and len(rows) > run.limit
+        rows = rows.slice(0, run.limit)
         self.asked, self.done, self.failed, self.calls = len(rows), 0, 0, 0
-        self._reused = log.counts().done if self.asked and not job.run.refresh else 0
+        self._reused = log.counts().done if self.asked and not run.refresh else 0
 
-        size, known_good = job.macro.batch_size or 1, log.last_done()
+        known_good = log.last_done()
         self._called: Macro = macro
-        runs_here = isinstance(job.macro, CodeSettings) and not (job.pace.workers or job.pace.cluster)
-        reach = 2 * job.pace.concurrency * size
-        if runs_here and macro.portable and (suspects := crashes.suspects(log, keys.ids.gather(rows), reach)):
+        reach = 2 * pace.concurrency * size
+        if may_crash_us and (suspects := crashes.suspects(log, keys.ids.gather(rows), reach)):
             from batchrunner.engine.distributed.quarantine import Quarantine
 
-            self._called = Quarantine(macro, job.pace, suspects)
+            self._called = Quarantine(macro, pace, suspects)
         self._work = Work(keys.batches(rows, size), past, has_answered=known_good is not None)
         starts = range(0, len(rows), size)
         self._work.from_the_end = (
@@ -106,9 +112,9 @@ class Calling:
         return {**figures, **asdict(pool.gate.traffic), "pace": pace if math.isfinite(pace) else None}
 
 
-def stale_before(job: Job) -> float:
+def stale_before(run: RunSettings) -> float:
     """The Unix time before which a reply is too old."""
-    return 0 if job.run.refresh is None else time.time() - seconds(job.run.refresh)
+    return 0 if run.refresh is None else time.time() - seconds(run.refresh)
 
 
 def _in_order_of_promise(rows: pl.Series, keys: KeyList, past: dict[int, Past]) -> pl.Series:

@@ -25,7 +25,7 @@ def plan(job: Job, macro: JobMacro, keys: KeyList, files: JobFiles, amendment: A
         with Checkpoint.open(files.checkpoint) as log:
             if not job.run.fresh:
                 refuse_change(macro, keys, log, keep=job.run.keep)
-            stale = math.inf if job.run.fresh else max(stale_before(job), amendment.expired)
+            stale = math.inf if job.run.fresh else max(stale_before(job.run), amendment.expired)
             stay = log.settled(unsafe=macro.unsafe, stale_before=stale)
             settled = [amendment.renamed.get(key, key) for key in stay]
     stored = keys.stored_form()

@@ -1,10 +1,9 @@
 """The settings of remote jobs."""
 
-from itertools import combinations
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from batchrunner.macros.http.settings import ConnectionSettings
-from batchrunner.model.settings import Couples, Duration, Kind, Table, as_typed, setting
+from batchrunner.model.settings import Duration, Kind, Table, as_typed, setting
 
 REMOTES = ("alteryx_server", "digdag", "remote")
 Choice = Annotated[
@@ -17,7 +16,6 @@ class RemoteSettings(ConnectionSettings):
     group, purpose = "Remote", "a remote job"
     without = ("retry_if", "errors_are_data", "paginate", "batch_size", "workers", "cluster")
     not_inherited = ("idempotent", "records", "parents", "fail_if")
-    exclusive: ClassVar[Couples] = tuple(combinations(REMOTES, 2))
     alteryx_server: Table | None = setting("Start a job on Alteryx Server for each key.")
     digdag: Table | None = setting("Start a Digdag attempt for each key.")
     remote: Table | None = setting("Start a job for each key on any submit-and-poll API.")
