@@ -103,7 +103,6 @@ def test_no_two_classes_share_a_name():
         for node in nodes_in(path):
             if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
                 homes[node.name].append(module)
-    homes.pop("Answer", None)  # a worker's, and a Download's
     assert {name: modules for name, modules in homes.items() if len(modules) > 1} == {}
 
 

@@ -75,8 +75,21 @@ def refuse_unmatchable(macro: JobMacro, keys: KeyList, log: Checkpoint) -> None:
         )
 
 
+def _refuse_forgotten_care(macro: JobMacro, log: Checkpoint) -> None:
+    """A flag is easily left out of the next command."""
+    is_left_out = macro.settings.idempotent is None and log.recall("idempotent") is False
+    if is_left_out and not macro.unsafe and (sent := log.count_sent()):
+        raise InputError(
+            f"Calls that are unsafe to repeat have gone out for {counted(sent, 'key')}. To go on with the "
+            "same care, add idempotent = false (--no-idempotent). If a repeat does no harm, add --idempotent."
+        )
+
+
 def adopt(macro: JobMacro, keys: KeyList, log: Checkpoint) -> None:
     """Make the checkpoint this job's."""
+    _refuse_forgotten_care(macro, log)
+    if macro.settings.idempotent is not None:
+        log.remember(idempotent=macro.settings.idempotent)
     if log.recall("salt") is None:
         log.remember(salt=os.urandom(16).hex())
     old, new = _then_and_now(macro, keys, log)
@@ -92,6 +105,7 @@ def start_over(macro: JobMacro, keys: KeyList, path: Path, facts: Mapping[str, A
         Path(f"{new}{ending}").unlink(missing_ok=True)
     with Checkpoint.open(path, create=True) as old, Checkpoint.open(new, create=True) as log:
         refuse_unmatchable(macro, keys, old)
+        _refuse_forgotten_care(macro, old)
         scrub(macro.secrets, old, stored_parts(old, _identity(macro, keys, old)))
         log.remember(outputs=old.recall("outputs"), **facts)
         if sent := macro.unsafe and old.count_sent():

@@ -10,6 +10,7 @@ from batchrunner.macros.documents import excerpt
 from batchrunner.macros.http.statuses import judge
 from batchrunner.model.errors import Stop
 from batchrunner.model.outcomes import Denied, Failure, Retry, Throttled, Transient, Unreachable
+from batchrunner.model.secrets import without_suspects
 
 # The name must end in what went wrong: a ConnectionStringError or an InvalidTimeoutValue will not pass.
 _PASSING = re.compile(
@@ -45,7 +46,7 @@ def failure_from(error: BaseException, hide: Callable[[str], str]) -> Failure | 
 
     theirs = error.__traceback__.tb_next if error.__traceback__ else None
     detail = hide("".join(traceback.format_exception(type(error), error, theirs)))[-_MOST_TEXT:]
-    detail += hide(body[:_MOST_TEXT].decode(errors="replace"))[:4000]
+    detail += without_suspects(hide(body[:_MOST_TEXT].decode(errors="replace")))[:4000]
     message = f"{type(error).__name__}: {excerpt(hide(str(error)), 300)}".removesuffix(": ")
     failure = kind(message, status=status, detail=detail, wait=wait)
     # No status can tell: the request that failed may have followed one that worked.

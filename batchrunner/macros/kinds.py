@@ -9,7 +9,7 @@ from batchrunner.macros.http.settings import HttpSettings
 from batchrunner.macros.remote.settings import REMOTES, RemoteSettings
 from batchrunner.model.contract import Macro
 from batchrunner.model.errors import InputError
-from batchrunner.model.job import CodeSettings, MacroSettings
+from batchrunner.model.job import PARTS, CodeSettings, MacroSettings
 
 if TYPE_CHECKING:
     from batchrunner.macros.base import JobMacro
@@ -20,14 +20,15 @@ MACROS = ("url", "macro", *REMOTES)
 
 def kind_for(given: Mapping[str, Any]) -> type[MacroSettings]:
     """MacroSettings itself if they name nothing to call."""
-    if given.get("url") is not None:
-        return HttpSettings
     if (named := given.get("macro")) is not None:
         # A function's module is not run before its turn: it may read the output of an earlier step.
         may_be_a_class = (
             not isinstance(named, str | os.PathLike) or os.fspath(named).rpartition(":")[2][:1].isupper()
         )
-        return code.Settings if may_be_a_class and _is_a_kind(code := _loaded(named)) else FunctionSettings
+        is_a_kind = may_be_a_class and _is_a_kind(code := _loaded(named))
+        return _settings_of(code) if is_a_kind else FunctionSettings
+    if given.get("url") is not None:
+        return HttpSettings
     return RemoteSettings if any(given.get(name) is not None for name in REMOTES) else MacroSettings
 
 
@@ -45,7 +46,7 @@ def build_macro(settings: MacroSettings) -> "JobMacro":
     if _is_a_kind(code := _loaded(settings.macro, settings.secrets)):
         from batchrunner.macros.own import OwnMacro
 
-        return OwnMacro(code, code.Settings.of(settings.as_given()))
+        return OwnMacro(code, _settings_of(code).of(settings.as_given()))
     from batchrunner.macros.function.macro import FunctionMacro
 
     assert isinstance(settings, FunctionSettings)
@@ -54,6 +55,16 @@ def build_macro(settings: MacroSettings) -> "JobMacro":
 
 def _is_a_kind(code: Any) -> bool:
     return isinstance(code, type) and issubclass(code, Macro)
+
+
+def _settings_of(kind: type[Macro]) -> type[CodeSettings]:
+    settings: type[CodeSettings] = kind.Settings
+    taken = {*MACROS, "step", "steps", *(name for part in PARTS for name in part.about())}
+    if clashes := sorted(taken & (settings.about().keys() - CodeSettings.about().keys())):
+        raise InputError(
+            f"{kind.__name__} has a setting {clashes[0]!r}, and so has batchrunner. Give yours another name."
+        )
+    return settings
 
 
 def _loaded(named: Any, secrets: Any = ()) -> Any:

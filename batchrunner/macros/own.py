@@ -4,16 +4,19 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from batchrunner.macros.base import JobMacro
 from batchrunner.macros.exceptions import failure_from
 from batchrunner.macros.function.credentials import Credentials
 from batchrunner.macros.function.fingerprint import Fingerprint
+from batchrunner.macros.http.statuses import judge
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.macros.send_once import send_once
 from batchrunner.model.contract import Call, Macro, Safety
-from batchrunner.model.errors import BatchrunnerError, InputError
+from batchrunner.model.errors import BatchrunnerError, InputError, Stop, Stopped
 from batchrunner.model.job import CodeSettings
-from batchrunner.model.outcomes import Failure, Key, Outcome, Reply
+from batchrunner.model.outcomes import JSON, Failure, Key, Outcome, Reply
 from batchrunner.model.units import seconds
 
 
@@ -39,22 +42,45 @@ class OwnMacro(JobMacro):
         return f"{type(self._macro).__name__} for {', '.join(map(repr, keys))}"
 
     async def open(self) -> None:
-        await self._macro.open()
+        await self._or_stop(self._macro.open)
 
     async def close(self) -> None:
-        await self._macro.close()
+        await self._or_stop(self._macro.close)
         self._fingerprint.after_calls()
 
+    async def _or_stop(self, method: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await method()
+        except Exception as error:
+            raise Stopped(f"{method.__qualname__} failed. {self._failure(error)}") from None
+
     async def __call__(self, call: Call) -> Sequence[Outcome]:
-        if self.unsafe and call.note is None:  # all that it does for these keys is one call
-            return await send_once(call, self._outcomes, _OwnCall(call, self._try))
+        if self.unsafe and call.note is None:
+            return await send_once(call, self._as_one_call, call)
         return await self._outcomes(_OwnCall(call, lambda *sent: call.send(self._try, *sent)))
+
+    async def _as_one_call(self, call: Call) -> list[Outcome]:
+        """It has had no effect only if none of its requests has."""
+        effects = 0
+
+        async def send(*sent: Any) -> Any:
+            nonlocal effects
+            effects += 1
+            try:
+                return await self._try(*sent)
+            except Failure as failure:
+                effects -= failure.took_no_effect
+                raise
+
+        try:
+            return await self._outcomes(_OwnCall(call, send))
+        except Failure as failure:
+            failure.took_no_effect &= not effects
+            raise
 
     async def _outcomes(self, call: Any) -> list[Outcome]:
         try:
             replies = list(await self._macro(call))
-        except BatchrunnerError:  # the engine's, on its way through `send`
-            raise
         except Exception as error:
             raise self._failure(error) from None
         if len(replies) != len(call.keys) or not all(isinstance(each, Reply | Exception) for each in replies):
@@ -62,24 +88,37 @@ class OwnMacro(JobMacro):
         return list(map(self._judged, replies))
 
     async def _try(self, request: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
-        """A reply is checked inside its try too, so that `retry_if` has it tried again."""
+        """A reply is checked inside its try too, so that a 503 or `retry_if` has it tried again."""
         try:
             async with asyncio.timeout(self._timeout):
                 result = await request(*arguments)
+            return self._checked(result) if isinstance(result, Reply) else result
         except Exception as error:
             raise failure_from(error, self._credentials.hide) from None
-        return self.rules.check(result) if isinstance(result, Reply) else result
 
     def _judged(self, reply: Reply | Exception) -> Outcome:
         try:
             if isinstance(reply, Exception):
                 raise self._failure(reply)
-            return self.rules.check(reply)
+            return self._checked(reply)
         except Failure as failure:
             return failure
 
+    def _checked(self, reply: Reply) -> Reply:
+        if (status := reply.status or 0) >= 300 and type(reply.body) is bytes:
+            headers = {name.lower(): value for name, value in (reply.headers or {}).items()}
+            kind, wait = judge(status, headers, reply.body)
+            failure = self.rules.failure(kind, f"HTTP {status}", reply.body, status)
+            failure.wait = wait
+            raise failure
+        media_type = reply.media_type.partition(";")[0].strip().lower()
+        is_json = media_type.endswith(("/json", "+json"))
+        return self.rules.check(replace(reply, media_type=JSON if is_json else media_type))
+
     def _failure(self, error: Exception) -> Exception:
-        return error if isinstance(error, Failure) else failure_from(error, self._credentials.hide)
+        """The engine's own errors, on their way through `send`, stay as they are."""
+        is_ours = isinstance(error, Failure | BatchrunnerError) and not isinstance(error, Stop)
+        return error if is_ours else failure_from(error, self._credentials.hide)
 
 
 class _OwnCall:

@@ -99,6 +99,13 @@ def without_passwords(text: str) -> str:
     return _DSN_PASSWORD.sub(rf"\1{HIDDEN}", _URL_PASSWORD.sub(rf"\1{HIDDEN}", text))
 
 
+def without_suspects(text: str) -> str:
+    """An error's body, which may echo credentials that we never saw."""
+    for value in sorted(set(_suspects_in(text)), key=len, reverse=True):
+        text = text.replace(value, HIDDEN) if len(value) >= SHORTEST else text
+    return text
+
+
 class Secrets:
     """The known and the suspected credentials of one job, in every spelling that a server might echo."""
 

@@ -102,6 +102,7 @@ class About:
 
     def checked(self, value: Any) -> Any:
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        value = float(value) if isinstance(value, float) else value  # as NumPy's is
         value = [value] if self.kind.form == "list" and isinstance(value, str) else value
         try:
             converted = msgspec.convert(value, self.type)

@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import re
+import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -62,10 +63,21 @@ def _plain_path(folder: Path, link: Path) -> Path:
 
     It makes a column of year=2024, and splits its search path at commas.
     """
-    if re.search("[=,]", str(folder)):
-        with contextlib.suppress(OSError):  # Windows lets only some users make links
-            link.symlink_to(folder, target_is_directory=True)
-            return link
+    if not re.search("[=,]", str(folder)):
+        return folder
+    with contextlib.suppress(OSError):
+        if sys.platform == "win32":  # where anyone may make a junction, and few a link
+            import _winapi
+
+            _winapi.CreateJunction(str(folder), str(link))
+        else:
+            link.symlink_to(folder)
+    if link.exists() and link.samefile(folder):
+        return link
+    if "=" in str(folder):
+        raise InputError(
+            f"SQL would make a column of the = in {folder}. Move the job to a folder without one."
+        )
     return folder
 
 

@@ -236,6 +236,25 @@ def test_an_unsafe_function_is_called_once(serve, answer, state):
     assert sorted(api.keys) == ["0", "1", "2"]
 
 
+@pytest.mark.parametrize("more", [{}, {"fresh": True}, {"refresh": 0}])
+def test_leaving_out_the_flag_repeats_no_unsafe_call(serve, more):
+    api = serve(lambda seen: 503 if (seen.key, seen.attempt) == ("1", 1) else {})
+    url = api.url
+    call = lambda n: with_requests(f"{url}/{n}")  # noqa: E731
+    assert run(call, idempotent=False).in_doubt == 1
+    with pytest.raises(batchrunner.InputError, match="--no-idempotent"):
+        run(call, **more)
+    assert len(api.seen) == 3
+    assert run(call, idempotent=True, **more).done == 3
+
+
+def test_an_errors_body_keeps_no_credential_that_the_function_came_by(serve):
+    api = serve(lambda seen: reply({"Authorization": "Bearer open-sesame", "why": "too late"}, 400))
+    url = api.url
+    stored = run(lambda n: with_requests(f"{url}/{n}")).checkpoint.read_bytes()
+    assert b"too late" in stored and b"open-sesame" not in stored
+
+
 @pytest.mark.parametrize("batches", [{}, {"batch_size": 3, "batch_match": "n"}])
 def test_retry_if_does_not_repeat_an_unsafe_function(batches):
     calls = []

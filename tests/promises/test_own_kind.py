@@ -86,3 +86,76 @@ def test_the_manuals_example_runs(folder, cli):
     write_keys(["127.0.0.1"], "hosts.csv", "host")
     cli(*re.search(r"batchrunner (run .*)", page)[1].split())
     assert [row["address"] for row in read_csv("addresses.csv")] == ["127.0.0.1"]
+
+
+def kind_of(request, *, each=None, **more):
+    """A kind that passes each key to `request`, through `each` if that is given."""
+
+    async def call_it(self, call):
+        sends = (lambda key=key: call.send(request, key) for (key,) in call.keys)
+        return [await (each(send) if each else send()) for send in sends]
+
+    return type("Kind", (batchrunner.Macro,), {"columns": ("id",), "__call__": call_it, **more})
+
+
+def test_a_replys_status_and_media_type_are_heeded(folder, quick_retries):
+    replies = {
+        "A": [Reply(b"{}", 429, headers={"Retry-After": "0.01"}), Reply(b'{"v": 1}', 200)],
+        "B": [Reply(b"<html>", 502, "text/html"), Reply(b'{"v": 2}', 200, "Application/JSON; charset=utf-8")],
+        "C": [Reply(b'{"v": 3}', 200, "application/geo+json")],
+        "D": [Reply(b'{"v": 4}', 404)],
+        "E": [Reply(b'{"error": "quota exceeded"}', 200, "application/json; charset=utf-8")],
+    }
+
+    async def request(key):
+        return replies[key].pop(0)
+
+    result = run(kind_of(request), "ABCDE", version=1)
+    assert result.frame.rows() == [("A", 1), ("B", 2), ("C", 3)]
+    assert result.errors.select("id", "status").rows() == [("D", 404), ("E", 200)]
+
+
+@pytest.mark.parametrize(("refused", "calls", "in_doubt"), [("A", "AABC", 0), ("B", "AB", 3)])
+def test_an_unsafe_batch_goes_again_only_if_none_of_it_took_effect(folder, refused, calls, in_doubt):
+    seen = []
+
+    async def request(key):
+        seen.append(key)
+        if key == refused and seen.count(key) == 1:
+            raise batchrunner.Retry("Nothing happened.", wait=0.01)
+        return Reply(b"{}")
+
+    result = run(kind_of(request), "ABC", version=1, batch_size=3, idempotent=False)
+    assert ("".join(seen), result.in_doubt) == (calls, in_doubt)
+
+
+def test_an_exception_in_a_replys_place_does_not_swallow_a_stop(folder):
+    async def request(key):
+        return Reply(b"{}", 401)
+
+    async def caught(send):
+        try:
+            return await send()
+        except Exception as error:
+            return error
+
+    with pytest.raises(batchrunner.Stopped, match="refuses every call"):
+        run(kind_of(request, each=caught), map(str, range(50)), version=1)
+
+
+def test_a_failure_to_open_stops_the_run_and_shows_no_credential(folder):
+    class Settings(batchrunner.Macro.Settings):
+        api_key: str
+
+    async def log_in(self):
+        raise ConnectionError(f"Cannot log in with {self.settings.api_key}")
+
+    with pytest.raises(batchrunner.Stopped, match=r"log_in failed.*Cannot log in with \[hidden\]"):
+        run(kind_of(None, open=log_in, Settings=Settings), version=1, api_key="open sesame")
+
+
+@pytest.mark.parametrize("name", ["limit", "url"])
+def test_a_setting_may_not_take_the_name_of_one_of_ours(folder, name):
+    settings = type("Settings", (batchrunner.Macro.Settings,), {"__annotations__": {name: int}, name: 1})
+    with pytest.raises(InputError, match=f"has a setting '{name}'.*another name"):
+        run(kind_of(None, Settings=settings), **{name: 5})
