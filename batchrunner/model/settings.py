@@ -128,8 +128,8 @@ def internal(default: Any) -> Any:
     return field(default_factory=lambda: default, metadata={"is_internal": True})
 
 
-@dataclass_transform(kw_only_default=True, frozen_default=True)
-@dataclass(frozen=True, kw_only=True, repr=False)  # no repr: values may be credentials
+@dataclass_transform(eq_default=False, kw_only_default=True, frozen_default=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)  # no repr: values may be credentials
 class Settings:
     """Values stay as the user gave them; `units` turns `30s` into a number."""
 
@@ -139,7 +139,7 @@ class Settings:
     needs: ClassVar[Couples] = ()
 
     def __init_subclass__(cls) -> None:
-        dataclass(cls, frozen=True, kw_only=True, repr=False)
+        dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)
 
     @classmethod
     def about(cls) -> dict[str, About]:
