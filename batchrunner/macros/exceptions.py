@@ -72,6 +72,8 @@ def _causes(error: BaseException) -> list[BaseException]:
 
 def _response(error: BaseException) -> tuple[int, dict[str, str], bytes] | None:
     """The status, headers and body of the HTTP error that an exception holds."""
+    if type(error).__module__ == "aiohttp.http_exceptions":  # a broken reply: its `code` is no status of it
+        return None
     with suppress(Exception):  # any attribute may be anything
         response: Any = getattr(error, "response", None)
         if isinstance(response, dict):  # botocore

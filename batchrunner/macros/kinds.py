@@ -9,7 +9,7 @@ from batchrunner.macros.http.settings import HttpSettings
 from batchrunner.macros.remote.settings import REMOTES, RemoteSettings
 from batchrunner.model.contract import Macro
 from batchrunner.model.errors import InputError
-from batchrunner.model.job import PARTS, CodeSettings, MacroSettings
+from batchrunner.model.job import CodeSettings, MacroSettings, settings_of
 
 if TYPE_CHECKING:
     from batchrunner.macros.base import JobMacro
@@ -59,8 +59,11 @@ def _is_a_kind(code: Any) -> bool:
 
 def _settings_of(kind: type[Macro]) -> type[CodeSettings]:
     settings: type[CodeSettings] = kind.Settings
-    taken = {*MACROS, "step", "steps", *(name for part in PARTS for name in part.about())}
-    if clashes := sorted(taken & (settings.about().keys() - CodeSettings.about().keys())):
+    if not issubclass(settings, CodeSettings):
+        raise InputError(f"In {kind.__name__}, write: class Settings(batchrunner.Macro.Settings).")
+    common = settings_of(CodeSettings)
+    own = {name for name, about in settings.about().items() if about != CodeSettings.about().get(name)}
+    if clashes := sorted(own & {*common, *MACROS, "step", "steps"}):
         raise InputError(
             f"{kind.__name__} has a setting {clashes[0]!r}, and so has batchrunner. Give yours another name."
         )

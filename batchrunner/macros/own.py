@@ -33,9 +33,12 @@ class OwnMacro(JobMacro):
             self._macro = macro = kind(settings)
         except (TypeError, ValueError) as error:
             raise InputError(f"Cannot make {kind.__name__}: {self._credentials.hide(str(error))}") from None
-        self.columns, self.safety, self.workload = tuple(macro.columns), macro.safety, macro.workload
-        if settings.idempotent is not None and settings.idempotent == self.unsafe:
-            self.safety = Safety.IDEMPOTENT if settings.idempotent else Safety.UNSAFE
+        self.columns = (macro.columns,) if isinstance(macro.columns, str) else tuple(macro.columns)
+        self.safety, self.workload = macro.safety, macro.workload
+        idempotent = macro.idempotent if settings.idempotent is None else settings.idempotent
+        if idempotent == self.unsafe:
+            self.safety = Safety.IDEMPOTENT if idempotent else Safety.UNSAFE
+        self._has_sent = False
         self._timeout = seconds(settings.timeout) if settings.timeout else None
 
     def preview(self, keys: Sequence[Key]) -> str:
@@ -85,10 +88,13 @@ class OwnMacro(JobMacro):
             raise self._failure(error) from None
         if len(replies) != len(call.keys) or not all(isinstance(each, Reply | Exception) for each in replies):
             raise Failure(f"{type(self._macro).__name__} must return a list with one Reply for each key.")
+        if not self._has_sent:
+            call.tell("The macro has not used call.send, so it gets no --rate, --timeout or retries.")
         return list(map(self._judged, replies))
 
     async def _try(self, request: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
         """A reply is checked inside its try too, so that a 503 or `retry_if` has it tried again."""
+        self._has_sent = True
         try:
             async with asyncio.timeout(self._timeout):
                 result = await request(*arguments)

@@ -72,6 +72,8 @@ class Macro(ABC):
 
     columns: tuple[str, ...] = ()
     """The columns that it reads, in the order of a key's values."""
+    idempotent: bool | None = None
+    """A default for that setting, which decides the `safety` of a user's macro."""
     safety = Safety.IDEMPOTENT
     workload = Workload.REQUESTS
     Settings: Any = CodeSettings

@@ -115,6 +115,22 @@ def test_an_exception_is_judged_like_its_response(serve, library):
     assert verdict(library, f"http://127.0.0.1:{free_port()}") == (Transient, None, None)
 
 
+def test_a_body_that_aiohttp_finds_cut_off_may_pass():
+    async def cut_off(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{")
+        writer.close()
+
+    async def get():
+        async with (
+            await asyncio.start_server(cut_off, "127.0.0.1") as server,
+            aiohttp.ClientSession() as session,
+        ):
+            await (await session.get(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")).read()
+
+    assert verdict(asyncio.run, get()) == (Transient, None, None)
+
+
 @pytest.mark.parametrize("library", WITH_A_BODY)
 def test_the_body_tells_spent_credit_from_a_limit(serve, library):
     api = serve(lambda _: reply({"error": {"code": "insufficient_quota"}}, 429))

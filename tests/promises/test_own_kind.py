@@ -73,6 +73,11 @@ class Odd(batchrunner.Macro):
         return [replies[id] for (id,) in call.keys]
 
 
+def test_a_macro_that_does_not_use_send_is_told_what_it_misses(folder, capsys):
+    assert run(Odd, ["text"]).ok
+    assert "has not used call.send" in capsys.readouterr().err
+
+
 def test_what_is_no_usable_reply_costs_only_its_key(folder):
     result = run(Odd, ["text", "image", "str", "returned", "raised"], batch_size=5)
     assert result.frame.rows() == [("text", "Zürich")]
@@ -125,7 +130,7 @@ def test_an_unsafe_batch_goes_again_only_if_none_of_it_took_effect(folder, refus
             raise batchrunner.Retry("Nothing happened.", wait=0.01)
         return Reply(b"{}")
 
-    result = run(kind_of(request), "ABC", version=1, batch_size=3, idempotent=False)
+    result = run(kind_of(request, idempotent=False), "ABC", version=1, batch_size=3)
     assert ("".join(seen), result.in_doubt) == (calls, in_doubt)
 
 
@@ -154,7 +159,7 @@ def test_a_failure_to_open_stops_the_run_and_shows_no_credential(folder):
         run(kind_of(None, open=log_in, Settings=Settings), version=1, api_key="open sesame")
 
 
-@pytest.mark.parametrize("name", ["limit", "url"])
+@pytest.mark.parametrize("name", ["limit", "url", "version", "timeout"])
 def test_a_setting_may_not_take_the_name_of_one_of_ours(folder, name):
     settings = type("Settings", (batchrunner.Macro.Settings,), {"__annotations__": {name: int}, name: 1})
     with pytest.raises(InputError, match=f"has a setting '{name}'.*another name"):
