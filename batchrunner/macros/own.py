@@ -16,7 +16,7 @@ from batchrunner.macros.send_once import send_once
 from batchrunner.model.contract import Call, Macro, Safety
 from batchrunner.model.errors import BatchrunnerError, InputError, Stop, Stopped
 from batchrunner.model.job import CodeSettings
-from batchrunner.model.outcomes import JSON, Failure, Key, Outcome, Reply
+from batchrunner.model.outcomes import JSON, Denied, Failure, Key, Outcome, Reply, Throttled, Transient
 from batchrunner.model.units import seconds
 
 
@@ -90,7 +90,11 @@ class OwnMacro(JobMacro):
             raise Failure(f"{type(self._macro).__name__} must return a list with one Reply for each key.")
         if not self._has_sent:
             call.tell("The macro has not used call.send, so it gets no --rate, --timeout or retries.")
-        return list(map(self._judged, replies))
+        outcomes = list(map(self._judged, replies))
+        troubles = [each for each in outcomes if isinstance(each, Transient | Throttled | Denied)]
+        if len(troubles) == len(outcomes):  # the engine must not take this call for an answer
+            raise min(troubles, key=lambda each: each.took_no_effect)
+        return outcomes
 
     async def _try(self, request: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
         """A reply is checked inside its try too, so that a 503 or `retry_if` has it tried again."""

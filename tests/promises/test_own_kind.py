@@ -135,7 +135,10 @@ def test_an_unsafe_batch_goes_again_only_if_none_of_it_took_effect(folder, refus
 
 
 def test_an_exception_in_a_replys_place_does_not_swallow_a_stop(folder):
+    seen = []
+
     async def request(key):
+        seen.append(key)
         return Reply(b"{}", 401)
 
     async def caught(send):
@@ -145,7 +148,8 @@ def test_an_exception_in_a_replys_place_does_not_swallow_a_stop(folder):
             return error
 
     with pytest.raises(batchrunner.Stopped, match="refuses every call"):
-        run(kind_of(request, each=caught), map(str, range(50)), version=1)
+        run(kind_of(request, each=caught), map(str, range(1000)), version=1, batch_size=5)
+    assert len(seen) < 100
 
 
 def test_a_failure_to_open_stops_the_run_and_shows_no_credential(folder):
