@@ -219,3 +219,10 @@ def test_an_outage_at_the_submit_costs_no_row(run, request, kind):
         reply({}, 503, retry_after=refusals.pop()) if is_submit(seen) and refusals else None
     )
     assert run(server, concurrency=1, retries=1).done == 3 and server.started() == list("abc")
+
+
+def test_an_idempotent_submit_that_keeps_failing_holds_up_no_other(run, exports):
+    exports.before = lambda seen: (
+        500 if is_submit(seen) and b'"a"' in seen.body and len(exports.jobs) < 2 else None
+    )
+    assert run(exports, idempotent=True, patience="5s").done == 3 and exports.started()[-1] == "a"

@@ -112,7 +112,8 @@ class RemoteMacro(JobMacro):
     async def _start(self, call: Call) -> str:
         """One at a time, up to the commit of its id, so that a crash leaves at most one row in doubt."""
         async with AsyncExitStack() as turn:
-            await turn.enter_async_context(self._submitting)
+            if self.safety is Safety.UNSAFE:  # any other may be sent again, and need hold up no row
+                await turn.enter_async_context(self._submitting)
             if self._doubts_in_a_row >= _MOST_DOUBTS_IN_A_ROW:
                 raise Stopped(
                     f"{self._doubts_in_a_row} submits in a row are in doubt, so the run has stopped before "
