@@ -80,10 +80,9 @@ class Gate:
                 call.failed(failure := error)
             else:
                 health.answered(started)
-                if call.last_failure is None:
-                    self._refusals.any_passed_at_once = True
-                else:  # its next page starts with a clean record
+                if call.last_failure is not None:  # its next page starts with a clean record
                     call.forget_refusals()
+                    self._refusals.repeats += 1
                 return result
             finally:
                 self.in_flight -= 1
@@ -134,8 +133,8 @@ class Gate:
         return verdict
 
     def _verdict(self, call: CallState, failure: Failure, since: float, alone: bool) -> bool | None:
-        if asks_to_wait(call.last_failure) and not (call.refusals or call.past):  # the first of many?
-            if self._refusals.waits_are_a_limit:
+        if asks_to_wait(call.last_failure) and not (call.convicted or call.past):  # the first of many?
+            if self._refusals.spare_a_waiting_key():
                 return False
             return True if alone or self.health.newest_answer > since else None
         return self.health.verdict(call, failure, alone) if isinstance(failure, Transient | Denied) else True

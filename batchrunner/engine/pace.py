@@ -77,6 +77,7 @@ class Pacer:
 
     def forget_limit(self, now: float) -> None:
         self._hidden, self._next_at = HiddenLimit(now), now
+        self._hidden.refusals = self.sent  # so that it counts accepted calls from here
 
     def not_accepted(self) -> None:
         """A call was turned away, which says nothing new about the limit."""

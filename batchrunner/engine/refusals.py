@@ -15,22 +15,26 @@ _STRIKES = 4  # refused so often while others pass, a key is itself the reason
 # When so many keys each meet an overload so often again while others pass, that is how the API says
 # "too fast", as nginx does. Chance failures seldom hit the same key three times.
 _OVERLOADED_KEYS, _OVERLOADS_AGAIN = 3, 2
-# So many keys that ask to wait, within so many requests, have met a rate limit. Fewer can take turns
+# So many keys that ask to wait, among so many new ones, may have met a rate limit. Fewer can take turns
 # within the default retries, and a thinner scatter is keys with reasons of their own.
-_WAITING_KEYS, _AMONG = 5, 25
+_SOME_WAITING = 5, 25
+# Even those may have their own reasons, and to pause for each would take for ever. So we try a slower pace
+# only at a share that chance seldom reaches, and give it up if it is no cure.
+_MOST_WAITING, _STILL_WAITING = (32, 44), (8, 24)
 _BACKOFF = 0.05, 15.0  # a key that is refused again waits from about a round trip, up to a few tries a minute
 _FARTHEST_DATE = 1e9  # seconds from now; the platform cannot print much later ones
 
 
 class Refusals:
     def __init__(self, pacer: Pacer, health: Health, now: Clock) -> None:
-        self.waits_are_a_limit = self.any_passed_at_once = False
+        self.waits_are_a_limit = self._waits_may_be_a_limit = self._is_settled = False
         self._pacer, self._health, self._now = pacer, health, now
         self._refused: set[CallState] = set()
         """The calls that were refused since the last answer."""
-        self._since = self._asked_at = -math.inf
-        self._overloaded = self._between_answers = 0
-        self._waiting: deque[int] = deque(maxlen=_WAITING_KEYS)
+        self._since = -math.inf
+        self._overloaded = self._slowed_after = self.repeats = 0
+        """The requests that were not a key's first."""
+        self._waiting: deque[int] = deque(maxlen=_MOST_WAITING[0])
 
     def is_refusal(self, call: CallState, failure: Failure) -> bool:
         """An overload or a key's wish to wait is one only after enough keys have met it."""
@@ -42,6 +46,8 @@ class Refusals:
         elif asks_to_wait(failure):
             if not call.past and call.asked_to_wait():
                 self._note_waiting_key(call.number)
+            else:
+                self.repeats += 1
             if self.waits_are_a_limit:
                 return True
         else:
@@ -50,15 +56,27 @@ class Refusals:
         return False
 
     def _note_waiting_key(self, number: int) -> None:
-        if self._between_answers < FEW_KEYS:
-            answered = self._health.newest_answer > self._asked_at
-            self._between_answers, self._asked_at = self._between_answers + 1 if answered else 0, self._now()
-        (numbers := self._waiting).append(number)
-        if self._between_answers < FEW_KEYS or self.any_passed_at_once:
-            self.waits_are_a_limit |= len(numbers) == _WAITING_KEYS and max(numbers) - min(numbers) < _AMONG
-        elif self.waits_are_a_limit:  # every new key waits, even while others pass: each polls for a result
-            self.waits_are_a_limit = False
+        if number > self._slowed_after:  # those that were in flight by then tell us nothing new
+            self._waiting.append(number - self.repeats)
+        self._waits_may_be_a_limit |= self._are_waiting(*_SOME_WAITING)
+        if self._is_settled:
+            return
+        if not self.waits_are_a_limit and self._are_waiting(*_MOST_WAITING):
+            self.waits_are_a_limit, self._slowed_after = True, self._pacer.sent
+            self._waiting.clear()
+        elif self.waits_are_a_limit and self._are_waiting(*_STILL_WAITING):
+            self.waits_are_a_limit, self._is_settled = False, True
             self._pacer.forget_limit(self._now())
+
+    def _are_waiting(self, keys: int, among: int) -> bool:
+        numbers = list(self._waiting)[-keys:]
+        return len(numbers) == keys and max(numbers) - min(numbers) < among
+
+    def spare_a_waiting_key(self) -> bool:
+        """For a key that is about to fail. True if a limit may be the cause, which from now on it is."""
+        if self._waits_may_be_a_limit:
+            self.waits_are_a_limit = self._is_settled = True
+        return self.waits_are_a_limit
 
     async def absorb(self, call: CallState, refusal: Failure, started: float) -> None:
         """Return when the call may go again. Raise Retry if from now on its refusals count."""
@@ -98,7 +116,8 @@ class Refusals:
         if failure.wait is None or failure.wait <= self._health.patience:
             return
         others_passed = call.past and self._health.newest_answer > -math.inf
-        if others_passed or call.repeats(failure) or (asks_to_wait(failure) and not self.waits_are_a_limit):
+        is_its_own = asks_to_wait(failure) and not self.spare_a_waiting_key()
+        if others_passed or call.repeats(failure) or is_its_own:
             until = time_in(failure.wait)
             raise failure.recast(Failure, f"{failure.sentence} This key is to wait until {until}.")
         raise too_long(failure.wait)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 from collections import Counter
 from itertools import pairwise
 
@@ -209,6 +210,25 @@ def test_many_keys_that_always_ask_to_wait_do_not_block_the_job_for_ever(bad):
 def test_keys_that_each_wait_for_a_result_do_not_take_turns_at_waiting(wait, polls):
     job = function(wait, lambda seen: seen.attempt <= polls, 1000).run()
     assert len(job.done) == 1000 and job.seconds < 1000 * wait * polls / 20
+
+
+@pytest.mark.parametrize(("share", "trial"), [(0.05, 0), (0.2, 0), (0.4, 0), (0.6, 120), (0.9, 120)])
+@pytest.mark.parametrize("polls", [1, 3])
+def test_keys_that_wait_for_reasons_of_their_own_cost_at_most_a_trial_of_a_slower_pace(share, trial, polls):
+    waiting = set(random.Random(polls).sample(range(2000), int(share * 2000)))
+    job = function(1, lambda seen: seen.key in waiting and seen.attempt <= polls, 2000).run()
+    assert len(job.done) == 2000 and job.seconds < polls + 2 + trial
+
+
+@pytest.mark.parametrize("limit", [100, 150])
+def test_a_limit_that_refuses_only_some_calls_fails_no_key(limit):
+    accepts = bucket(lambda _: limit, limit)
+    assert len(function(1, lambda seen: not accepts(seen.at), 3000).run(concurrency=4).done) == 3000
+
+
+def test_a_limit_that_a_slower_pace_did_not_cure_at_once_fails_no_key():
+    accepts = bucket(lambda _: 1, 1)
+    assert len(function(10, lambda seen: not accepts(seen.at), 200).run().done) == 200
 
 
 def test_a_wait_of_hours_stops_the_run_if_many_ask_for_it_and_fails_a_lone_key():
