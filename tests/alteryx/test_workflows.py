@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -236,7 +237,7 @@ def test_the_commands(flow, tmp_path):
     assert command("-m", "batchrunner", "convert", path, "-o", "s.py", cwd=tmp_path).returncode == 0
     script = (tmp_path / "s.py").read_text(encoding="utf-8")
     assert script.startswith("# /// script\n")
-    assert '#     "polars>=' in script
+    assert re.search(r'#     "polars(<[\d.]+,)?>=', script)
     assert "    # Tool 2 (Filter)\n    # a > 1\n" in script
     flow.add("R")
     assert command("-m", "batchrunner", "run", flow.save(), "--dry-run", cwd=tmp_path).returncode == 2
