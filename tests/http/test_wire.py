@@ -192,8 +192,8 @@ def test_gzip_cut_anywhere_within_a_member_is_noticed(parts, data):
         ("Content-Encoding: zstd", b"abc"),
         ("Content-Encoding: compress", b"abc"),
         ("Content-Encoding: gzip", b""),
-        ("Content-Encoding: gzip", gzip.compress(b"abc") + b"and more"),
-        ("Transfer-Encoding: gzip", gzip.compress(b"abc")[:-4]),
+        ("Content-Encoding: gzip", gzip.compress(b"abc", mtime=0) + b"and more"),
+        ("Transfer-Encoding: gzip", gzip.compress(b"abc", mtime=0)[:-4]),
     ],
 )
 def test_a_body_that_cannot_be_unpacked_is_not_done(raw, get, header, body):
