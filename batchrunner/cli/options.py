@@ -36,20 +36,6 @@ class SettingOption(click.Option):
         )
 
 
-class GroupedCommand(click.Command):
-    """Its help lists the flags under their settings' groups."""
-
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        groups: dict[str, list[tuple[str, str]]] = {}
-        for option in self.get_params(ctx):
-            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
-                group = option.about.group if isinstance(option, SettingOption) else "Other"
-                groups.setdefault(group, []).append(record)
-        for title, records in groups.items():
-            with formatter.section(title):
-                formatter.write_dl(records, col_max=30)
-
-
 def help_for(about: About) -> str:
     has_default = about.kind.form == "value" and isinstance(about.default, str | int | float)
     shown = f" Default: {about.default}." if has_default else ""

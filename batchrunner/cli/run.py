@@ -1,13 +1,15 @@
 """The `run` command."""
 
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import click
 
-from batchrunner.cli.options import GroupedCommand, given_settings, options_for
+from batchrunner.cli.options import SettingOption, given_settings, options_for
 from batchrunner.cli.process import import_sqlite_utils_quickly
 from batchrunner.jobfile.catalog import ABOUT
 from batchrunner.jobfile.loading import settings_of_own_kinds
+from batchrunner.model.errors import InputError
 from batchrunner.model.job import WORKFLOW_SUFFIXES
 
 _EXAMPLES = """\b
@@ -23,22 +25,32 @@ Exit codes: 0 all done; 1 some keys failed or in doubt; 2 bad settings, nothing 
 """
 
 
-class RunCommand(GroupedCommand):
-    """A macro of the user's own brings its own flags."""
+class RunCommand(click.Command):
+    """A macro of the user's own brings its own flags, and the help lists all under their settings' groups."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         parser = self.make_parser(ctx)
         parser.ignore_unknown_options = True
         found, unknown, _ = parser.parse_args(list(args))
-        if any(each.startswith("--") for each in [found.get("job"), *unknown] if isinstance(each, str)):
-            own = settings_of_own_kinds(
-                next((each for each in args if each.endswith(".toml")), None), found.get("macro")
-            )
-            ctx.meta["own options"] = options_for(own)
+        wants_help = not set(args).isdisjoint(ctx.help_option_names)
+        if wants_help or any(str(each).startswith("--") for each in [found.get("job"), *unknown]):
+            job = next((each for each in args if each.endswith(".toml")), None)
+            with suppress(InputError) if wants_help else nullcontext():  # a faulty job still gets help
+                ctx.meta["own options"] = options_for(settings_of_own_kinds(job, found.get("macro")))
         return super().parse_args(ctx, args)
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         return [*super().get_params(ctx), *ctx.meta.get("own options", ())]
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
+                group = option.about.group if isinstance(option, SettingOption) else "Other"
+                groups.setdefault(group, []).append(record)
+        for title, records in groups.items():
+            with formatter.section(title):
+                formatter.write_dl(records, col_max=30)
 
 
 @click.command(cls=RunCommand, params=options_for(ABOUT.values()), epilog=_EXAMPLES)

@@ -28,6 +28,13 @@ def test_its_settings_are_flags(serve, cli, more):
     assert "--edition" in cli(*job, "--editon", 3, code=2).stderr
 
 
+def test_the_help_lists_its_flags(cli):
+    Path("job.toml").write_text(f"macro = '{LOOKUP}'")
+    for job in (["--macro", LOOKUP], ["job.toml"]):
+        assert "--edition N" in cli("run", *job, "--help").stdout
+    assert "--concurrency N" in cli("run", "--macro", "nowhere.py:Kind", "--help").stdout
+
+
 def test_its_settings_stand_in_a_job_file_and_its_steps(serve, cli):
     api = serve()
     step = f"[[steps]]\nname = 'a'\nkeys = '{write_keys('A')}'\nmacro = '{LOOKUP}'\n"
