@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +10,12 @@ import click
 
 from batchrunner.cli.options import options_for
 from batchrunner.jobfile.catalog import ABOUT
-from batchrunner.model.errors import InputError
+from batchrunner.model.errors import InputError, os_errors
 from batchrunner.model.paths import check_paths
 from batchrunner.model.units import quoted
 
 if TYPE_CHECKING:
     import polars as pl
-
-    from batchrunner.cli.starter.draft import Draft
 
 _EXAMPLES = """\b
 Examples:
@@ -59,9 +56,13 @@ def init(job: Path, curl: str | None, keys: str | None, sheet: str | None, outpu
         request = request_of(arguments_of(_pasted(curl)))
         draft = Draft(request, table)
         settings |= draft.settings | {"ca_file": request.ca_file and _from_job(job, request.ca_file)}
-        notes = [*request.notes, *_about_keys(draft, table), *_about_variables(draft.variables)]
+        notes = [*request.notes, *draft.about_keys(), *draft.about_variables()]
 
-    _create(job, job_file(job.name, settings))
+    text = job_file(job.name, settings)
+    with os_errors(f"write {job}"):
+        job.parent.mkdir(parents=True, exist_ok=True)
+        with job.open("x", encoding="utf-8", errors="replace") as file:
+            file.write(text)
     lines = [f"Wrote {job}.", *notes, f"Then see the first request: batchrunner run {quoted(job)} --dry-run"]
     click.echo("\n".join(lines), err=True)
 
@@ -82,15 +83,6 @@ def _check(job: Path, output: str | None) -> None:
         Destination(Path(output)).check()
 
 
-def _create(job: Path, text: str) -> None:
-    try:
-        job.parent.mkdir(parents=True, exist_ok=True)
-        with job.open("x", encoding="utf-8", errors="replace") as file:
-            file.write(text)
-    except OSError as error:
-        raise InputError(f"Cannot write {job}: {error.strerror}.") from error
-
-
 def _from_job(job: Path, path: str) -> str:
     """A path as the job file must spell it."""
     try:
@@ -100,7 +92,7 @@ def _from_job(job: Path, path: str) -> str:
 
 
 def _pasted(curl: str) -> str:
-    from batchrunner.tables.text import decode_text
+    from batchrunner.tables.text import decode_text, read_text
 
     if curl == "-" and sys.stdin.isatty():
         end = "Ctrl-Z and Enter" if os.name == "nt" else "Ctrl-D"
@@ -108,10 +100,7 @@ def _pasted(curl: str) -> str:
     if curl == "-":
         curl = decode_text(sys.stdin.buffer.read(), "The curl command")[0]
     elif os.path.isfile(curl):  # noqa: PTH113 (Path.is_file raises if the text is too long for a name)
-        try:
-            curl = decode_text(Path(curl).read_bytes(), curl)[0]
-        except OSError as error:
-            raise InputError(f"Cannot read {curl}: {error.strerror}.") from error
+        curl = read_text(curl)
     if len(curl) > _LONGEST_COMMAND:
         raise InputError("The curl command is over a million characters long. Shorten its body.")
     return curl
@@ -137,25 +126,3 @@ def _key_table(keys: str, sheet: str | None) -> tuple["pl.DataFrame", dict[str, 
 def _form(text: str) -> str:
     """`a-0` for `AB-1234`; just `a` for anything without a digit."""
     return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", text)) if re.search(r"\d", text) else "a"
-
-
-def _about_keys(draft: "Draft", table: "pl.DataFrame | None") -> Iterator[str]:
-    from batchrunner.commands.words import printable
-
-    for spot in draft.placeholders:
-        where = "the path" if spot.place == "path" else spot.label
-        was = "" if spot.is_secret else f", where the command had {spot.value}"
-        yield printable(f"{{{spot.column}}} stands in {where}{was}.")
-    if table is None:
-        yield "Open it, set keys to your key file, and write {COLUMN} wherever a key belongs."
-    elif not draft.placeholders:
-        choices = ", ".join(f"{{{column}}}" for column in table.columns[:10])
-        yield printable(f"No value of the command is in the key file. Write where the key belongs: {choices}")
-
-
-def _about_variables(variables: Mapping[str, str]) -> Iterator[str]:
-    if variables:
-        yield "The job reads these from the environment. No credential was saved."
-        for shell, form in (("bash", "export {}='...'"), ("PowerShell", "$env:{} = '...'")):
-            yield f"  In {shell}:"
-            yield from (f"    {form.format(name)}  # {about}" for name, about in variables.items())

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from batchrunner.commands.keys import Keys, shown
 from batchrunner.commands.locate import FoundStep
 from batchrunner.commands.words import clock, iso, printable
+from batchrunner.model.errors import InputError
 from batchrunner.model.units import counted
 from checkpoints import CUT_OFF, is_running, reading
 
@@ -113,8 +114,10 @@ def stories_of(steps: Sequence[FoundStep], typed: str) -> list[dict[str, Any]]:
     for step in steps:
         with step.open() as log:
             keys = Keys(log)
-            if (row := keys.find(typed, running=is_running(log.path))) is None:
-                refusals.append(keys.unknown(typed))
+            try:
+                row = keys.find(typed, running=is_running(log.path))
+            except InputError as refusal:
+                refusals.append(refusal)
                 continue
             stories.append(
                 {

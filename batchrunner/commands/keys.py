@@ -19,14 +19,13 @@ class Keys:
         texts = json.loads(stored)
         return {column: texts.get(name, "") for name, column in self._columns.items()}
 
-    def find(self, typed: str, *, running: bool = False) -> Row | None:
-        found = (reading.find_key(self._log, texts, running=running) for texts in self._readings(typed))
-        return next(filter(None, found), None)
-
-    def unknown(self, typed: str) -> InputError:
+    def find(self, typed: str, *, running: bool = False) -> Row:
+        for texts in self._readings(typed):
+            if row := reading.find_key(self._log, texts, running=running):
+                return row
         first = reading.first_key(self._log)
         example = f" Write it like the first: {shown(self.by_column(first))}" if first else ""
-        return InputError(f"{self._log.path} has no key {typed!r}.{example}")
+        raise InputError(f"{self._log.path} has no key {typed!r}.{example}")
 
     def _readings(self, typed: str) -> Iterator[dict[str, str]]:
         """What the text could mean, the most literal first."""

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from batchrunner.commands.keys import Keys
 from batchrunner.commands.locate import FoundStep, error_log_of
-from batchrunner.job.error_log import write_error_log
 from batchrunner.model.units import counted
-from checkpoints import Checkpoint, locked, reading
+from checkpoints import locked, reading
 
 _SETTLED = ("done", "failed", "in_doubt")
 
@@ -20,14 +19,17 @@ def reset_keys(
     still be running is forgotten only if its key is named.
     """
     with step.open() as log, locked(log.path):
+        ids = [Keys(log).find(typed)["id"] for typed in keys]
         bare, replied, attached = reading.matching_keys(
-            log, ids=_ids(log, keys), states=states or (() if keys else _SETTLED), statuses=statuses
+            log, ids=ids, states=states or (() if keys else _SETTLED), statuses=statuses
         )
         discarded, spared = (replied, []) if keys or "done" in states else ([], replied)
         forgotten, followed = (attached, []) if keys else ([], attached)
         chosen = bare + discarded + forgotten
         notes = []
         if chosen and not dry_run:
+            from batchrunner.job.error_log import write_error_log
+
             log.reset(chosen)
             notes = write_error_log(log, error_log_of(log))
 
@@ -50,12 +52,3 @@ def reset_keys(
             "run re-attaches. To start another job all the same, name the key with --key."
         )
     return lines + notes
-
-
-def _ids(log: Checkpoint, typed: Sequence[str]) -> list[int]:
-    keys, ids = Keys(log), []
-    for text in typed:
-        if (row := keys.find(text)) is None:
-            raise keys.unknown(text)
-        ids.append(row["id"])
-    return ids

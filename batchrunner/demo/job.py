@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from batchrunner.demo.data import region_ids
-from batchrunner.model.errors import InputError
+from batchrunner.model.errors import InputError, os_errors
 from batchrunner.tables.atomic import replacing
 
 _JOB = """\
@@ -27,16 +27,12 @@ api = "http://127.0.0.1:8750"
 
 def write_job(folder: Path) -> Path:
     """Put the keys and the job file in a folder, unless they are there."""
-    try:
+    with os_errors(f"write to {folder}", "Run the demo in another folder."):
         folder.mkdir(exist_ok=True)
         for name, text in (("regions.csv", "\n".join(["region_id", *region_ids(), ""])), ("job.toml", _JOB)):
             if not (folder / name).exists():
                 with replacing(folder / name) as temporary:
                     temporary.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror}. Run the demo in another folder."
-        ) from error
     return folder / "job.toml"
 
 

@@ -5,12 +5,14 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import polars as pl
+
+from batchrunner.model.errors import BatchrunnerError
+from batchrunner.tables.columns import unique_names
+from batchrunner.tables.sinks.output import Destination
 from checkpoints import CUT_OFF, Checkpoint
-
-if TYPE_CHECKING:
-    import polars as pl
 
 _FIELDS = ("state", "status", "error", "attempts")
 _IN_DOUBT = (
@@ -29,12 +31,8 @@ def unfinished(log: Checkpoint) -> Iterator[dict[str, Any]]:
         yield row | {"key": {column: key.get(name) for name, column in columns.items()}, "error": error}
 
 
-def error_table(log: Checkpoint) -> "pl.DataFrame":
+def error_table(log: Checkpoint) -> pl.DataFrame:
     """Each input row whose key is unfinished, with all its columns."""
-    import polars as pl
-
-    from batchrunner.tables.columns import unique_names
-
     key_columns = list(dict.fromkeys((log.recall("key_columns") or {}).values()))
     rows, ids = map(pl.read_parquet, log.key_table())
     rows = rows if log.recall("has_input") else pl.DataFrame(height=1)
@@ -54,9 +52,6 @@ def error_table(log: Checkpoint) -> "pl.DataFrame":
 
 def write_error_log(log: Checkpoint, path: Path) -> list[str]:
     """Bring the file up to date. It only mirrors the checkpoint, so trouble with it is just a note."""
-    from batchrunner.model.errors import BatchrunnerError
-    from batchrunner.tables.sinks.output import Destination
-
     counts = log.counts()
     try:
         if path.exists() and not _is_an_error_log(path):

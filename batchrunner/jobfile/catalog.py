@@ -1,7 +1,6 @@
 """Every setting that there is, gathered from the parts of a job and the kinds of macro."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 from batchrunner.alteryx.settings import AlteryxMacroSettings, WorkflowSettings
@@ -9,8 +8,7 @@ from batchrunner.macros.function.settings import FunctionSettings
 from batchrunner.macros.http.settings import HttpSettings
 from batchrunner.macros.kinds import MACROS, kind_for
 from batchrunner.macros.remote.settings import RemoteSettings
-from batchrunner.model.errors import InputError
-from batchrunner.model.job import Job, MacroSettings, QuerySettings, refuse_unused, settings_of
+from batchrunner.model.job import MacroSettings, QuerySettings, refuse_unused, settings_of
 from batchrunner.model.settings import Kind, Settings, setting
 
 KINDS: list[type[MacroSettings]] = [
@@ -50,9 +48,3 @@ def check_names(given: Mapping[str, Any], kind: type[MacroSettings]) -> None:
     refuse_unused(
         {n: v for n, v in given.items() if kind is not MacroSettings or n not in ABOUT}, kind, KINDS
     )
-
-
-def job_of(given: Mapping[str, Any], kind: type[MacroSettings], file: Path | None = None) -> Job:
-    if len(named := [ABOUT[name].flag for name in MACROS if name in given]) > 1:
-        raise InputError(f"{named[0]} and {named[1]} cannot be used together. Choose one.")
-    return Job.of(given, kind, file)

@@ -8,10 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from batchrunner.jobfile.catalog import ABOUT, check_names, job_of, kind_of
+from batchrunner.jobfile.catalog import ABOUT, check_names, kind_of
 from batchrunner.jobfile.layers import flags_for_steps, inherited, override
+from batchrunner.macros.kinds import MACROS
 from batchrunner.macros.remote.settings import REMOTES, RemoteSettings
-from batchrunner.model.errors import InputError, did_you_mean, in_step
+from batchrunner.model.errors import InputError, did_you_mean, in_step, os_errors
 from batchrunner.model.job import Job, MacroSettings
 from batchrunner.model.paths import check_paths
 from batchrunner.model.settings import About, StrPath
@@ -89,7 +90,9 @@ def _refuse_misspelt_params(given: Mapping[str, Any], shared: Mapping[str, Any],
 def _job(given: Mapping[str, Any], file: Path | None, own: Mapping[str, Any]) -> Job:
     """Of the settings, those in `own` must all have a use."""
     kind = kind_of(given)
-    job = job_of({name: value for name, value in given.items() if name not in kind.without}, kind, file)
+    if len(named := [ABOUT[name].flag for name in MACROS if name in given]) > 1:
+        raise InputError(f"{named[0]} and {named[1]} cannot be used together. Choose one.")
+    job = Job.of({name: value for name, value in given.items() if name not in kind.without}, kind, file)
     check_names({**own, "keys_sql": given.get("keys_sql")} if own else {}, kind)
     only_checks = (
         isinstance(job.macro, RemoteSettings) and job.macro.job_id is not None and not job.macro.waits
@@ -129,13 +132,12 @@ def _hoisted(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_job_file(path: Path) -> dict[str, Any]:
-    try:
+    with os_errors(f"read the job file {path}"):
         content = path.read_bytes()
+    try:
         # Windows PowerShell saves UTF-16, and Notepad may add a byte order mark.
         text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         return anchored(tomllib.loads(text), path.parent)
-    except OSError as error:
-        raise InputError(f"Cannot read the job file {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not a job file in UTF-8. Save it as UTF-8.") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -54,10 +54,6 @@ class Condition:
         return {path for path in self.paths if _has(document, path)}
 
 
-def condition(expression: str | None, setting: str) -> Condition | None:
-    return None if expression is None else Condition(expression, setting)
-
-
 class _Parser(Parser):
     BINDING_POWER: ClassVar = Parser.BINDING_POWER | {"not": 8}  # above ==, below a dot
     _CACHE: ClassVar[dict[str, Any]] = {}

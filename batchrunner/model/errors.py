@@ -43,6 +43,15 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 @contextmanager
+def os_errors(action: str, remedy: str = "") -> Iterator[None]:
+    """The system's errors as ours, as in: Cannot read a.txt: Permission denied."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot {action}: {error.strerror}. {remedy}".rstrip()) from error
+
+
+@contextmanager
 def in_step(name: str) -> Iterator[None]:
     """Have each error say which step it is about."""
     try:

@@ -2,8 +2,9 @@
 
 import codecs
 import re
+from pathlib import Path
 
-from batchrunner.model.errors import InputError
+from batchrunner.model.errors import InputError, os_errors
 
 WESTERN = "cp1252"
 # Patterns, compiled only if the file is not UTF-8.
@@ -31,6 +32,11 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> tuple[st
     if not encoding and ("\n\0" in text or "\u0a0d" in text):
         raise InputError(f"{name} is only partly in UTF-16. Save all of it as UTF-8.")
     return text.removeprefix("\ufeff"), found
+
+
+def read_text(name: str) -> str:
+    with os_errors(f"read {name}"):
+        return decode_text(Path(name).read_bytes(), name)[0]
 
 
 def _unicode_form(data: bytes) -> str:

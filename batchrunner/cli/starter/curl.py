@@ -1,22 +1,20 @@
 """The request that curl would send, given these arguments."""
 
 import re
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from getopt import GetoptError, getopt
 from urllib.parse import quote
 
 from batchrunner.cli.starter.shell import VARIABLE
 from batchrunner.model.errors import InputError
-from batchrunner.tables.text import decode_text
+from batchrunner.tables.text import read_text
 
 # fmt: off
 _SHORT = {
     "A": "user-agent", "b": "cookie", "c": "cookie-jar", "d": "data", "D": "dump-header", "e": "referer",
-    "E": "cert", "F": "form", "g": "globoff", "G": "get", "H": "header", "I": "head", "k": "insecure",
-    "m": "max-time", "o": "output", "T": "upload-file", "u": "user", "w": "write-out", "x": "proxy",
-    "X": "request", **dict.fromkeys("#046fiJLNOqsSv", "silent"),
+    "g": "globoff", "G": "get", "H": "header", "I": "head", "k": "insecure", "m": "max-time", "o": "output",
+    "u": "user", "w": "write-out", "x": "proxy", "X": "request", **dict.fromkeys("#046fiJLNOqsSv", "silent"),
 }
 _BODIES = {"data", "data-ascii", "data-binary", "data-raw", "data-urlencode", "json"}
 _WITH_VALUE = {
@@ -58,7 +56,7 @@ class CurlRequest:
         self.headers[name] = self.headers[name] + glue + value if name in self.headers else value
 
 
-def request_of(arguments: Sequence[str]) -> CurlRequest:
+def request_of(arguments: list[str]) -> CurlRequest:
     request = CurlRequest()
     urls: list[str] = []
     data: list[str] = []
@@ -74,7 +72,7 @@ def request_of(arguments: Sequence[str]) -> CurlRequest:
                 data.append(_encoded(value))
             case _ if option in _BODIES:
                 from_file = value.startswith("@") and option != "data-raw"
-                data.append(_read(value[1:]).strip() if from_file else value)
+                data.append(read_text(value[1:]).strip() if from_file else value)
             case _:
                 _apply(request, option, value)
 
@@ -97,7 +95,7 @@ def request_of(arguments: Sequence[str]) -> CurlRequest:
 def _apply(request: CurlRequest, option: str, value: str) -> None:
     match option:
         case "header" if value.startswith("@"):
-            for line in _read(value[1:]).splitlines():
+            for line in read_text(value[1:]).splitlines():
                 _apply(request, option, line)
         case "header":
             name, colon, text = value.partition(":")
@@ -131,39 +129,29 @@ def _apply(request: CurlRequest, option: str, value: str) -> None:
             request.notes.append("Left out --proxy: set the environment variable HTTPS_PROXY instead.")
 
 
-def _options(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _options(words: list[str]) -> Iterator[tuple[str, str]]:
     """Each option by its long name, with its value."""
-    words = deque(arguments)
+    short = "".join(f"{letter}:" if name in _WITH_VALUE else letter for letter, name in _SHORT.items())
     while words:
-        word = words.popleft()
-        if not word.startswith("-"):
-            yield "url", word
-            continue
-        if word.startswith("--"):
-            typed, _, attached = word.partition("=")
-            option = typed[2:]
-        else:
-            typed, attached = word[:2], word[2:]
-            option = _SHORT.get(typed[1:], "")
-        if option in _WITHOUT_VALUE:
-            if attached and not word.startswith("--"):  # as in -sSL
-                words.appendleft(f"-{attached}")
-            yield option, ""
-        elif option not in _WITH_VALUE:
+        try:
+            found, rest = getopt(words, short, [*_WITHOUT_VALUE, *(f"{name}=" for name in _WITH_VALUE)])
+        except GetoptError as error:
+            typed = f"-{error.opt}" if len(error.opt) == 1 else f"--{error.opt}"
             raise InputError(
-                f"A job file cannot express curl's {typed}. Leave it out if the request can do without, "
+                f"The curl command ends at {typed}, which needs a value. Paste all of it."
+                if _SHORT.get(error.opt, error.opt) in _WITH_VALUE
+                else f"A job file cannot express curl's {typed}. Leave it out if the request can do without, "
                 "or make the call in a Python function (--macro)."
-            )
-        elif attached or words:
-            yield option, attached or words.popleft()
-        else:
-            raise InputError(f"The curl command ends at {typed}, which needs a value. Paste all of it.")
+            ) from None
+        yield from ((_SHORT.get(typed[1:], typed[2:]), value) for typed, value in found)
+        yield from (("url", url) for url in rest[:1])
+        words = rest[1:]
 
 
 def _encoded(value: str) -> str:
     """The value of --data-urlencode: `content`, `name=content` or `name@file`."""
     name, mark, content = value.partition("=" if "=" in value else "@")
-    content = _read(content) if mark == "@" else content if mark else name
+    content = read_text(content) if mark == "@" else content if mark else name
     # Around its variables, which are encoded once they are filled in.
     encoded = re.sub(
         rf"{VARIABLE.pattern}|.", lambda m: m[0] if m[1] else quote(m[0], safe=""), content, flags=re.S
@@ -176,10 +164,3 @@ def _with_scheme(url: str) -> str:
         return url
     is_local = re.match(r"(localhost|[\d.]+)([:/]|$)", url)
     return f"{'http' if is_local else 'https'}://{url}"
-
-
-def _read(name: str) -> str:
-    try:
-        return decode_text(Path(name).read_bytes(), name)[0]
-    except OSError as error:
-        raise InputError(f"The curl command reads the file {name}: {error.strerror}.") from error

@@ -2,23 +2,21 @@
 
 import json
 import re
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, unquote_plus
 
 import msgspec
 
 from batchrunner.cli.starter.curl import CurlRequest
-from batchrunner.cli.starter.placeholders import Spot, assign_columns
+from batchrunner.cli.starter.placeholders import Spot, Where, assign_columns
 from batchrunner.cli.starter.shell import VARIABLE, variable
+from batchrunner.commands.words import printable
 from batchrunner.model.errors import InputError
 from batchrunner.model.secrets import is_token, looks_secret
 
 if TYPE_CHECKING:
     import polars as pl
-
-Later = Callable[[], Any]
-"""Gives a template, once every spot has its column."""
 
 # A browser's talk about itself and its cache. Replayed, some would bring a 304 or a body that we cannot read.
 _BROWSER_HEADERS = re.compile(
@@ -36,32 +34,51 @@ class _Number(str):
 
 class Draft:
     def __init__(self, request: CurlRequest, table: "pl.DataFrame | None") -> None:
-        self.variables: dict[str, str] = {}
+        self._variables: dict[str, str] = {}
         """Each environment variable that the job needs, and what to put in it."""
         self._spots: list[Spot] = []
+        self._assigned: Iterator[Spot] | None = None
         self._secrets: dict[str, str] = {}
-        self._request = request
+        self._request, self._table = request, table
         self._prefix = _service(request.url)
         self._account = request.user
 
-        later: dict[str, Later] = {"url": self._url(request.url), **self._body(request.body)}
-        later["headers"] = self._headers(has_json="json" in later)
+        self._templates()  # this first reading only finds the spots: a column chooses among all of them
         if table is not None:
             assign_columns(self._spots, table)
         for spot in self._spots:
             # To curl, bare braces in a URL are never text.
             if (marked := _BRACED.fullmatch(spot.value)) and spot.place == "path" and request.globs:
                 spot.column = spot.column or marked[1]
-        self.settings = {name: make() for name, make in later.items()}
-        self.settings |= {"basic_auth": self._basic_auth(), "timeout": request.timeout}
+        self._assigned = iter(self._spots)
+        self.settings = self._templates() | {"basic_auth": self._basic_auth(), "timeout": request.timeout}
         method = request.method or ("GET" if request.body is None else "POST")
         self.settings["method"] = None if method == "GET" and request.body is None else method
 
-    @property
-    def placeholders(self) -> list[Spot]:
-        return [spot for spot in self._spots if spot.column]
+    def about_keys(self) -> Iterator[str]:
+        placeholders = [spot for spot in self._spots if spot.column]
+        for spot in placeholders:
+            where = "the path" if spot.place == "path" else spot.label
+            was = "" if spot.is_secret else f", where the command had {spot.value}"
+            yield printable(f"{{{spot.column}}} stands in {where}{was}.")
+        if self._table is None:
+            yield "Open it, set keys to your key file, and write {COLUMN} wherever a key belongs."
+        elif not placeholders:
+            names = printable(", ".join(f"{{{column}}}" for column in self._table.columns[:10]))
+            yield f"No value of the command is in the key file. Write where the key belongs: {names}"
 
-    def _url(self, url: str) -> Later:
+    def about_variables(self) -> Iterator[str]:
+        if self._variables:
+            yield "The job reads these from the environment. No credential was saved."
+            for shell, form in (("bash", "export {}='...'"), ("PowerShell", "$env:{} = '...'")):
+                yield f"  In {shell}:"
+                yield from (f"    {form.format(name)}  # {about}" for name, about in self._variables.items())
+
+    def _templates(self) -> dict[str, Any]:
+        url, body = self._url(self._request.url), self._body(self._request.body)
+        return {"url": url, **body, "headers": self._headers(has_json="json" in body)}
+
+    def _url(self, url: str) -> str:
         base, mark, query = url.partition("?")
         if user := re.search(r"(?<=://)([^/]*)@", base):
             self._account, base = self._account or unquote(user[1]), base.replace(user[0], "", 1)
@@ -70,21 +87,20 @@ class Draft:
         path = [self._segment(segments[n], segments[n - 1]) for n in range(first, len(segments))]
         pairs = [self._pair(pair) for pair in query.split("&")] if mark else []
         origin = self._url_text("/".join(segments[:first]))
-        return lambda: "/".join([origin, *(each() for each in path)]) + mark + "&".join(p() for p in pairs)
+        return "/".join([origin, *path]) + mark + "&".join(pairs)
 
-    def _segment(self, segment: str, before: str) -> Later:
+    def _segment(self, segment: str, before: str) -> str:
         stem = re.sub(r"\.(json|geojson|csv|xml)$", "", segment)
         value = self._value(
             unquote(stem), unquote(before), "path", self._url_text(stem), "the URL's part after {}"
         )
-        return lambda: value() + segment[len(stem) :]
+        return f"{value}{segment[len(stem) :]}"
 
-    def _pair(self, pair: str) -> Later:
+    def _pair(self, pair: str) -> str:
         name, equals, typed = pair.partition("=")
-        decoded = unquote_plus(typed)
         where = "the URL's {}" + (", with each %XX decoded" if "%" in typed else "")
-        value = self._value(decoded, unquote_plus(name), "field", self._url_text(typed), where)
-        return lambda: self._url_text(name) + equals + value()
+        value = self._value(unquote_plus(typed), unquote_plus(name), "field", self._url_text(typed), where)
+        return f"{self._url_text(name)}{equals}{value}"
 
     def _url_text(self, text: str) -> str:
         if not self._request.globs:
@@ -93,7 +109,7 @@ class Draft:
         pieces[::2] = [self._text(re.sub(r"\\([][{}])", r"\1", piece)) for piece in pieces[::2]]
         return "".join(pieces)
 
-    def _headers(self, *, has_json: bool) -> Later:
+    def _headers(self, *, has_json: bool) -> dict[str, object]:
         implied = "application/json" if has_json else _FORM
         headers = {}
         for name, value in self._request.headers.items():
@@ -103,9 +119,9 @@ class Draft:
             is_own_host = name.lower() == "host" and f"://{value}/" in f"{self._request.url}/"
             if not (is_implied or is_own_host or _BROWSER_HEADERS.fullmatch(name.lower())):
                 headers[name] = self._value(value, name, "header", self._text(value), "the {} header")
-        return lambda: {name: value() for name, value in headers.items()}
+        return headers
 
-    def _body(self, body: str | None) -> dict[str, Later]:
+    def _body(self, body: str | None) -> dict[str, object]:
         if not body:
             return {}
         kind = self._request.header("content-type").partition(";")[0].strip().lower()
@@ -117,7 +133,7 @@ class Draft:
                     f"The curl command's body is not valid JSON ({error}). If your shell ate its quotes, "
                     "paste the command into --curl - instead."
                 ) from None
-            return {"json": lambda: msgspec.json.format(msgspec.json.encode(document())).decode()}
+            return {"json": msgspec.json.format(msgspec.json.encode(document)).decode()}
 
         pairs = [pair.partition("=") for pair in body.split("&") if pair]
         fields = {unquote_plus(name): unquote_plus(value) for name, equals, value in pairs if equals}
@@ -127,48 +143,37 @@ class Draft:
                 "neither. Make the call in a Python function (--macro)."
             )
         form = {n: self._value(v, n, "field", self._text(v), "the form's {}") for n, v in fields.items()}
-        return {"form": lambda: {name: value() for name, value in form.items()}}
+        return {"form": form}
 
-    def _json(self, node: Any, name: str) -> Later:
+    def _json(self, node: Any, name: str) -> object:
         if isinstance(node, dict):
             within = name if looks_secret(name) else ""
-            fields = {self._text(each): self._json(item, within or each) for each, item in node.items()}
-            return lambda: {each: item() for each, item in fields.items()}
+            return {self._text(each): self._json(item, within or each) for each, item in node.items()}
         if isinstance(node, list):
-            items = [self._json(item, name) for item in node]
-            return lambda: [item() for item in items]
+            return [self._json(item, name) for item in node]
         if isinstance(node, _Number):
             return self._value(str(node), name, "field", msgspec.Raw(str(node)), "the body's {}", ":number")
         if isinstance(node, str):
             return self._value(node, name, "field", self._text(node), "the body's {}")
-        return lambda: node
+        return node
 
     def _value(
-        self,
-        value: str,
-        label: str,
-        place: Literal["path", "field", "header"],
-        literal: object,
-        where: str = "",
-        form: str = "",
-    ) -> Later:
+        self, value: str, label: str, place: Where, literal: object, where: str, form: str = ""
+    ) -> object:
         """A placeholder if the value proves a key; else a variable if it is a credential; else `literal`."""
-        self._spots.append(
-            spot := Spot(value, label, place, place != "path" and bool(value) and looks_secret(label))
-        )
+        if self._assigned is None:
+            is_secret = place != "path" and bool(value) and looks_secret(label)
+            self._spots.append(Spot(value, label, place, is_secret))
+            return literal
+        if (spot := next(self._assigned)).column:
+            return f"{{{spot.column}{form}}}"
         is_random = is_token(value.rpartition(" ")[2]) and not _ID.fullmatch(value)
-
-        def template() -> object:
-            if spot.column:
-                return f"{{{spot.column}{form}}}"
-            if not (spot.is_secret or is_random):
-                return literal
-            scheme = re.match(r"[A-Za-z]+ +(?=\S)", value) if place == "header" else None
-            start = scheme[0] if scheme else ""
-            about = where.format(label) + (f", after {start.strip()}" if start else "")
-            return start + self._hide(value[len(start) :], label, about)
-
-        return template
+        if not (spot.is_secret or is_random):
+            return literal
+        scheme = re.match(r"[A-Za-z]+ +(?=\S)", value) if place == "header" else None
+        start = scheme[0] if scheme else ""
+        about = where.format(label) + (f", after {start.strip()}" if start else "")
+        return start + self._hide(value[len(start) :], label, about)
 
     def _basic_auth(self) -> str | None:
         if self._account is None:
@@ -191,15 +196,15 @@ class Draft:
             stem = "_".join(dict.fromkeys([self._prefix, *words.replace("AUTHORIZATION", "TOKEN").split()]))
             stem, _, last = (stem if looks_secret(stem) or not secret else f"{stem}_TOKEN").rpartition("_")
             name, number = f"{stem}_{last}".lstrip("_"), 1
-            while name in self.variables:
+            while name in self._variables:
                 name = f"{stem}_{(number := number + 1)}_{last}"
-            self._secrets[value], self.variables[name] = name, about
+            self._secrets[value], self._variables[name] = name, about
         return f"${{{self._secrets[value]}}}"
 
     def _text(self, text: str) -> str:
         """The template for this very text."""
         for name in VARIABLE.findall(text):
-            self.variables.setdefault(name, "as for the curl command")
+            self._variables.setdefault(name, "as for the curl command")
         return VARIABLE.sub(r"${\1}", text.replace("{", "{{").replace("}", "}}"))
 
 

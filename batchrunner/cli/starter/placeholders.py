@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     import polars as pl
 
+Where = Literal["path", "field", "header"]
 # A small number here is in many a column of ids, by chance.
 _NO_KEY = re.compile(
     r"(per|max|start)?(page|limit|offset|size|count|top|skip|results|rows)(size|number)?|v|(api)?version"
@@ -21,7 +22,7 @@ class Spot:
     value: str
     label: str
     """Its field's name, or the path segment before it."""
-    place: Literal["path", "field", "header"]
+    place: Where
     is_secret: bool
     """It looks like a credential, as `issueKey` does, so only the key table itself can show otherwise."""
     column: str | None = None
@@ -39,7 +40,8 @@ def assign_columns(spots: Sequence[Spot], table: "pl.DataFrame") -> None:
         return
 
     rows, chosen = table, dict[str, str]()
-    for likeness, spot, column in sorted(_matches(spots, table, columns), key=_promise, reverse=True):
+    ranked = sorted(_matches(spots, table, columns), key=lambda each: (-each[0], each[1].place != "path"))
+    for likeness, spot, column in ranked:
         alike = rows.filter(rows[column] == spot.value)
         if spot.column or not alike.height:  # together, the values must be those of one row
             continue
@@ -66,11 +68,6 @@ def _matches(
                 likeness = _likeness(spot, column)
                 if likeness or not (spot.place == "header" or _NO_KEY.fullmatch(_plain(spot.label))):
                     yield likeness, spot, column
-
-
-def _promise(match: tuple[int, Spot, str]) -> tuple[int, bool]:
-    likeness, spot, _ = match
-    return likeness, spot.place == "path"
 
 
 def _likeness(spot: Spot, column: str) -> int:

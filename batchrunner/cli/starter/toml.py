@@ -9,26 +9,16 @@ from typing import Any
 from batchrunner.jobfile.catalog import ABOUT
 from batchrunner.model.units import quoted
 
-# The settings that are written if given, in order, and an example of those worth offering if not.
-_LAYOUT: dict[str, Any] = {
-    "keys": None,
-    "sheet": None,
-    "header_row": None,
-    "url": None,
-    "method": None,
-    "json": None,
+# The settings that are worth offering, as comments, where they are not given.
+_EXAMPLES: dict[str, Any] = {
     "idempotent": True,
-    "basic_auth": None,
-    "ca_file": None,
+    "headers": {"Authorization": "Bearer ${API_TOKEN}"},
     "records": "data.items",
     "paginate": "link",
-    "output": None,
-    "select": ["id", "city=address.city"],
-    "rate": "600/min",
     "concurrency": 8,
+    "rate": "600/min",
     "timeout": "2m",
-    "headers": {"Authorization": "Bearer ${API_TOKEN}"},
-    "form": None,
+    "select": ["id", "city=address.city"],
 }
 _OWN_HELP = {
     "headers": "The request's headers. Keep credentials in environment variables.",
@@ -51,18 +41,16 @@ def job_file(name: str, settings: Mapping[str, Any]) -> str:
 
 
 def _blocks(settings: Mapping[str, Any]) -> Iterator[str]:
-    for name, example in _LAYOUT.items():
+    for name, about in ABOUT.items():
         if name == "idempotent" and settings.get("method") not in ("POST", "PATCH"):
             continue
         if settings.get(name) not in (None, {}):
             lines = _lines(name, settings[name])
-        elif example is not None:
-            lines = [f"# {line}" for line in _lines(name, example)]
+        elif name in _EXAMPLES:
+            lines = [f"# {line}" for line in _lines(name, _EXAMPLES[name])]
         else:
             continue
-        comment = wrap(
-            _OWN_HELP.get(name, ABOUT[name].help), 100, initial_indent="# ", subsequent_indent="# "
-        )
+        comment = wrap(_OWN_HELP.get(name, about.help), 100, initial_indent="# ", subsequent_indent="# ")
         yield "\n".join([*comment, *lines])
 
 

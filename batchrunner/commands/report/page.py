@@ -13,11 +13,9 @@ from batchrunner.commands.locate import FoundJob, FoundStep
 from batchrunner.commands.report import charts
 from batchrunner.commands.status import Status
 from batchrunner.job.identity import stored_parts, url_of
-from batchrunner.model.errors import InputError
+from batchrunner.model.errors import InputError, os_errors
 from batchrunner.model.units import counted, span
 from batchrunner.tables.atomic import replacing
-
-_CAUSES_SHOWN = _RUNS_SHOWN = 20
 
 
 def write_page(job: FoundJob, step: str | None, path: Path | None) -> Path:
@@ -32,14 +30,9 @@ def write_page(job: FoundJob, step: str | None, path: Path | None) -> Path:
         version=__version__,
         width=charts.WIDTH,
         height=charts.HEIGHT,
-        causes_shown=_CAUSES_SHOWN,
-        runs_shown=_RUNS_SHOWN,
     )
-    try:
-        with replacing(path) as temporary:
-            temporary.write_text(page, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --output.") from error
+    with os_errors(f"write {path}", "Choose another --output."), replacing(path) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="replace")
     return path
 
 
