@@ -4,12 +4,13 @@ from collections.abc import Callable, Container
 from urllib.parse import parse_qsl
 
 from batchrunner.macros.http.limits import quota
+from batchrunner.macros.http.link import Dropped
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.oauth import OAuth
 from batchrunner.macros.http.settings import ConnectionSettings
 from batchrunner.macros.http.statuses import failure_for, took_no_effect
 from batchrunner.macros.http.urls import without_credentials
-from batchrunner.macros.http.wire import Dropped, Wire
+from batchrunner.macros.http.wire import Wire
 from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import Stopped

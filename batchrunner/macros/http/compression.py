@@ -1,15 +1,42 @@
 """Unpack a compressed body. aiohttp would do it, but it takes half a gzip stream for a whole one."""
 
+import asyncio
 import re
 import zlib
 from collections.abc import Iterator
+from time import monotonic
 
 from multidict import CIMultiDictProxy
+
+from batchrunner.macros.http.link import too_large
+from batchrunner.model.outcomes import Transient
 
 _STEP = 65_536
 """Bytes unpacked at a time. They grow at most a thousandfold."""
 _NO_COMPRESSION = re.compile(r"identity|chunked|none|binary|[78]bit|utf-?\d+|(us-)?ascii|(iso|windows)-.*")
 """Some servers name a character set where the compression belongs."""
+
+
+async def unpack(
+    body: bytes, headers: CIMultiDictProxy[str], most: int, status: int, timeout: float
+) -> bytes:
+    deadline = monotonic() + timeout
+    for compression in compressions(headers):
+        pieces, size = [], 0
+        try:
+            for piece in unpacked(body, compression):
+                pieces.append(piece)
+                if (size := size + len(piece)) > most:
+                    raise too_large(most, status)
+                if len(pieces) % 8 == 0:  # let the other calls have a turn
+                    await asyncio.sleep(0)
+                    if monotonic() > deadline:
+                        raise zlib.error(f"it takes more than {timeout:g} s (--timeout)")
+        except zlib.error as error:
+            message = f"The reply's {compression[:40]!r} encoding cannot be unpacked: {error}."
+            raise Transient(message, status=status) from None
+        body = b"".join(pieces)
+    return body
 
 
 def compressions(headers: CIMultiDictProxy[str]) -> list[str]:

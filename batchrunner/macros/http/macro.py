@@ -13,11 +13,11 @@ from batchrunner.macros.documents import as_json, decode, split_pages
 from batchrunner.macros.http import web_pages
 from batchrunner.macros.http.client import Client, oauth_for
 from batchrunner.macros.http.hosts import Hosts
+from batchrunner.macros.http.link import too_large
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.pages import LINKED, Page, Paginator, next_link, paging_headers
 from batchrunner.macros.http.request import RequestTemplate, describe, safety_of
 from batchrunner.macros.http.settings import HttpSettings
-from batchrunner.macros.http.wire import too_large
 from batchrunner.macros.replies import IF_IT_IS_DATA, ReplyRules, joined
 from batchrunner.macros.signs.pages import Sign
 from batchrunner.macros.templates import Scope

@@ -1,4 +1,4 @@
-"""Connections. aiohttp opens them (DNS, TLS, proxy tunnels) and parses what comes back.
+"""The connections of a job. aiohttp opens them: DNS, TLS and proxy tunnels.
 
 Requests are written here, not through a ClientSession. That takes a quarter of the CPU, and it lets us
 know whether a single byte has left, which decides if an unsafe call may be repeated.
@@ -8,22 +8,19 @@ import asyncio
 import errno
 import os
 import re
-import selectors
 import socket
 import ssl
-import zlib
 from functools import partial
 from time import time
 
 import aiohttp
 import msgspec
-from aiohttp.client_proto import ResponseHandler
-from aiohttp.connector import Connection
-from aiohttp.http_exceptions import HttpProcessingError
+from aiohttp.hdrs import CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING
 from multidict import CIMultiDictProxy
 from yarl import URL
 
-from batchrunner.macros.http.compression import compressions, unpacked
+from batchrunner.macros.http.compression import unpack
+from batchrunner.macros.http.link import JUST_USED, Link
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.proxies import proxy_for
 from batchrunner.macros.http.timeouts import Timeouts
@@ -34,18 +31,9 @@ from batchrunner.model.settings import StrPath
 
 _NO_TIMEOUT = aiohttp.ClientTimeout(total=None)
 _LONGEST_IDLE = 30.0
-_LONGEST_IDLE_IF_UNSAFE = 1.0
 _MOST_KEPT_OPEN = 32
 """Past this, a new connection replaces an idle one to another host."""
-_LONGEST_HEADER = 65_536
-_READ_BUFFER = 2**24
-"""More than one turn of the loop can read. uvloop drops TLS data that is unread when the server closes."""
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _JSON_TYPE = re.compile(r"\w+/([\w.-]+\+)?json\s*(;|$)", re.IGNORECASE)
-
-
-class Dropped(Transient):
-    """The connection ended before any reply. If it was an old one, the server had likely closed it."""
 
 
 class Origin:
@@ -74,50 +62,14 @@ class Origin:
             self.prefix = f"http://{self.host}"
             self.extra_lines = "".join(f"{name}: {value}\r\n" for name, value in self.proxy_headers.items())
 
-
-class _Protocol(ResponseHandler):
-    """aiohttp's, which by itself takes any end of the connection for the end of a body with no length."""
-
-    broke_off = False
-    """The connection ended during a body, and not by a clean close."""
-    _tls: ssl.SSLObject | None = None
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        self._tls = transport.get_extra_info("ssl_object")
-
-    def resume_reading(self, resume_parser: bool = True) -> None:
-        if self._reading_paused:  # aiohttp would run its parser again for every body that is read
-            super().resume_reading(resume_parser)
-
-    def eof_received(self) -> None:
-        # libuv reports a reset that comes right behind data as a clean close. The socket still knows.
-        if self._in_body and self.transport and not self._tls:
-            error = self.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
-            self.broke_off = error == errno.ECONNRESET
-        super().eof_received()
-
-    def connection_lost(self, exc: BaseException | None) -> None:
-        if self._in_body:
-            self.broke_off |= not _got_close_notify(self._tls) if self._tls else exc is not None
-        super().connection_lost(exc)
-
-    def set_exception(self, exc: BaseException, *cause: BaseException) -> None:
-        """Wake whoever waits for the body too. After a malformed chunk, nothing else would."""
-        if self._payload is not None and self._in_body and not self._payload.exception():
-            self._payload.set_exception(aiohttp.ClientPayloadError("the rest of it is not valid HTTP."))
-        super().set_exception(exc, *cause)
-
-    @property
-    def _in_body(self) -> bool:
-        return self._payload is not None and not self._payload.is_eof()
-
-
-def _got_close_notify(tls: ssl.SSLObject) -> bool:
-    try:
-        return not tls.read(1)
-    except ssl.SSLError as error:
-        return isinstance(error, ssl.SSLZeroReturnError)
+    def encoded(self, request: Request) -> bytes:
+        method, _, target, lines, body, _ = request
+        if "\nHost: " not in lines and not lines.startswith("Host: "):
+            lines = f"Host: {self.host}\r\n{lines}"
+        if body is not None or method in ("POST", "PUT", "PATCH"):
+            lines += f"Content-Length: {len(body or b'')}\r\n"
+        head = f"{method} {self.prefix}{target} HTTP/1.1\r\n{lines}{self.extra_lines}\r\n"
+        return head.encode("utf-8", "surrogateescape") + (body or b"")
 
 
 def _is_whole_json(headers: CIMultiDictProxy[str], body: bytes) -> bool:
@@ -127,111 +79,6 @@ def _is_whole_json(headers: CIMultiDictProxy[str], body: bytes) -> bool:
     except (ValueError, RecursionError):
         return False
     return bytes(document)[0] in b"{[" and bool(_JSON_TYPE.match(headers.get("Content-Type", "")))
-
-
-class Link:
-    """One connection, used for one exchange at a time."""
-
-    def __init__(self, origin: Origin, connection: Connection) -> None:
-        assert isinstance(connection.protocol, _Protocol)
-        self.origin = origin
-        self.protocol = connection.protocol
-        self.idle_since = time()
-        """By the wall clock, which alone runs on while a laptop sleeps."""
-        self.expired = False
-        self._connection = connection
-        self._head_only: bool | None = None
-
-    @property
-    def is_open(self) -> bool:
-        transport = self.protocol.transport
-        if transport is None or transport.is_closing() or self.protocol.should_close:
-            return False
-        if time() - self.idle_since < _LONGEST_IDLE_IF_UNSAFE:
-            return True
-        with _Selector() as selector:  # after a stall, the loop may not have seen the server's close yet
-            selector.register(transport.get_extra_info("socket").fileno(), selectors.EVENT_READ)
-            return not selector.select(0)
-
-    async def exchange(self, request: Request, most: int) -> Response:
-        method, _, target, lines, body, _ = request
-        origin, protocol = self.origin, self.protocol
-        if (head_only := method == "HEAD") is not self._head_only:
-            self._head_only = head_only
-            protocol.set_response_params(
-                skip_payload=head_only,
-                read_until_eof=True,
-                auto_decompress=False,
-                read_bufsize=_READ_BUFFER,
-                max_line_size=_LONGEST_HEADER,
-                max_field_size=_LONGEST_HEADER,
-            )
-        if "\nHost: " not in lines and not lines.startswith("Host: "):
-            lines = f"Host: {origin.host}\r\n{lines}"
-        if body is not None or method in ("POST", "PUT", "PATCH"):
-            lines += f"Content-Length: {len(body or b'')}\r\n"
-        head = f"{method} {origin.prefix}{target} HTTP/1.1\r\n{lines}{origin.extra_lines}\r\n"
-        assert protocol.transport is not None
-        protocol.transport.write(head.encode("utf-8", "surrogateescape") + (body or b""))
-
-        message, payload = await protocol.read()
-        while message.code < 200:  # 100 Continue, 103 Early Hints
-            message, payload = await protocol.read()
-        try:
-            content = await payload.readany()
-            if not payload.at_eof():
-                pieces, size = [content], len(content)
-                while size <= most and not payload.at_eof():
-                    pieces.append(piece := await payload.readany())
-                    size += len(piece)
-                content = b"".join(pieces)
-        except (aiohttp.ClientError, OSError) as error:
-            raise Transient(f"The reply was cut off: {error}", status=message.code) from error
-        if len(content) > most:
-            raise too_large(most, message.code)
-        headers = message.headers
-        if ("Content-Encoding" in headers or headers.get("Transfer-Encoding", "chunked") != "chunked") and (
-            content or ("Content-Length" not in headers and not head_only and message.code == 200)
-        ):
-            for compression in compressions(headers):
-                content = await self._unpack(content, compression, most, message.code)
-        if protocol.broke_off and message.code < 300 and not _is_whole_json(headers, content):
-            raise Transient(
-                "The reply may have been cut off: it gives no length, and its connection broke.",
-                status=message.code,
-            )
-        return Response(message.code, headers, content, request)
-
-    async def _unpack(self, body: bytes, compression: str, most: int, status: int) -> bytes:
-        pieces: list[bytes] = []
-        size = 0
-        try:
-            for piece in unpacked(body, compression):
-                pieces.append(piece)
-                if (size := size + len(piece)) > most:
-                    raise too_large(most, status)
-                if len(pieces) % 8 == 0:  # let the other calls, and the timeout, have a turn
-                    await asyncio.sleep(0)
-                    if self.expired:
-                        raise TimeoutError
-        except zlib.error as error:
-            message = f"The reply's {compression[:40]!r} encoding cannot be unpacked: {error}."
-            raise Transient(message, status=status) from None
-        return b"".join(pieces)
-
-    def expire(self) -> None:
-        self.expired = True
-        self.protocol.set_exception(TimeoutError())
-
-    def close(self) -> None:
-        self.protocol.abort()  # a polite TLS goodbye would outlive the loop
-        self._connection.close()
-
-
-def too_large(most: int, status: int) -> Failure:
-    return Failure(
-        f"The reply holds more than {most:,} bytes. Raise --max-reply if that is right.", status=status
-    )
 
 
 class Wire:
@@ -250,7 +97,7 @@ class Wire:
         server = self._origins.get(origin)
         if server is None or (unsafe and not server.keeps_alive):
             return None
-        oldest = time() - (_LONGEST_IDLE_IF_UNSAFE if unsafe else _LONGEST_IDLE)
+        oldest = time() - (JUST_USED if unsafe else _LONGEST_IDLE)
         while server.idle:
             link = server.idle.pop()
             if link.idle_since > oldest and link.is_open:
@@ -266,8 +113,6 @@ class Wire:
             self._close_one_idle()
         if self._connector is None:
             self._connector = aiohttp.TCPConnector(limit=0, ttl_dns_cache=60)
-            protocol: type[ResponseHandler] = _Protocol
-            self._connector._factory = partial(protocol, loop=asyncio.get_running_loop())
         if server.url.scheme == "https" and self._tls is None:
             self._tls = _tls_context(None)
         opening = aiohttp.ClientRequest(
@@ -282,7 +127,7 @@ class Wire:
         self._timeouts.start(expire := partial(limit.reschedule, 0))
         try:
             async with limit:
-                link = Link(server, await self._connector.connect(opening, [], _NO_TIMEOUT))
+                link = Link(origin, await self._connector.connect(opening, [], _NO_TIMEOUT))
         except (aiohttp.ClientError, OSError, UnicodeError) as error:
             raise _connection_failure(server, error) from error
         finally:
@@ -291,25 +136,30 @@ class Wire:
         return link
 
     async def exchange(self, link: Link, request: Request, most: int) -> Response:
-        self._timeouts.start(expire := link.expire)
+        server, head_only = self._origins[link.origin], request.method == "HEAD"
+        self._timeouts.start(expire := partial(self._expire, link))
         try:
-            if not link.protocol.is_connected() or link.protocol.should_close:
-                raise aiohttp.ServerDisconnectedError
-            response = await link.exchange(request, most)
-        except BaseException as error:
+            message, body = await link.send(server.encoded(request), head_only, most)
+        except BaseException:
             self.discard(link)
-            if isinstance(error, Exception) and link.expired:
-                seconds = self._timeouts.seconds
-                raise Transient(f"No whole reply came within {seconds:g} s (--timeout).") from None
-            if isinstance(error, HttpProcessingError):
-                raise Transient("The reply is not valid HTTP. Should the URL start with https://?") from error
-            if isinstance(error, aiohttp.ClientError | aiohttp.EofStream | OSError):
-                raise Dropped("The connection was closed before any reply.") from error
             raise
         finally:
             self._timeouts.stop(expire)
-        self._keep(link)
-        return response
+        self._keep(server, link)
+        status, headers = message.code, message.headers
+        if (CONTENT_ENCODING in headers or TRANSFER_ENCODING in headers) and (
+            body or (CONTENT_LENGTH not in headers and not head_only and status == 200)
+        ):
+            body = await unpack(body, headers, most, status, self._timeouts.seconds)
+        if link.broke_off and status < 300 and not _is_whole_json(headers, body):
+            raise Transient(
+                "The reply may have been cut off: it gives no length, and its connection broke.",
+                status=status,
+            )
+        return Response(status, headers, body, request)
+
+    def _expire(self, link: Link) -> None:
+        link.fail(Transient(f"No whole reply came within {self._timeouts.seconds:g} s (--timeout)."))
 
     def discard(self, link: Link) -> None:
         self._links.discard(link)
@@ -323,25 +173,24 @@ class Wire:
             await self._connector.close()
         self._origins, self._connector = {}, None
 
-    def _keep(self, link: Link) -> None:
-        server = link.origin
-        if link.protocol.should_close:
+    def _keep(self, server: Origin, link: Link) -> None:
+        if not link.is_reusable:
             return self.discard(link)
         link.idle_since = time()
         server.idle.append(link)
         if server.keeps_alive is None:
             server.keeps_alive = False
-            asyncio.get_running_loop().call_later(0.1, self._see_if_kept, link)
+            asyncio.get_running_loop().call_later(0.1, self._see_if_kept, server, link)
         return None
 
-    def _see_if_kept(self, link: Link) -> None:
+    def _see_if_kept(self, server: Origin, link: Link) -> None:
         # If we closed it ourselves we have learnt nothing, and look again.
-        link.origin.keeps_alive = link.protocol.is_connected() if link in self._links else None
+        server.keeps_alive = link.is_reusable if link in self._links else None
 
     def _close_one_idle(self) -> None:
-        idle = (link for link in self._links if link in link.origin.idle)
+        idle = (link for link in self._links if link in self._origins[link.origin].idle)
         if newest := max(idle, key=lambda link: link.idle_since, default=None):
-            newest.origin.idle.remove(newest)
+            self._origins[newest.origin].idle.remove(newest)
             self.discard(newest)
 
 
