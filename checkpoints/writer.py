@@ -1,6 +1,7 @@
 """The one writer: it gathers entries on the event loop and commits them in groups on its own thread."""
 
 import asyncio
+from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,7 +14,10 @@ _LINGER = 0.02
 
 
 class GroupWriter:
-    """Holds at most `backlog` calls' entries unsaved, if callers wait for `room` whenever it is `full`."""
+    """Each of `backlog` workers waits for `room` before its next call if the writer is `full`.
+
+    Then the calls that are in flight or unsaved, which a kill would repeat, are at most twice the workers.
+    """
 
     def __init__(self, log: Checkpoint, backlog: int) -> None:
         self._log = log
@@ -26,12 +30,12 @@ class GroupWriter:
         self._writing = self._hurry = False
         self._linger: asyncio.TimerHandle | None = None
         self._gathering = asyncio.Event()
-        self._in_transit = self._gathering
+        self._waiting: deque[asyncio.Future[None]] = deque()
         self._error: BaseException | None = None
 
     @property
     def full(self) -> bool:
-        return self._unsaved > self._backlog or self._error is not None
+        return self._unsaved > self._backlog + len(self._waiting) or self._error is not None
 
     def add(self, entries: Sequence[Entry]) -> None:
         """Queue what one call has to say."""
@@ -46,15 +50,20 @@ class GroupWriter:
         if not self._writing:
             self._schedule()
 
-    async def room(self) -> None:
-        while self.full:
-            await self._wait(self._in_transit if self._writing else self._gathering)
+    def room(self) -> asyncio.Future[None]:
+        self._waiting.append(room := self._loop.create_future())
+        if self._error is not None:
+            self._make_room()
+        return room
 
     async def commit(self, entries: Sequence[Entry] = ()) -> None:
         """Return once these entries, and all before them, are on disk."""
         self._hurry = True
         self.add(entries)
-        await self._wait(self._gathering)
+        if self._error is None:
+            await self._gathering.wait()
+        if self._error is not None:
+            raise self._error
 
     async def close(self) -> None:
         try:
@@ -62,11 +71,11 @@ class GroupWriter:
         finally:
             self._thread.shutdown()
 
-    async def _wait(self, group: asyncio.Event) -> None:
-        if self._error is None:
-            await group.wait()
-        if self._error is not None:
-            raise self._error
+    def _make_room(self) -> None:
+        waiting = self._waiting
+        while waiting and (self._unsaved < self._backlog + len(waiting) or self._error):
+            if not (room := waiting.popleft()).done():
+                room.set_exception(self._error) if self._error else room.set_result(None)
 
     def _schedule(self) -> None:
         if self._linger is None:
@@ -74,22 +83,23 @@ class GroupWriter:
         if self._hurry or self._gathered > self._backlog // 2:
             # Not at once: the replies that this turn of the loop has read can still join the group.
             self._linger.cancel()
-            self._writing, self._in_transit = True, self._gathering
+            self._writing = True
             self._loop.call_soon(self._write)
 
     def _write(self) -> None:
         if self._error is not None:
             return
-        calls, self._in_transit = self._gathered, self._gathering
+        calls, group = self._gathered, self._gathering
         saving = self._loop.run_in_executor(self._thread, self._log.record, self._entries, self._samples)
         self._entries, self._samples, self._gathering = [], [], asyncio.Event()
         self._gathered, self._writing, self._hurry, self._linger = 0, True, False, None
-        saving.add_done_callback(lambda _: self._written(calls, saving.exception()))
+        saving.add_done_callback(lambda _: self._written(calls, group, saving.exception()))
 
-    def _written(self, calls: int, error: BaseException | None) -> None:
+    def _written(self, calls: int, group: asyncio.Event, error: BaseException | None) -> None:
         self._unsaved -= calls
         self._writing, self._error = False, error
-        self._in_transit.set()
+        group.set()
+        self._make_room()
         if error is not None:
             self._gathering.set()
         elif self._gathered or self._samples:
