@@ -1,22 +1,32 @@
 """`run` and `arun`."""
 
 import os
+from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 from batchrunner.alteryx.settings import AlteryxMacroSettings, WorkflowSettings
 from batchrunner.driver import run_job
 from batchrunner.engine.loop import Execute, execute, in_thread
 from batchrunner.job.progress import watcher_for
 from batchrunner.job.result import Result
-from batchrunner.jobfile.catalog import check_names
+from batchrunner.jobfile import catalog
 from batchrunner.jobfile.loading import load_steps
 from batchrunner.model.errors import in_step
 from batchrunner.model.job import WORKFLOW_SUFFIXES, Job
 from batchrunner.model.settings import StrPath
 from batchrunner.steps import RunJob, run_query, run_steps
 
+P = ParamSpec("P")
+T = TypeVar("T")
 
+
+def _taking(_: Callable[[], Callable[P, object]]) -> Callable[[Callable[..., T]], Callable[P, T]]:
+    """Show editors and type checkers a class's fields as keywords. Only they need the class to exist."""
+    return lambda function: function
+
+
+@_taking(lambda: catalog.Keywords)
 def run(job: StrPath | None = None, **settings: Any) -> Result:
     """Run a job: a job file, an Alteryx workflow, or keyword settings, which also override a file's.
 
@@ -27,6 +37,7 @@ def run(job: StrPath | None = None, **settings: Any) -> Result:
     return _run(job, settings, execute)
 
 
+@_taking(lambda: catalog.Keywords)
 async def arun(job: StrPath | None = None, **settings: Any) -> Result:
     """`run`, with the calls made on the running event loop. Cancelling it saves what has finished."""
     return cast(Result, await in_thread(lambda execute_here: _run(job, settings, execute_here)))
@@ -39,7 +50,7 @@ def _run(job: StrPath | None, given: dict[str, Any], execute: Execute) -> Result
     elif job and name.endswith(WORKFLOW_SUFFIXES):
         from batchrunner.alteryx.runner import run_workflow
 
-        check_names(given, WorkflowSettings)
+        catalog.check_names(given, WorkflowSettings)
         return run_workflow(job, execute=execute, **given)
     steps = load_steps(job, given)
     first, watcher = steps[0], watcher_for(quiet=steps[0].run.quiet)

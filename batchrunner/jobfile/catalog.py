@@ -1,7 +1,8 @@
 """Every setting that there is, gathered from the parts of a job and the kinds of macro."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 from batchrunner.alteryx.settings import AlteryxMacroSettings, WorkflowSettings
 from batchrunner.macros.function.settings import FunctionSettings
@@ -9,7 +10,7 @@ from batchrunner.macros.http.settings import HttpSettings
 from batchrunner.macros.kinds import MACROS, kind_for
 from batchrunner.macros.remote.settings import RemoteSettings
 from batchrunner.model.job import MacroSettings, QuerySettings, refuse_unused, settings_of
-from batchrunner.model.settings import Kind, Settings, setting
+from batchrunner.model.settings import Kind, Settings, StrPath, setting
 
 KINDS: list[type[MacroSettings]] = [
     HttpSettings,
@@ -29,6 +30,19 @@ class StepSettings(Settings):
     step: str | None = setting(
         "Apply the other flags to this step alone. The job still runs from its first step.", "NAME"
     )
+
+
+if TYPE_CHECKING:
+    from batchrunner.model.job import KeySettings, OutputSettings, PaceSettings, RunSettings
+
+    @dataclass(frozen=True)
+    class _JobFile:
+        job: StrPath | None = None
+
+    class _Parts(StepSettings, OutputSettings, KeySettings, PaceSettings, RunSettings, _JobFile): ...
+
+    class Keywords(HttpSettings, FunctionSettings, RemoteSettings, WorkflowSettings, _Parts):  # type: ignore[misc]
+        """All that `run` takes. The kinds differ in their class variables, which are no keywords."""
 
 
 _ALL = {name: each for kind in KINDS for name, each in settings_of(kind).items()} | StepSettings.about()

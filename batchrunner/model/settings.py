@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from types import NoneType, UnionType
 from typing import (
+    TYPE_CHECKING,
     Annotated,
     Any,
     ClassVar,
@@ -55,7 +56,10 @@ def _are_plain(pairs: Mapping[str, Any]) -> bool:
 
 Count = Annotated[int, msgspec.Meta(ge=0), Kind("N", "a whole number, 0 or more")]
 Positive = Annotated[int, msgspec.Meta(ge=1), Kind("N", "a whole number, 1 or more")]
-File = Annotated[str, Kind("FILE", "a path")]
+if TYPE_CHECKING:
+    File = StrPath  # which `checked` turns into text
+else:
+    File = Annotated[str, Kind("FILE", "a path")]
 Age = Annotated[float | str, Kind("AGE", "a duration such as 12h or 7d", holds=lambda v: seconds(v) < 1e12)]
 Duration = Annotated[
     float | str,

@@ -1,11 +1,16 @@
 """Job files, flags, and what bad settings say."""
 
+import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import batchrunner
 from batchrunner import InputError
+from batchrunner.jobfile.catalog import ABOUT
 from tests.support import read_csv, write_keys
 
 URL = "http://127.0.0.1:9/{id}"
@@ -88,3 +93,22 @@ def test_the_command_exits_2_with_a_sentence(cli, arguments, message):
 def test_a_flag_may_replace_what_a_job_files_settings_were_for(folder):
     Path("job.toml").write_text(f'url = "{URL}"\nheaders = {{ A = "b" }}\noutput = "out.csv"')
     assert batchrunner.run("job.toml", keys=[1], macro=lambda id: {"a": id}).done == 1
+
+
+def test_a_type_checker_knows_every_keyword(folder):
+    pytest.importorskip("mypy")
+    program = f"""
+import pathlib, typing, batchrunner
+anything: typing.Any
+batchrunner.run({", ".join(f"{name}=anything" for name in ABOUT)})
+batchrunner.run("job.toml", output=pathlib.Path("out.csv"), rate="5/s").done
+batchrunner.run(concurency=3)
+later = batchrunner.arun(job="job.toml", limit="5")
+"""
+    Path("program.py").write_text(program)
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "program.py"]
+    environment = os.environ | {"MYPYPATH": str(Path(batchrunner.__file__).parent.parent)}
+    said = subprocess.run(command, capture_output=True, text=True, env=environment).stdout
+    misspelt, mistyped = re.findall(r"error: (.*)", said)
+    assert 'did you mean "concurrency"' in misspelt
+    assert '"limit"' in mistyped
