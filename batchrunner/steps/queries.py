@@ -7,7 +7,6 @@ import polars as pl
 
 from batchrunner.model.job import Job
 from batchrunner.steps.results import QueryResult
-from batchrunner.tables.disk import stopping_on_a_full_disk
 from batchrunner.tables.shape import shape
 from batchrunner.tables.sinks.output import Destination
 from batchrunner.tables.sql import query
@@ -19,12 +18,11 @@ def write_query(job: Job, output: Destination) -> QueryResult:
     if job.run.dry_run:
         plan = f"A query, into {output.path}:\n\n{sink.sql.strip()}"
         return QueryResult(done=0, checkpoint=Path(), plan=plan)
-    with stopping_on_a_full_disk(output.path):
-        table = query(
-            sink.sql, tables=job.source.tables, params=sink.param_texts, folder=sink.folder, setting="sql"
-        )
-        table = shape(table, select=sink.select, types=sink.types)
-        notes = output.write(table)
+    table = query(
+        sink.sql, tables=job.source.tables, params=sink.param_texts, folder=sink.folder, setting="sql"
+    )
+    table = shape(table, select=sink.select, types=sink.types)
+    notes = output.write(table)
     rows, seconds = table.select(pl.len()).collect().item(), time.time() - began
     return QueryResult(
         done=0, rows=rows, seconds=seconds, output=output.path, checkpoint=Path(), table=table, notes=notes

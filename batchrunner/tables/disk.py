@@ -9,7 +9,7 @@ from typing import Literal
 
 import polars as pl
 
-from batchrunner.model.errors import Stopped
+from batchrunner.model.errors import BatchrunnerError, Stopped
 
 _FULL = re.compile(
     r"No space left on device|not enough space on the disk|disk is full|Dis[ck] quota exceeded|File too large"
@@ -17,23 +17,14 @@ _FULL = re.compile(
 
 
 @contextlib.contextmanager
-def full_disk_as_oserror() -> Iterator[None]:
-    """Raise OSError(ENOSPC) for a full disk, which Polars, DuckDB and SQLite each report only in words."""
+def stopping_on_a_full_disk(output: Path | str) -> Iterator[None]:
+    """Polars, DuckDB and SQLite each report a full disk only in words."""
     try:
         yield
     except Exception as error:
-        over_quota = getattr(error, "sqlite_errorname", None) == "SQLITE_IOERR_WRITE"
-        if over_quota or _FULL.search(str(error)):
-            raise OSError(errno.ENOSPC, "No space left on device") from error
-        raise
-
-
-@contextlib.contextmanager
-def stopping_on_a_full_disk(output: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno != errno.ENOSPC:
+        code = getattr(error, "sqlite_errorname", None) or getattr(error, "errno", None)
+        says_so = not isinstance(error, BatchrunnerError) and _FULL.search(str(error))  # ours quote values
+        if not (says_so or code in (errno.ENOSPC, "SQLITE_IOERR_WRITE")):  # the latter when over a quota
             raise
         raise Stopped(
             f"The disk is full, so {output} was not written. Free some space, then run again."

@@ -13,7 +13,7 @@ import polars as pl
 
 from batchrunner.model.errors import InputError, did_you_mean
 from batchrunner.tables.columns import folded, listing, unique_names
-from batchrunner.tables.disk import full_disk_as_oserror, write_parquet
+from batchrunner.tables.disk import stopping_on_a_full_disk, write_parquet
 from batchrunner.tables.scratch import Scratch
 
 if TYPE_CHECKING:
@@ -98,8 +98,9 @@ def query(
     scratch, folder = Scratch(), folder.resolve()
     answer, home = scratch.path / "answer.parquet", _plain_path(folder, scratch.path / "folder")
     sql, values = _bind(sql, params, home, setting)
+    spill = str(answer.with_name("spill"))
     try:
-        with full_disk_as_oserror(), connect(temp_directory=str(answer.with_name("spill"))) as connection:
+        with stopping_on_a_full_disk(f"the result of {setting}"), connect(temp_directory=spill) as connection:
             connection.execute("SET file_search_path = $1", [str(home)])
             for number, (name, frame) in enumerate(tables.items()):
                 write_parquet(frame, path := answer.with_name(f"{number}.parquet"), compression="lz4")

@@ -75,24 +75,31 @@ def test_a_failure_half_way_leaves_the_old_output(tmp_path, ending):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
-def test_a_full_disk_is_enospc_and_leaves_the_old_output(tmp_path):
+def test_a_full_disk_stops_and_leaves_the_old_output(tmp_path):
     program = """
-import errno, pathlib, resource, sys, polars as pl
+import pathlib, resource, sys, polars as pl
+from batchrunner import Stopped
+from batchrunner.tables.sql import query
 from batchrunner.tables.sinks.output import Destination
 resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 rows = pl.select(pl.int_range(50_000).hash().cast(pl.String)).lazy()
 for name in sys.argv[1:]:
     try:
         Destination(pathlib.Path(name)).write(rows)
-    except OSError as error:
-        print(errno.errorcode[error.errno])
+    except Stopped as error:
+        print(str(error).partition(" was not written")[0])
+try:
+    query("select hash(range)::text from range(50000)", tables={}, params={}, folder=pathlib.Path())
+except Stopped as error:
+    print(str(error).partition(" was not written")[0])
 """
     outputs = [Destination(tmp_path / f"out{ending}") for ending in ENDINGS]
     for output in outputs:
         output.write(TABLE.lazy())
     paths = [output.path for output in outputs]
     done = subprocess.run([sys.executable, "-c", program, *paths], capture_output=True, text=True)
-    assert done.stdout.split() == ["ENOSPC"] * len(ENDINGS), done.stderr
+    expected = [f"The disk is full, so {name}" for name in [*paths, "the result of --sql"]]
+    assert done.stdout.splitlines() == expected, done.stderr
     assert all(texts(output.scan().collect()) == texts(TABLE) for output in outputs)
     assert set(tmp_path.iterdir()) == set(paths)
 

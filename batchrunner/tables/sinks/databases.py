@@ -10,7 +10,7 @@ import polars as pl
 from batchrunner.model.errors import InputError
 from batchrunner.tables.atomic import replacing
 from batchrunner.tables.columns import with_text
-from batchrunner.tables.disk import full_disk_as_oserror, write_parquet
+from batchrunner.tables.disk import stopping_on_a_full_disk, write_parquet
 from batchrunner.tables.scratch import Scratch
 from batchrunner.tables.sql import connect, quoted, read_parquet, write_portable
 
@@ -58,7 +58,7 @@ def _is_duckdb(path: Path) -> bool:
 @contextlib.contextmanager
 def _explained(path: Path, table: str) -> Iterator[None]:
     try:
-        with full_disk_as_oserror():
+        with stopping_on_a_full_disk(path):
             yield
     except Exception as error:
         if not isinstance(error, sqlite3.Error) and "duckdb" not in type(error).__module__:

@@ -1,7 +1,6 @@
 """Where the result goes: a file, a table in a database file, or a folder of files."""
 
 import contextlib
-import errno
 import hashlib
 import tempfile
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ import polars as pl
 from batchrunner.model.errors import InputError, did_you_mean
 from batchrunner.tables.atomic import replacing
 from batchrunner.tables.columns import listing
-from batchrunner.tables.disk import full_disk_as_oserror
+from batchrunner.tables.disk import stopping_on_a_full_disk
 from batchrunner.tables.sinks.formats import FORMATS, SHEET
 from batchrunner.tables.sinks.partitions import our_files, write_partitions
 from batchrunner.tables.yxdb import yxdb_library
@@ -120,11 +119,9 @@ class Destination:
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
-            with full_disk_as_oserror():
+            with stopping_on_a_full_disk(self.path):
                 yield
         except OSError as error:
-            if error.errno == errno.ENOSPC:
-                raise
             raise InputError(
                 f"--output {self.path} cannot be written: {error.strerror or error}. Close any program that "
                 "has it open, or choose another place."
