@@ -1,18 +1,13 @@
 """The commands for Alteryx workflows. They import the engine late, so that --help is instant."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from batchrunner.cli.options import options_for
-from batchrunner.jobfile.catalog import ABOUT
 from batchrunner.model.errors import InputError, os_errors
 
-_PARAMS = replace(ABOUT["params"], help="Set a constant, answer an app's question, or map a folder.")
 
-
-@click.command(params=options_for([_PARAMS]))
+@click.command()
 @click.argument("workflow", type=click.Path(dir_okay=False, path_type=Path))
 @click.option(
     "-o",
@@ -20,14 +15,24 @@ _PARAMS = replace(ABOUT["params"], help="Set a constant, answer an app's questio
     type=click.Path(dir_okay=False, path_type=Path),
     help="The script to write. Without this, it is printed.",
 )
-def convert(workflow: Path, output: Path | None, params: dict[str, str] | None) -> None:
+@click.option(
+    "--param",
+    "params",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Set a constant, answer an app's question, or map a folder.",
+)
+def convert(workflow: Path, output: Path | None, params: tuple[str, ...]) -> None:
     """Turn an Alteryx workflow into a standalone Python script."""
     from batchrunner.alteryx.runner import convert_workflow
     from batchrunner.tables.atomic import replacing
 
+    for param in params:
+        if "=" not in param:
+            raise InputError(f"--param {param} has no value. Write it as NAME=VALUE.")
     if output and output.resolve() == workflow.resolve():
         raise InputError(f"{output} is the workflow itself. Name a .py file.")
-    script = convert_workflow(workflow, params=params or {})
+    script = convert_workflow(workflow, params=dict(param.split("=", 1) for param in params))
     if output is None:
         click.echo(script.encode(), nl=False)
         return

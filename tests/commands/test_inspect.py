@@ -303,3 +303,9 @@ def test_export_has_the_params_of_the_run_and_not_the_defaults():
     run([1], job="job.toml", params={"year": "2025"})
     assert say("export").split() == ["y", "2025"]
     assert say("export", "--param", "year=2024").split() == ["y", "2024"]
+
+
+def test_convert_explains_an_output_that_it_cannot_write():
+    Path("taken").touch()
+    with pytest.raises(InputError, match=r"Cannot write .*Choose another --output"):
+        say("convert", str(Path(__file__).parents[2] / "examples/regions.yxmd"), "-o", "taken/script.py")
