@@ -67,6 +67,11 @@ def length(items: Any) -> int:
     return len(_items(items) if type(items) is Raw else items)
 
 
+def items_of(items: Any) -> Any:
+    """Of a list in an outline."""
+    return decode(bytes(items)) if type(items) is Raw else items
+
+
 @lru_cache(4096)
 def squashed(name: str) -> str:
     """One spelling for `next_page`, `nextPage` and `Next-Page`."""

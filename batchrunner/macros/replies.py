@@ -1,6 +1,7 @@
 """Done means good: the checks that a reply must pass, whichever macro got it."""
 
 import json
+import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ from batchrunner.macros.documents import (
     decode,
     excerpt,
     is_list,
+    items_of,
     paths,
     quoting,
     reader_for,
@@ -22,6 +24,7 @@ from batchrunner.macros.documents import (
 from batchrunner.macros.signs.errors import may_report_error, reported_error
 from batchrunner.macros.signs.fields import may_tell_of_pages
 from batchrunner.macros.signs.pages import Sign, read_signs
+from batchrunner.macros.signs.request import Asked
 from batchrunner.model.job import MacroSettings
 from batchrunner.model.outcomes import JSON, ErrorReply, Failure, RecordsMissing, Reply, Transient, Unsettled
 from batchrunner.model.secrets import Secrets
@@ -32,7 +35,12 @@ EDITION = 2
 _HEADROOM = 300
 """Levels of nesting that the parser must have to spare, so that the export can read what passes here."""
 IF_IT_IS_DATA = "if that is data, add --errors-are-data"
+_ONE_OR_MANY = (
+    "The reply is a bare list of numbers. If it is one value, such as a vector or a point, use "
+    """records = "[@]" (--records '[@]'). For a row for each number, use records = "@" (--records @)."""
+)
 _NOT_JSON = "The reply is not JSON (--text takes any body)"
+_VECTOR = re.compile(rb"\s*\[(?=[^,]*,)[-+\d\seE,]*+\.[-+\d\seE,.]*+\]\s*")
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 
 
@@ -62,6 +70,9 @@ class ReplyRules:
         self._is_a_part = self._batched or settings.paginate not in (None, "none")
         self.can_page = False
         """Whether a `paginate` could fetch the other pages."""
+        self.asked = Asked()
+        self.doubts_vectors = False
+        """Whether to ask what a reply means that is nothing but a list of fractions."""
         self.secrets = secrets
         self._read = decode if self._tests or self._batched else reader_for(self.records)
         self._usual: Callable[[bytes], bool | None] | None = None
@@ -129,11 +140,14 @@ class ReplyRules:
             has = f"It has: {found}." if found else "It has no fields, so it needs no --records."
             missing = RecordsMissing(f"The reply has no {self.records!r}. {has}", status=status)
             raise missing if headers else self._keeping(missing, reply)
+        if self.doubts_vectors and _VECTOR.fullmatch(body):
+            raise self._keeping(Unsettled(_ONE_OR_MANY, status=status), reply)
         if self._batched and is_stored and type(records) is list:
             self.test_records(document, records, status)
         if self.expects_one_page:
             counts = not (self._batched and is_stored)
-            if sign := read_signs(document, self.records, counts=counts, headers=headers).more:
+            signs = read_signs(document, self.records, asked=self.asked, counts=counts, headers=headers)
+            if sign := signs.more:
                 failure = self.unfetched(sign, status)
                 raise failure if headers else self._keeping(failure, reply)  # headers are not stored
         if self._may_learn and not reply.empty:
@@ -237,7 +251,7 @@ def _reader_of_its_like(document: Any, records: str | None) -> Callable[[bytes],
 
 def _start_of(items: msgspec.Raw) -> list[Any]:
     """As much of a long list in an outline as a message can show."""
-    return list(decode(bytes(items))[:10])
+    return list(items_of(items)[:10])
 
 
 def _check_text(body: bytes) -> None:

@@ -64,6 +64,8 @@ def lookup(value: Any, path: str | None, missing: Any = MISSING) -> Any:
             value = value[step]
         elif type(value) is list and step.isdecimal():
             value = value[int(step)] if int(step) < len(value) else None
+        elif type(value) in (list, Raw) and step in ("@", "[@]"):  # as in JMESPath: itself, or a list of it
+            value = value if step == "@" else [value]
         else:
             return missing
     return value

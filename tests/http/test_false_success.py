@@ -29,6 +29,15 @@ from tests.support import read_csv, reply, write_keys
         ({"status": "0", "message": "NOTOK", "result": "bad words"}, None),
         ({"statusCode": 500, "body": "bad words"}, None),
         ([{"message": "bad words", "errorCode": "INVALID_SESSION_ID"}], None),
+        ({"status": {"message": "bad words", "value": 18}}, None),
+        ({"status": {"error_code": 1002, "error_message": "bad words"}}, None),
+        ({"status": {"code": 402, "message": "bad words"}, "results": []}, "results"),
+        *(
+            ({"info": {"statuscode": code, "messages": ["bad words"]}, "results": [{"at": []}]}, "results")
+            for code in (400, 403, 602)
+        ),
+        ({"meta": {"code": 400, "errorType": "bad words"}, "response": {}}, None),
+        ({"ResponseStatus": {"ErrorCode": "Denied", "Message": "bad words"}}, None),
         ({"padding": ["x" * 100] * 100, "errors": ["bad words"] * 500}, None),
     ],
 )
@@ -55,6 +64,13 @@ def test_a_reply_that_reports_an_error_fails_until_it_is_mended(serve, fetch, do
         [{"error": "a log line"}],
         {"url": "https://example.com", "status": 404},
         {"result": 500},
+        {"info": {"statuscode": 0, "messages": []}, "results": [1]},
+        {"status": {"error_code": 0, "error_message": None}, "meta": {"code": 200, "message": "OK"}},
+        {"status": {"message": "All is well", "value": 1}},
+        {"parcel": "P1", "status": {"message": "At the depot", "code": 18}},
+        {"id": "pay_1", "status": {"code": 402, "message": "card declined"}},
+        {"launch": "Trailblazer", "status": {"success": False}, "info": "failed"},
+        {"url": "https://example.com", "response": {"status": 404, "body": "gone"}},
         {"sid": "SM1", "error_code": 30003, **dict.fromkeys("abcdefg", 1)},
     ],
 )
@@ -168,3 +184,29 @@ def test_headers_that_choose_the_format_follow_a_redirect(serve, fetch):
     (row,) = fetch(api.url + "/{id}", headers=headers).frame.to_dicts()
     assert (row["Accept"], row["Accept-Language"]) == ("text/csv", "de")
     assert row.keys().isdisjoint(["X-Tenant", "Cookie"])
+
+
+@pytest.mark.parametrize("vector", [[52.5, 13], [0, -1.5e-3] * 500])
+def test_a_bare_list_of_fractions_is_one_value_or_many_as_the_job_says(serve, fetch, vector):
+    url = serve(lambda _: vector).url + "/{id}"
+    with pytest.raises(Stopped, match=r'records = "\[@\]".*records = "@"'):
+        fetch(url)
+    one = fetch(url, records="[@]")
+    assert (one.frame["value"].to_list(), one.calls) == ([vector], 0)
+    assert fetch(url, ["A", "B"], records="[@]").rows == 2
+    assert fetch(url, records="@").frame["value"].to_list() == vector
+
+
+@pytest.mark.parametrize(
+    ("document", "records", "rows"),
+    [
+        ([8863, 8864], None, 2),
+        (["1.5", "2.5"], None, 2),
+        ([1.5], None, 1),
+        ([[1.5, 2.5]], None, 1),
+        ({"v": [1.5, 2.5]}, None, 1),
+        ({"v": [1.5, 2.5]}, "v", 2),
+    ],
+)
+def test_other_lists_need_no_setting(serve, fetch, document, records, rows):
+    assert fetch(serve(lambda _: document).url + "/{id}", records=records).rows == rows

@@ -5,7 +5,9 @@ import json
 import re
 import shlex
 import tomllib
+from functools import partial
 
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -343,3 +345,161 @@ def test_like_records_on_both_sides_of_a_full_page_are_no_overlap(serve, fetch):
     items = [{"n": n} for n in (0, 1, 2, 2, 3)]
     api = serve(lambda seen: items[int(seen.query["o"]) :][:3])
     assert fetch(api.url + "/{id}?limit=3", paginate="offset:o").rows == 5
+
+
+def rows(count, start=0, **fields):
+    return [{"id": 100 + 7 * n, **fields} for n in range(start, start + count)]
+
+
+@pytest.mark.parametrize(
+    ("document", "query"),
+    [
+        ({"total": 95, "items": rows(20, price=3)}, ""),
+        ({"total": "95", "region_id": "R1", "items": rows(100, note="x" * 50)[:50]}, ""),
+        ({"total": 95, "items": list(range(25))}, ""),
+        ({"total": 11, "status": "ok", "items": rows(3)}, ""),
+        ({"total": 11, "name": "Dune", "items": rows(3, price=3)}, "?page[size]=3"),
+        ({"total": 11, "offset": 10, "items": rows(10)}, ""),
+        ({"totalResults": 11, "startIndex": 1, "items": rows(10)}, ""),
+        ({"offset": 8372, "items": rows(20)}, ""),
+        ({"offset": 3, "items": rows(3)}, ""),
+        ({"last": 163, "items": rows(10)}, ""),
+        ({"last": "6523f1", "limit": 3, "items": rows(3)}, ""),
+        ({"version": {"min": 100, "max": 114}, "items": rows(3)}, "?page_size=3"),
+        ({"end_time": 1700000000, "count": 100, "items": rows(100)}, "?limit=1000"),
+        ({"paging": {"cursors": {"before": "a", "after": "b"}, "next": URL}, "items": rows(3)}, ""),
+    ],
+)
+@pytest.mark.parametrize("records", ["items", None])
+def test_a_name_that_could_be_data_counts_beside_what_looks_like_a_page(
+    serve, fetch, document, query, records
+):
+    with pytest.raises(Stopped, match="one page of several"):
+        fetch(serve(lambda _: document).url + "/{id}" + query, records=records)
+
+
+@pytest.mark.parametrize(
+    ("document", "query"),
+    [
+        ({"total": 500, "items": rows(3, price=120)}, ""),
+        ({"total": 500, "items": ["tea", "milk"]}, ""),
+        ({"total": 500, "items": []}, ""),
+        ({"total": 500, "customer": "Ann", "items": rows(3)}, ""),
+        ({"total": 500, "currency": "EUR", "items": rows(10, price=42)}, ""),
+        ({"total": 60, "items": rows(10, price=3, qty=2)}, ""),
+        ({"total": 2990, "items": rows(10, price="2.99")}, ""),
+        ({"total": 120, "items": rows(12, votes=10)}, ""),
+        ({"total": 30, "items": [3] * 10}, ""),
+        ({"total": 20, "last": 233, "items": rows(20)}, ""),
+        ({"total": 95, "offset": 20, "items": rows(20)}, "?offset=20"),
+        ({"offset": 20, "items": rows(20)}, "?offset=20"),
+        ({"offset": 3600, "zone": "CET", "items": rows(20)}, ""),
+        ({"first": 100, "last": 163, "items": rows(10)}, ""),
+        ({"symbol": "X", "last": 101, "items": rows(100)}, ""),
+        ({"last": 114, "items": rows(3)}, ""),
+        ({"max": 30, "items": rows(10)}, ""),
+        ({"start_time": 1, "end_time": 1700000000, "items": rows(24)}, ""),
+        ({"paging": {"cursors": {"before": "a", "after": "b"}}, "items": rows(25)}, ""),
+        *(({"total_rows": 5000, "offset": 812, "rows": rows(n, key="A", value=1)}, "") for n in (0, 2, 10)),
+    ],
+)
+def test_and_beside_anything_else_it_is_data(serve, fetch, document, query):
+    url, path = serve(lambda _: document).url + "/{id}" + query, "rows" if "rows" in document else "items"
+    assert [fetch(url, records=records).done for records in (None, path)] == [1, 1]
+
+
+ALL = rows(25, key="A", value=1)
+
+
+def after(seen, name):
+    left = [each for each in ALL if each["id"] > int(seen.query.get(name, 0))]
+    return left[:10], left[10:]
+
+
+def notion(seen):
+    page, left = after(seen, "start_cursor")
+    cursor = str(page[-1]["id"]) if left else None
+    return {"object": "list", "results": page, "next_cursor": cursor, "has_more": bool(left)}
+
+
+def hubspot(seen, field="offset", parameter="offset", flag="hasMore"):
+    page, left = after(seen, parameter)
+    return {"results": page, flag: bool(left), field: page[-1]["id"] if page else 0}
+
+
+def arcgis(seen):
+    at = int(seen.query.get("resultOffset", 0))
+    more = {"exceededTransferLimit": True} if at < 15 else {}
+    return {"fields": [{"name": "id"}], "features": ALL[at:][:10], **more}
+
+
+def couchdb(seen):
+    at = int(seen.query.get("skip", 0))
+    return {"total_rows": 5000, "offset": 812 + at, "rows": ALL[at:][:10]}
+
+
+def scim(seen):
+    at = max(int(seen.query.get("startIndex", 1)), 1)
+    return {"totalResults": 25, "startIndex": at, "results": ALL[at - 1 :][:10]}
+
+
+def numbered(seen, first, sign):
+    at = 10 * (int(seen.query.get("page", first)) - first)
+    signs = {"has_more": at < 15, "total_pages": 3, "total": 25}
+    return {"results": [each | {"at": seen.number} for each in ALL[at:][:10]], sign: signs[sign]}
+
+
+def lone_last(seen):
+    page, _ = after(seen, "start")
+    return {"results": page, "last": page[-1]["id"] if page else ""}
+
+
+@pytest.mark.parametrize(
+    ("answer", "records"),
+    [
+        *((each, "results") for each in (notion, lone_last)),
+        *((each, None) for each in (arcgis, couchdb, scim)),
+        (hubspot, "results"),
+        (partial(hubspot, field="vid-offset", parameter="vidOffset", flag="has-more"), "results"),
+        *(
+            (partial(numbered, first=first, sign=sign), None)
+            for first in (0, 1)
+            for sign in ("has_more", "total_pages", "total")
+        ),
+    ],
+)
+def test_the_setting_is_right_where_the_replies_tell(serve, fetch, answer, records):
+    url, job = serve(answer).url + "/{id}?limit=10", {"records": records, "concurrency": 1}
+    with pytest.raises(Stopped) as stop:
+        fetch(url, **job)
+    result = fetch(url, [{"id": "A"}, {"id": "B"}], **job | pasted(stop))
+    assert result.frame.select(pl.exclude("id")).to_series().to_list() == [each["id"] for each in ALL] * 2
+
+
+def up_to_a_time(seen):
+    page = [each for each in ALL if each["id"] < int(seen.query.get("end_time", 999))][:10]
+    return {"results": page, "end_time": page[-1]["id"] if page else None}
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        up_to_a_time,
+        lambda seen: {"results": ALL[:10], "next_cursor": f"c{seen.number}"},
+        lambda seen: {"results": rows(10, at=seen.number), "next_cursor": "c"},
+        lambda seen: {"results": ALL[:10], "has_more": True},
+        lambda seen: {"results": ALL[:10], "total": 25, "offset": 0},
+        lambda seen: 404 if seen.query else {"results": ALL[:10], "total": 25},
+        lambda seen: 400 if seen.query else {"results": ALL[:10], "nextPageToken": "c"},
+    ],
+)
+def test_a_proposed_parameter_that_the_api_ignores_refuses_or_misreads_fails_the_key(serve, fetch, answer):
+    url = serve(answer).url + "/{id}"
+    with pytest.raises(Stopped) as stop:
+        fetch(url, records="results")
+    assert fetch(url, records="results", **pasted(stop)).failed == 1
+
+
+def test_offsets_that_count_from_1_double_no_record(serve, fetch):
+    result = fetch(serve(scim).url + "/{id}?count=10", records="results", paginate="offset:startIndex")
+    assert "offset:startIndex=1" in result.first_error

@@ -20,6 +20,7 @@ from batchrunner.macros.http.request import RequestTemplate, describe, safety_of
 from batchrunner.macros.http.settings import HttpSettings
 from batchrunner.macros.replies import IF_IT_IS_DATA, ReplyRules, joined
 from batchrunner.macros.signs.pages import Sign
+from batchrunner.macros.signs.request import asked_in
 from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call
 from batchrunner.model.outcomes import (
@@ -65,6 +66,8 @@ class HttpMacro(JobMacro):
         shown = template.shown | {name: value for name, value in paging.items() if value}
         super().__init__(settings, Identity(shown, scope.variables), ReplyRules(settings, secrets))
         self.rules.can_page = settings.idempotency_key is None
+        self.rules.asked = asked_in(template.shown.values())
+        self.rules.doubts_vectors = not (settings.records or settings.batch_size or settings.paginate)
         self.columns = tuple(scope.columns)
         self.paging = (settings.paginate, settings.stop_if)
         self.safety = safety_of(template.method, settings.idempotent)
@@ -228,9 +231,12 @@ class HttpMacro(JobMacro):
                 raise
             self._tell = call.tell
             # The body as it came: a cursor or link may hold the credential that `page` hides.
-            last = paginator.page(
-                _documents(page)[0] if self._as_text else self._json(response), last, response
-            )
+            body = _documents(page)[0] if self._as_text else self._json(response)
+            latest = paginator.page(body, last, response)
+            if second := paginator.second_if_repeated(request, latest):
+                request = second
+                continue
+            last = latest
             content = hash(repr(last.records)) if last.records and not last.is_empty else None
             request = paginator.following(request, last)
             if content in seen or request in seen or len(pages) == MOST_PAGES:

@@ -20,27 +20,12 @@ from batchrunner.macros.signs.fields import HEADERS
 from batchrunner.macros.signs.pages import Sign, Signs, read_signs
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import ErrorReply, Failure, Unsettled
-from batchrunner.tables.replies import MISSING, lookup, parse
+from batchrunner.tables.replies import MISSING, grouped, lookup, parse
 
 _HOW = re.compile(
-    r"link|next:(?P<next>.+)|cursor:(?P<cursor>.+)=(?P<sent_as>.+)|page:(?P<page>.+?)(?:=(?P<start>\d{1,9}))?"
-    r"|offset:(?P<offset>.+?)(?:\+(?P<step>[1-9]\d{0,8}))?"
-)
-_SIZES = (
-    "limit",
-    "size",
-    "count",
-    "rows",
-    "per_page",
-    "page_size",
-    "pageSize",
-    "maxResults",
-    "$top",
-    "$limit",
-)
-_STARTS_LATE = re.compile(
-    r"""(?i)(?<![a-z_])(page(_?(number|no|token))?|offset|skip|start(_?at)?|cursor|after)"""
-    r"""(=|":\s*"?)(?![01*]?"?(?:[&,\s]|$)|null)"""
+    r"link|next:(?P<next>.+)|cursor:(?P<cursor>.+)=(?P<sent_as>.+)"
+    r"|page:(?P<page>.+?)(?:=(?P<start>\d{1,9}|auto))?"
+    r"|offset:(?P<offset>.+?)(?:=(?P<from>\d{1,9}))?(?:\+(?P<step>[1-9]\d{0,8}))?"
 )
 _MOST_EMPTY_PAGES = 200
 """In a row. A filtered scan may well have some, but an API that links on for ever has only those."""
@@ -118,8 +103,9 @@ class Paginator:
         self._paths_seen: set[tuple[str, ...]] = set()
         """Of those that the stop test reads."""
         self._has_turned = False
-        self._first = int(match["start"] or self.style == "page")
-        self._starts_at_the_top = not any(map(_STARTS_LATE.search, template.shown.values()))
+        self._finds_first = match["start"] == "auto"
+        first = match["start"] or match["from"] or self.style == "page"
+        self._first = None if self._finds_first else int(first)
         self._looks_left = _LOOKS_FOR_A_TYPO
         self._rules = rules
         self._client = client
@@ -137,15 +123,29 @@ class Paginator:
         return bool(self._stop_if and self._stop_if.paths and not self._paths_seen)
 
     def first(self, request: Request) -> Request:
-        if self.style in ("page", "offset") and _get(request, self._parameter) is None:
+        is_counted = self.style in ("page", "offset") and self._first is not None
+        if is_counted and _get(request, self._parameter) is None:
             return _set(request, self._parameter, self._first)
         return request
+
+    def second_if_repeated(self, request: Request, page: Page) -> Request | None:
+        """With `auto`, page 1 follows a request with no number. If they are alike, the API counts from 1."""
+        if not (self._finds_first and page.before and str(_get(request, self._parameter)) == "1"):
+            return None
+        old, new = (
+            {repr(lookup(each, "id", each)) for each in grouped([one.records])[0]}
+            for one in (page.before, page)
+        )
+        if page.is_empty or len(old & new) * 2 <= len(new):
+            return None
+        self._first = 1
+        return _set(request, self._parameter, 2)
 
     def following(self, request: Request, page: Page) -> Request | None:
         """None after the last page."""
         assert page.response is not None
         pointer = self._pointer(page)
-        self._refuse_an_overlap(request, page)
+        self._refuse_an_overlap(page)
         if page.is_empty and self._is_the_end(page, pointer):
             return None
         if self._stops_at(page):
@@ -229,9 +229,10 @@ class Paginator:
         return read_signs(
             page.document,
             self._rules.records,
+            asked=self._rules.asked,
             pages_before=page.pages_before,
             records_before=page.records_before,
-            counts=counts and self._starts_at_the_top,
+            counts=counts and not self._rules.asked.starts_late,
             headers=paging_headers(page.response) if page.response else {},
         )
 
@@ -266,31 +267,39 @@ class Paginator:
             raise Failure("The last page is known by its empty list. Name the list with --records.")
         step = self._step or (page.size if self.style == "offset" else 1)
         try:
-            return _set(request, self._parameter, int(_get(request, self._parameter)) + step)
+            return _set(request, self._parameter, int(_get(request, self._parameter) or 0) + step)
         except (TypeError, ValueError):
             raise Failure(f"The request's first {self._parameter!r} must be a whole number.") from None
 
-    def _refuse_an_overlap(self, request: Request, page: Page) -> None:
+    def _refuse_an_overlap(self, page: Page) -> None:
         """An API that filters rows out of a page still counts them in its offsets."""
-        if self.style != "offset" or page.before is None:
-            return
-        old, new = page.before.records, page.records
+        old, new = page.before and page.before.records, page.records
         if not (type(old) is type(new) is list and new and old != new):
             return
-        tails = (old[at:] for at, item in enumerate(old) if item == new[0])
+        has_ids = type(new[0]) is dict and "id" in new[0]
+        if has_ids and all(record in old for record in new):  # as when a cursor is taken for an upper bound
+            raise Failure(
+                f"Page {page.pages_before + 1} only repeats part of the page before. Check --paginate.",
+                status=page.status,
+            )
+        tails = (old[at:] for at, item in enumerate(old) if item == new[0] and self.style == "offset")
         if not (overlap := next((len(tail) for tail in tails if tail == new[: len(tail)]), 0)):
             return
-        asked = (str(_get(request, name)) for name in _SIZES)
-        size = next((int(each) for each in asked if each.isdecimal()), None)
         # After a full page, or among bare values, records that are alike are just that.
+        size = self._rules.asked.size
         was_full = len(old) == (self._step or size)
-        if not was_full and (size or type(new[0]) is dict):
+        if has_ids or (not was_full and (size or type(new[0]) is dict)):
             # Not the size that was asked for: the API may cap it, and too long a step would skip rows.
-            how = f"offset:{self._parameter}+{max(page.largest, (self._step or len(old)) + overlap)}"
-            raise Unsettled(
-                f"Page {page.pages_before + 1} starts with the end of the page before, so the API seems to "
-                f'leave out rows that its offsets count. Step by its page size: paginate = "{how}" '
-                f"(--paginate {how}), and add --keep.",
+            step, start = max(page.largest, (self._step or len(old)) + overlap), self._first or 0
+            how = f"offset:{self._parameter}{f'={start}' * bool(start)}+{step}"
+            advice = (
+                f'If it leaves out rows that its offsets count, step by its page size: paginate = "{how}" '
+                f"(--paginate {how}), and add --keep."
+            )
+            raise (Failure if was_full else Unsettled)(
+                f"Page {page.pages_before + 1} starts with the end of the page before. If the API's offsets "
+                f"count from 1, use --paginate offset:{self._parameter}=1. "
+                + ("If its data moved meanwhile, run again." if was_full else advice),
                 status=page.status,
             )
 

@@ -1,4 +1,6 @@
-"""How a reply reports an error, although its status says success. Only its top level counts."""
+"""How a reply reports an error, although its status says success. Only its top level counts,
+with the objects there that describe the reply.
+"""
 
 import re
 from functools import lru_cache
@@ -14,8 +16,9 @@ _VERDICT = re.compile(r"(is)?(success|ok)")
 _STATUS = re.compile(r"(http|response)?(status|code|statuscode)|stat|result|message")
 _BAD_STATUS = re.compile(
     r"error|fail(ed|ure)?|notok|.*(denied|notprocessed)|over.*limit|invalidrequest|unknownerror|unauthori[sz]ed"
-    r"|[45]\d\d"
+    r"|[4-6]\d\d"
 )
+_ABOUT_THE_REPLY = re.compile(r"(response)?(status|info|meta|header)|responsemetadata")
 _EXPLANATION = re.compile(r"messages?|msg|reason|detail|body")
 _NO_ERROR = {
     *("", "none", "null", "false", "no", "ok", "success", "successful", "succeeded", "noerror", "noerrors")
@@ -29,6 +32,11 @@ def may_report_error(name: str) -> bool:
     return any(each.fullmatch(squashed(name)) for each in (_ERROR, _ABOUT_AN_ERROR, _VERDICT, _STATUS))
 
 
+@lru_cache(4096)
+def _may_hold_error(name: str) -> bool:
+    return may_report_error(name) or bool(_ABOUT_THE_REPLY.fullmatch(squashed(name)))
+
+
 def reported_error(document: Any, *, has_records: bool | None) -> str | None:
     """The field that reports an error. `has_records` is None if the job does not say where they are."""
     if type(document) is list and len(document) == 1 and type(only := document[0]) is dict:
@@ -37,12 +45,14 @@ def reported_error(document: Any, *, has_records: bool | None) -> str | None:
     if type(document) is not dict:
         return None
     return next(
-        (name for name in filter(may_report_error, document) if _reports(name, document, has_records)), None
+        (name for name in filter(_may_hold_error, document) if _reports(name, document, has_records)), None
     )
 
 
 def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> bool:
     name, value = squashed(field), document[field]
+    if type(value) is dict and _ABOUT_THE_REPLY.fullmatch(name):
+        return _reports_within(field, document, has_records)
     if _ERROR.fullmatch(name):
         is_count = name == "errors" and type(value) is int and not _is_explained(document)
         return not is_count and _is_error(value)
@@ -52,13 +62,29 @@ def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> 
         is_bad = value is False
     else:
         may_be_a_code = type(value) is str or (type(value) is int and name != "result")
-        is_bad = may_be_a_code and bool(_BAD_STATUS.fullmatch(squashed(str(value)[:40])))
+        is_bad = (
+            may_be_a_code
+            and may_report_error(field)
+            and bool(_BAD_STATUS.fullmatch(squashed(str(value)[:40])))
+        )
     if not is_bad:
         return False
     # A payment or a launch may have failed, and be just the record that was asked for.
     is_bare = not any(each for other, each in document.items() if not may_report_error(other))
     is_bare &= len(document) > 1 or not str(value).isdigit()  # {"code": 404} may be what was looked up
     return has_records is False or is_bare or (_is_explained(document) and not _is_a_record(document))
+
+
+def _reports_within(field: str, document: dict[str, Any], has_records: bool | None) -> bool:
+    """The fields of an object such as `status` or `info` count as if they stood at the top."""
+    inner = document[field]
+    if not (names := list(filter(may_report_error, inner))) or _is_a_record(document):
+        return False
+    # A reply that is nothing but a message and a small code of the API's own. 0 and 1 may mean success.
+    if len(document) == 1 and _is_explained(inner) and inner.get("value", inner.get("code")) in range(2, 100):
+        return True
+    lifted = {name: value for name, value in document.items() if name != field} | inner
+    return any(_reports(name, lifted, has_records) for name in names)
 
 
 def _is_error(value: Any) -> bool:

@@ -16,6 +16,8 @@ class Role(Enum):
     POINTER = auto()
     """The next page's address or cursor."""
     MAYBE_POINTER = auto()
+    END = auto()
+    """Where this page ends, which may be its cursor."""
     MORE = auto()
     """True before the last page."""
     MAYBE_MORE = auto()
@@ -39,6 +41,7 @@ _NAMES = {
     r"|lastevaluatedkey|hydranext",
     Role.MAYBE_POINTER: r"next(id|key)?|(search|starting)?after|(end|page|after)?cursor|cursorid|bookmark"
     r"|continuation|continue|iterator|lastid|scrollid|beforeurl|sync|pag(e|ing|ination)token",
+    Role.END: r"endtime",
     Role.MORE: r"ha(s|ve)(more|next)(pages?|results|items|records|data)?|istruncated|exceededtransferlimit"
     r"|more(pages|results|items|records|data)(available|incollection)?",
     Role.MAYBE_MORE: r"more|truncated",
@@ -51,7 +54,7 @@ _NAMES = {
     Role.MAYBE_TOTAL: r"total(items|size)?|count",
     Role.PAGE: r"(current)?page(number|num|no|index)?",
     Role.MAYBE_PAGE: r"number",
-    Role.OFFSET: r"offset|(ret)?start(at|index)?|skip",
+    Role.OFFSET: r"(vid)?offset|(ret)?start(at|index)?|skip",
     Role.SIZE: r"limit|(items|results|hits)?perpage|pagesize|maxresults|retmax",
 }
 _ABOUT_PAGES = re.compile(
@@ -60,6 +63,7 @@ _ABOUT_PAGES = re.compile(
 """The names of objects that describe the reply, and hold no data."""
 _WRAPPER = re.compile(r"data|payload|info|params|records|results?|response|properties")
 _NAMES_A_THING = re.compile(r"(?i:id|name|title)|(?!(?i:request|trace|last|next|_?scroll|cursor)).*(_id|Id)")
+_OF_AN_ENVELOPE = re.compile(r"status|code|message|success|ok|errors?|query|took|requestid|version|meta")
 _LISTS_OF_LINKS = ("links", "_links", "link")
 _MOST_FIELDS, _DEEPEST = 100, 6
 
@@ -81,8 +85,8 @@ class PagingField(NamedTuple):
     value: Any
     about_pages: bool
     """It stands in an object such as `pagination`, so it is no data."""
-    in_a_thing: bool = False
-    """It stands beside an id or a name. An order or a task may well have a `count` or a `done` of its own."""
+    beside: Mapping[str, Any] = {}
+    """The object that it stands in."""
 
     def __str__(self) -> str:
         value = str(self.value).lower() if type(self.value) is bool else excerpt(repr(self.value), 4000)
@@ -91,6 +95,17 @@ class PagingField(NamedTuple):
     @property
     def name(self) -> str:
         return self.path.rpartition(".")[2]
+
+    @property
+    def in_a_thing(self) -> bool:
+        """It stands beside an id or a name. An order or a task may have a `count` or a `done` of its own."""
+        return not self.about_pages and any(map(_NAMES_A_THING.fullmatch, self.beside))
+
+    @property
+    def in_an_envelope(self) -> bool:
+        """Nothing beside it is data, but for lists."""
+        others = (name for name, value in self.beside.items() if not is_list(value))
+        return all(_role(name) or _OF_AN_ENVELOPE.fullmatch(squashed(name)) for name in others)
 
     @property
     def number(self) -> int | None:
@@ -139,8 +154,7 @@ def _search(
         if (role := _role(name)) and (not in_record or role is Role.MORE):
             is_hits = path.endswith("hits.") and name == "total"  # a search's, perhaps as {"value": 45}
             count = value.get("value") if is_hits and type(value) is dict else value
-            in_a_thing = not about and any(map(_NAMES_A_THING.fullmatch, level))
-            found.append(PagingField(Role.TOTAL if is_hits else role, path + name, count, about, in_a_thing))
+            found.append(PagingField(Role.TOTAL if is_hits else role, path + name, count, about, level))
         if name in _LISTS_OF_LINKS and type(value) is list and not in_record:
             found += _next_links(value, path + name)
         if type(value) is not dict or len(level) > _MOST_FIELDS or path.count(".") >= _DEEPEST:
@@ -148,6 +162,10 @@ def _search(
         inner, (step, _, rest) = f"{path}{name}.", records.partition(".")
         if records and name == step:
             _search(value, rest, inner, found, in_record=not rest)
+        elif name == "version" and "max" in value and not in_record:
+            found.append(PagingField(Role.END, f"{inner}max", value["max"], about, level))
+        elif inner == "paging.cursors." and "before" in value:
+            continue  # Facebook gives these with every page, and `next` with all but the last
         elif _is_about_pages(name, in_record):
             _search(value, "", inner, found, about=True)
         elif not in_record and _WRAPPER.fullmatch(squashed(name)):

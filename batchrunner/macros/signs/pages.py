@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from batchrunner.macros.documents import length, squashed
+from batchrunner.macros.documents import items_of, length, squashed
 from batchrunner.macros.signs.fields import HEADERS, PagingField, Role, lists_in, paging_fields
+from batchrunner.macros.signs.request import Asked
 from batchrunner.tables.replies import lookup
 
 _INSIDE_A_POINTER = re.compile(r"href|ur[il]|link|(starting)?after|page|offset|cursor|token")
@@ -16,6 +18,19 @@ _NO_POINTER = ("", "0", "-1", "*", "null", "none", "false")
 _DATA = re.compile(r"\s|^[-+]\d\d:?\d\d$|^\d{4}-\d\d-\d\d")
 """Words, a time zone or a date: under a name such as `after`, they are no cursor."""
 _TRUTH = {"true": True, "false": False}
+_OF_A_BILL = re.compile(
+    r"id|uuid|name|title|number|(order|invoice|cart|receipt)(id|no|number)?|lines|lineitems"
+    r"|currency(code)?|subtotal|tax|vat|discount|shipping"
+)
+_OF_A_LINE = re.compile(r"price|amount|cost|total|sku|qty|quantity")
+_OF_RECORDS = ("data", "results", "items", "records", "features", "value")
+_PARAMETERS = {
+    "endcursor": "after",
+    "next": "cursor",
+    "max": "after",
+    "last": "start",
+    "vidoffset": "vidOffset",
+}
 
 
 class Sign(NamedTuple):
@@ -44,6 +59,7 @@ def read_signs(
     document: Any,
     records: str | None,
     *,
+    asked: Asked = Asked(),  # noqa: B008
     pages_before: int = 0,
     records_before: int = 0,
     counts: bool = True,
@@ -55,7 +71,7 @@ def read_signs(
     """
     if not (fields := paging_fields(document, records, headers)):
         return _SILENT
-    page = _Page(fields, document, records)
+    page = _Page(fields, document, records, asked, is_first=counts and not pages_before)
     flag, goes_on = page.flag()
     if goes_on:
         pointer = page.pointer(sure=True) or page.pointer(sure=False)
@@ -74,14 +90,19 @@ def read_signs(
         return _LAST
     if not pages_before and (pointer := page.pointer(sure=False)):
         return Signs(pointer)
-    return Signs(page.counter(pages if pages_left else total)) if pages_left or records_left else _SILENT
+    if pages_left or records_left:
+        return Signs(page.counter(pages if pages_left else total))
+    return Signs(page.lone_cursor())
 
 
 class _Page:
     """A name that could be data counts only beside a list of records."""
 
-    def __init__(self, fields: list[PagingField], document: Any, records: str | None) -> None:
+    def __init__(
+        self, fields: list[PagingField], document: Any, records: str | None, asked: Asked, *, is_first: bool
+    ) -> None:
         self._fields, self._document, self._records = fields, document, records
+        self._limit, self._is_first = asked.size, is_first and not asked.starts_late
 
     @cached_property
     def _lists(self) -> dict[str, Any]:
@@ -103,6 +124,18 @@ class _Page:
         """The records on this page, if it is plain which list holds them."""
         filled = [each for each in self._lists.values() if each]
         return None if len(filled) > 1 else sum(map(length, filled))
+
+    @property
+    def _objects(self) -> list[dict[str, Any]]:
+        items = (item for each in self._lists.values() for item in items_of(each))
+        return [item if type(item) is dict else {"amount": item} for item in items]  # as a bare value may be
+
+    @property
+    def _is_full(self) -> bool:
+        """It has as many records as were asked for, or else a round number of them."""
+        size = self.size or 0
+        is_round = size >= 10 and (size % 5 == 0 or size % 4 == 0)
+        return is_round or size in (self._count(Role.SIZE), self._limit)
 
     def _having(self, *roles: Role) -> list[PagingField]:
         return [field for field in self._fields if field.role in roles]
@@ -136,9 +169,30 @@ class _Page:
             if is_sure is not sure or is_data or not _points(field, is_sure):
                 continue
             if self._has_records or (is_sure and (self._lists or field.about_pages or not field.in_a_thing)):
-                how = f"next:{field.path}" if is_url else f"cursor:{field.path}={_parameter(field.name)}"
+                how = f"next:{field.path}" if is_url else _by_cursor(field)
                 return Sign(str(field), "page:page" if field.path in HEADERS else how, is_pointer=True)
         return None
+
+    def lone_cursor(self) -> Sign | None:
+        """`last`, `end_time` or an `offset` that is not this page's own: data, unless beside a full page."""
+        if not self._is_first or any("total" in each.name for each in self._fields):
+            return None
+        for field in self._having(Role.END, Role.MAYBE_LAST, Role.OFFSET):
+            is_flag = field.name == "done" or type(field.value) is bool
+            points = (
+                self._is_ahead(field) if field.role is Role.OFFSET else not is_flag and _points(field, False)
+            )
+            if (
+                points
+                and field.in_an_envelope
+                and (self._is_full or (field.role is Role.OFFSET and field.number == self.size))
+            ):
+                return Sign(str(field), _by_cursor(field), is_pointer=True)
+        return None
+
+    def _is_ahead(self, offset: PagingField) -> bool:
+        """The first page starts at 0 or 1, so any other offset is that of the next."""
+        return self._is_first and (offset.number or 0) > 1
 
     @property
     def has_null_pointer(self) -> bool:
@@ -147,17 +201,10 @@ class _Page:
 
     def pages_left(self, pages_before: int, counts: bool) -> tuple[PagingField | None, bool]:
         """The field that counts the pages, and whether it counts more than have come."""
-        for field in self._having(Role.PAGES, Role.MAYBE_PAGES):
-            number, is_a_book = (
-                self.number,
-                field.role is Role.MAYBE_PAGES and field.in_a_thing and not self._records,
-            )
-            if (
-                field.number is None
-                or is_a_book
-                or not (self._lists or field.about_pages)
-                or not (counts or number)
-            ):
+        number = self.number
+        for field in self._having(Role.PAGES, Role.MAYBE_PAGES) if counts or number else ():
+            is_a_book = field.role is Role.MAYBE_PAGES and not self._records and field.in_a_thing
+            if field.number is None or is_a_book or not (self._lists or field.about_pages):
                 continue
             # With no page number: a book's `pages`, or a document with the list of its `total_pages`.
             is_bare = number is None and not field.about_pages and not pages_before
@@ -171,27 +218,67 @@ class _Page:
         if not (totals and self._lists) or self.size is None:
             return None, False
         offset, number, most = map(self._count, (Role.OFFSET, Role.PAGE, Role.SIZE))
-        reached = self.size + max(records_before, offset or 0, ((number or 1) - 1) * (most or 0))
-        is_a_page = number is not None or most == self.size or (most is not None and offset is not None)
+        skipped = 0 if self._is_first else offset or 0
+        reached = self.size + max(records_before, skipped, ((number or 1) - 1) * (most or 0))
+        is_a_page = number is not None or self.size in (most, self._limit) or None not in (most, offset)
         for field in totals:
+            if self._is_a_view(field) and self.size != self._limit:
+                continue
             is_more = (field.number or 0) > reached
             # A bare `count` may be that of this page alone, so it never shows that all have come.
-            is_no_sum = field.name != "total" and not field.in_a_thing  # of money
             is_sure = field.role is Role.TOTAL or (self.size == 0 and records_before > 0)
-            if is_sure or (is_more and (field.about_pages or is_a_page or is_no_sum)):
+            if is_sure or (is_more and (field.about_pages or is_a_page or self._counts_records(field))):
                 return field, is_more
         return None, False
 
+    def _is_a_view(self, total: PagingField | None) -> bool:
+        """CouchDB counts all of a view's rows, whichever keys were asked for."""
+        is_named_so = total is not None and total.path == "total_rows" and "rows" in self._lists
+        return is_named_so and all(row.keys() >= {"key", "value"} or "error" in row for row in self._objects)
+
+    def _counts_records(self, total: PagingField) -> bool:
+        """A bare `total` may as well be a sum, such as a bill's."""
+        if total.name != "total":
+            return not total.in_a_thing
+        if not self._is_first or any(_OF_A_BILL.fullmatch(squashed(name)) for name in total.beside):
+            return False
+        if not (self._is_full or total.in_an_envelope):
+            return False
+        records = self._objects
+        is_priced = not records or any(_OF_A_LINE.search(name.lower()) for name in records[0])
+        return (self._is_full or not is_priced) and not _add_up_to(total.number or 0, records)
+
     def counter(self, field: PagingField | None) -> Sign:
         """With the likeliest way to the next page of a reply that does not point to it."""
-        offsets = [each for each in self._having(Role.OFFSET) if each.number is not None]
+        offset = next((each for each in self._having(Role.OFFSET) if each.number is not None), None)
         if "data" in self._lists and [each.path for each in self._fields] == ["has_more"]:
             how = "cursor:data.-1.id=starting_after"
+        elif field and field.name == "exceededTransferLimit":
+            how = "offset:resultOffset"
+        elif self._is_a_view(field):
+            how = "offset:skip"
         elif self.number == 0 or (self.size == 0 and self.number):
             how = "page:page=0"
+        elif offset is None or self._having(Role.PAGES):
+            how = "page:page" if self.number else "page:page=auto"
+        elif self._is_ahead(offset):
+            how = _by_cursor(offset)
         else:
-            how = f"offset:{offsets[0].name}" if offsets and not self._having(Role.PAGES) else "page:page"
-        return Sign(str(field), how, records=next((path for path, each in self._lists.items() if each), None))
+            how = f"offset:{offset.name}{'=1' if offset.number == 1 else ''}"
+        filled = [path for path, each in self._lists.items() if each]
+        usual = [path for path in filled if path.rpartition(".")[2] in _OF_RECORDS]
+        return Sign(str(field), how, records=next(iter(usual or filled), None))
+
+
+def _add_up_to(total: int, records: list[dict[str, Any]]) -> bool:
+    """Whether a field does, by itself or times a quantity, in whole units or in cents."""
+    for name in records[0] if records else ():
+        for times in (None, "qty", "quantity"):
+            with suppress(KeyError, TypeError, ValueError, OverflowError):
+                found = sum(float(each[name]) * float(each[times] if times else 1) for each in records)
+                if "id" not in name.lower() and total in (round(found), round(found * 100)):
+                    return True
+    return False
 
 
 def _opened(field: PagingField) -> PagingField:
@@ -214,11 +301,16 @@ def _points(field: PagingField, is_sure: bool) -> bool:
     return type(value) in (int, bool) and value > 0
 
 
-def _parameter(name: str) -> str:
-    """The parameter that a cursor of this name most often goes back in."""
-    usual = {"endcursor": "after", "next": "cursor", "nexttoken": name, "nextid": name}
-    bare = re.sub(r"(?i)^next[_-]?|[_-]next$", "", name)
-    return usual.get(squashed(name)) or (bare[:1].lower() + bare[1:] if name[:1].islower() else bare)
+def _by_cursor(field: PagingField) -> str:
+    """With the parameter that a cursor of this name most often goes back in."""
+    name = field.name
+    bare = (
+        name if squashed(name) in ("nexttoken", "nextid") else re.sub(r"(?i)^next[_-]?|[_-]next$", "", name)
+    )
+    if name == "next_cursor" and field.beside.get("object") == "list":  # Notion
+        bare = "start_cursor"
+    usual = _PARAMETERS.get(squashed(name)) or (bare[:1].lower() + bare[1:] if name[:1].islower() else bare)
+    return f"cursor:{field.path}={usual}"
 
 
 def _stop_test(flag: PagingField | None) -> str | None:
