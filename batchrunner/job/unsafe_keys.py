@@ -5,6 +5,7 @@ import re
 from decimal import Decimal
 from pathlib import Path
 
+from batchrunner.job.identity import is_of_format_1
 from batchrunner.job.keylist import KeyList
 from batchrunner.model.errors import InputError
 from batchrunner.model.units import counted, quoted
@@ -19,30 +20,37 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.ASCII)
 _DECORATION = re.compile(r"[\s$€£¥%')]|(?<=\d),(?=\d{3}(?!\d))|(?<=\d)\.(?=\d{3},)")
 
 
+Cuts = tuple[int | None, ...]
+"""For each value of a key, how many of its last digits to keep. None keeps it whole."""
+
+
 def refuse_doubtful_keys(keys: KeyList, checkpoint: Path) -> None:
     sent: set[str] = set()
+    is_old = False
     if is_checkpoint(checkpoint):
         with Checkpoint.open(checkpoint) as log:
-            sent = set(log.sent_keys())
+            sent, is_old = set(log.sent_keys()), is_of_format_1(log)
     if not (sent or keys.doubts):
         return
     listed = dict.fromkeys(keys.stored_form().filter(~keys.is_empty))
-    if keys.doubts and listed.keys() - sent:
+    unsent, gone = [key for key in listed if key not in sent], sent - listed.keys()
+    if keys.doubts and unsent:
         raise InputError(" ".join([*keys.doubts, "These calls cannot be undone, so none was sent."]))
-    _refuse_respelt(keys, listed, sent, checkpoint)
 
-
-def _refuse_respelt(keys: KeyList, listed: dict[str, None], sent: set[str], checkpoint: Path) -> None:
-    """Refuse if keys that were sent have gone from the key table, and like ones have come."""
-    gone = {_gist(each): key for key in sent - listed.keys() for each in (key, _in_15_digits(key))}
-    alike = [(gone[gist], key) for key in listed if gone and key not in sent and (gist := _gist(key)) in gone]
+    # Have keys that were sent gone from the key table, and like ones come?
+    gists = {_gist(each): key for key in gone for each in (key, _in_15_digits(key))}
+    ways = {None, *map(_cuts_to, gone if is_old else ())} if gone else ()
+    alike = {key: gists[gist] for cuts in ways for key in unsent if (gist := _gist(key, cuts)) in gists}
     if alike:
+        first = next(filter(alike.get, unsent))
         old, new = (
-            ", ".join(f"{keys.names.get(n, n)}={v}" for n, v in json.loads(key).items()) for key in alike[0]
+            ", ".join(f"{keys.names.get(n, n)}={v}" for n, v in json.loads(key).items())
+            for key in (alike[first], first)
         )
         raise InputError(
             f"{counted(len(alike), 'key')} that went out in unsafe calls seem{'s' * (len(alike) == 1)} to be "
-            f"spelt anew, as when Excel saves a file: {old} has gone, and {new} has come. Nothing was sent. "
+            f"spelt anew, as when Excel saves a file or a cell is read as it is shown: "
+            f"{old} has gone, and {new} has come. Nothing was sent. "
             "Put the old spelling back, or take those rows out. If it really is another call, forget the "
             f'old one first: batchrunner reset {quoted(checkpoint)} --key "{old}"'
         )
@@ -53,8 +61,17 @@ def _in_15_digits(key: str) -> str:
     return re.sub(r'(?<="\d{15})\d+(?=")', lambda rest: "0" * len(rest[0]), key)
 
 
-def _gist(key: str) -> tuple[object, ...]:
-    return tuple(map(_value_gist, json.loads(key).values()))
+def _cuts_to(old: str) -> Cuts:
+    """Format 1 left the lower rows of a merged cell empty, and had 7 for a cell that shows ID007."""
+    return tuple(len(text) if text.isdecimal() or not text else None for text in json.loads(old).values())
+
+
+def _gist(key: str, cuts: Cuts | None = None) -> tuple[object, ...]:
+    texts = list(json.loads(key).values())
+    for at, cut in zip(range(len(texts)), cuts or (), strict=False):
+        if cut == 0 or (cut and not _NUMBER.fullmatch(texts[at])):
+            texts[at] = re.sub(r"\D", "", texts[at])[-cut:] if cut else ""
+    return tuple(map(_value_gist, texts))
 
 
 def _value_gist(text: str) -> object:

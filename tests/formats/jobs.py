@@ -25,8 +25,13 @@ JOBS = {
     },
     "errors": {"url": API + "/errors/{id}"},
     "rewritten": {"url": API + "/invoice/{id}?customer_key=20261"},
+    "payments": {"url": API + "/plain/pay", "json": {"id": "{id}", "n": "{n}"}},
     "vectors": {"url": API + "/vectors/{id}", "batch_size": 3, "batch_match": "@position"},
 }
+
+
+PAID = [{"id": "7", "n": "1"}, {"id": "A", "n": "2"}, {"id": "", "n": "3"}]
+"""The keys of "payments", as it read a cell that shows ID007 and one that is merged over two rows."""
 
 
 def answer(seen):

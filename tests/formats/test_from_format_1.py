@@ -7,7 +7,7 @@ import pytest
 
 import batchrunner
 from batchrunner import InputError, Stopped
-from tests.formats.jobs import COMMON, ENVIRONMENT, HEX, JOBS, answer
+from tests.formats.jobs import COMMON, ENVIRONMENT, HEX, JOBS, PAID, answer
 from tests.support import read_csv
 
 
@@ -65,3 +65,16 @@ def test_a_stored_error_is_not_done(api):
 
 def test_a_reply_that_a_guess_rewrote_is_fetched_again(api):
     assert (resume("rewritten").frame["number"].to_list(), api.keys) == (["none", "INV-20261-a"], ["B"])
+
+
+@pytest.mark.parametrize(("row", "shown"), [(0, "ID007"), (0, "2026-007"), (2, "A")])
+def test_a_payment_whose_cell_is_now_read_as_it_is_shown_is_not_sent_again(api, row, shown):
+    keys = [key | {"id": shown} if at == row else key for at, key in enumerate(PAID)]
+    with pytest.raises(InputError, match=f"spelt anew.* id={shown}, n={row + 1} has come"):
+        resume("payments", keys=keys)
+    assert (resume("payments", keys=PAID).done, api.seen) == (3, [])
+
+
+def test_other_payments_are_just_new(api):
+    keys = [{"id": "17", "n": "1"}, {"id": "ID008", "n": "1"}, {"id": "A", "n": "4"}]
+    assert resume("payments", keys=keys).calls == 3

@@ -122,3 +122,14 @@ def test_a_status_that_holds_the_records_is_judged_as_a_result(run, exports, fie
 def test_a_test_of_a_field_that_is_absent_ends_no_job(run, exports):
     assert "The reply has: state" in run(exports, "a", {"done_if": "stat != 'working'"}).first_error
     assert run(exports, "a", {"done_if": "state != 'working'"}).ok and exports.started() == ["a"]
+
+
+@pytest.mark.parametrize("sign", [{"has_more": True}, {"error": "Timed out"}])
+def test_a_stored_result_is_judged_again_with_no_call(run, exports, sign):
+    exports.before = lambda seen: reply({"rows": [{"n": 1}], **sign}) if seen.key == "rows" else None
+    table = {"result_url": exports.url + "/exports/{job_id}/rows"}
+    assert run(exports, "a", table | {"trust_result": True}).ok
+    exports.api.forget()
+    assert "trust_result = true" in run(exports, "a", table).errors["error"].item()
+    assert run(exports, "a", table | {"trust_result": True}).ok
+    assert not exports.api.seen

@@ -100,6 +100,29 @@ def test_a_merged_cell_is_in_each_of_its_rows(read):
     assert keys.frame.rows() == [("A", 1), ("A", 2), ("B", 3), (None, 4)]
 
 
+def test_and_so_it_is_in_opendocument(read):
+    def cell(text, more=""):
+        return f'<table:table-cell office:value-type="string" office:string-value="{text}" {more}/>'
+
+    gap = '<table:table-cell table:number-columns-repeated="2"/>'
+    rows = [
+        gap + cell("id") + cell("n"),
+        gap + cell("A", 'table:number-rows-spanned="2"') + cell("x"),
+        gap + "<table:covered-table-cell/>" + cell("y"),
+        gap + "<table:table-cell/>" + cell("z"),
+    ]
+    content = (
+        '<table:table xmlns:table="urn:oasis:names:tc:opendocument:xmlns:table:1.0" xmlns:office="office" '
+        f'table:name="Keys"><table:table-row table:number-rows-repeated="2">{gap}</table:table-row>'
+        f"{''.join(f'<table:table-row>{row}</table:table-row>' for row in rows)}</table:table>"
+    )
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr("content.xml", content)
+    assert read(file.getvalue(), "keys.ods").frame.rows() == [("A", "x"), ("A", "y"), (None, "z")]
+
+
 def test_a_formula_with_no_value_and_an_error_are_reported(fetch, serve):
     Path("keys.xlsx").write_bytes(workbook(["id"], ["A"], ["#N/A"], [], ['="B"']))
     result = fetch((api := serve()).url + "/{id}", "keys.xlsx")
@@ -172,6 +195,14 @@ TITLES = 'id\ttitle\n1\t"Open Road\n2\tBlue\n3\tSingle 12"\n'
         ("AL\nID\nIL\n", {}, "--header-row 2", {"header_row": 2}, ["IL"]),
         ("id\nМосква\n".encode("cp1251"), {}, "line 2 .*--encoding", {"encoding": "cp1251"}, ["Москва"]),
         ("id\nWrocław\n".encode("cp1250"), {}, "--encoding", {"encoding": "cp1250"}, ["Wrocław"]),
+        ("id,n\n1,Москва\n".encode("cp1251"), {}, "--encoding", {"encoding": "cp1251"}, ["1"]),
+        (
+            "id,n\nGdańsk,\nB,Wrocław\n".encode("cp1250"),
+            {},
+            "line 3",
+            {"encoding": "cp1250"},
+            ["Gdańsk", "B"],
+        ),
         ("id\n東京\n".encode("shift_jis"), {}, "--encoding", {"encoding": "shift_jis"}, ["東京"]),
     ],
 )
@@ -201,6 +232,13 @@ def test_a_file_with_no_right_reading_is_refused(read, content, message):
 @pytest.mark.parametrize("key", ["€5", "£7", "„Fuß“", "«\xa0été\xa0»", "CAFÉ’S", "päätös", "m³", "São João"])
 def test_western_text_is_read(read, key):
     assert sent(read(f"n,id\nA,{key}\né,{key}\n".encode("cp1252"))) == [key, key]
+
+
+@pytest.mark.parametrize(
+    "note", ["€€€€", "£per night", "¿Qué tal?", "a¦b", "••••1234", "Ærøskøbing", "5m³/h"]
+)
+def test_and_so_is_free_text_beside_the_keys(read, note):
+    assert read(f"id,n\nA,{note}\n".encode("cp1252")).frame["n"].item() == note
 
 
 @pytest.mark.parametrize(

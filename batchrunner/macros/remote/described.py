@@ -72,6 +72,7 @@ class DescribedApi(Server):
         self._is_done = Condition(table.done_if, "done_if")
         self._has_failed = Condition(table.failed_if, "failed_if")
         self._trusts_result, self._records = table.trust_result, settings.records or ""
+        self._in_result = self._records.removeprefix("result.") if self._records.startswith("result.") else ""
         self.client = Client(settings, scope.secrets, home=home, oauth=oauth_for(settings, scope))
         self._fetch = self.client.fetch if settings.idempotent else self.client.fetch_once
 
@@ -116,7 +117,7 @@ class DescribedApi(Server):
     async def collect(self, call: Call, job: RemoteJob) -> None:
         if job.outcome != "succeeded":
             return
-        self._refuse_doubtful(decode(job.row()), self._records if self._result is None else None)
+        self._refuse_doubtful(decode(job.row()), None if self._result else self._records or None)
         if self._result is None:
             return
         response = await call.send(self.fetch_result, call, self._result.render(job.id, call.keys[0]))
@@ -124,11 +125,15 @@ class DescribedApi(Server):
             result = exact(response.body)
         except (ValueError, RecursionError):
             raise self.unreadable(Failure, "The result is not JSON", response) from None
-        inner = self._records.removeprefix("result.") if self._records.startswith("result.") else ""
-        self._refuse_doubtful(decode(response.body), inner, response)
+        self._refuse_doubtful(decode(response.body), self._in_result, response)
         if "result" in job.fields:
             job.fields["status.result"] = job.fields.pop("result")
         job.fields["result"] = result
+
+    def review(self, row: dict[str, Any]) -> None:
+        if self._result:
+            self._refuse_doubtful(row.pop("result", None), self._in_result)
+        self._refuse_doubtful(row, None if self._result else self._records or None)
 
     def _refuse_doubtful(self, document: Any, records: str | None, response: Response | None = None) -> None:
         """Fail if the last status, or the result in `response`, is an error or one page of several."""
@@ -138,7 +143,7 @@ class DescribedApi(Server):
         if response:
             headers = paging_headers(response)
             sign = LINKED if next_link(response) else read_signs(document, records, headers=headers).more
-        elif records:
+        elif records is not None:
             sign = read_signs(document, records).more
         if field := reported_error(document, has_records=None):
             doubt = f"reports an error: {field} is {document[field]!r}"
@@ -147,7 +152,8 @@ class DescribedApi(Server):
         else:
             return
         raise Failure(
-            f"The {'result' if response else 'status'} {excerpt(self._scope.secrets.hide(doubt))}. "
+            f"The {'result' if self._result and records is not None else 'status'} "
+            f"{excerpt(self._scope.secrets.hide(doubt))}. "
             "To take it as it is, put this in [remote]: trust_result = true"
         )
 

@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
 
-from batchrunner.macros.base import Identity, JobMacro, Memory
+from batchrunner.macros.base import Identity, JobMacro, Memory, Paging
+from batchrunner.macros.documents import decode
 from batchrunner.macros.http.request import describe
 from batchrunner.macros.remote.alteryx import AlteryxServer
 from batchrunner.macros.remote.described import DescribedApi
@@ -19,7 +20,7 @@ from batchrunner.macros.replies import ReplyRules
 from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call, Safety, Workload
 from batchrunner.model.errors import InputError, Stopped
-from batchrunner.model.outcomes import Denied, Failure, InDoubt, Key, Outcome, Transient
+from batchrunner.model.outcomes import Denied, Failure, InDoubt, Key, Outcome, Reply, Transient
 from batchrunner.model.secrets import Secrets
 from batchrunner.model.units import seconds, span
 
@@ -48,6 +49,7 @@ class RemoteMacro(JobMacro):
         super().__init__(
             settings, Identity(shown, scope.variables), ReplyRules(settings, secrets, reads_signs=False)
         )
+        self.rules.fingerprint.append(bool(settings.remote and settings.remote.get("trust_result")))
         self.columns = tuple(scope.columns)
         self.reads_every_column = server.reads_every_column
         self.safety = Safety.UNSAFE if server.submits and not settings.idempotent else Safety.IDEMPOTENT
@@ -64,6 +66,11 @@ class RemoteMacro(JobMacro):
     def check(self, keys: Iterable[tuple[int, Key]]) -> None:
         if self._server.submits:
             self._server.check(keys)
+
+    def review(self, stored: Reply, paged_as: Paging) -> Reply:
+        if (row := decode(stored.body)).get("outcome") == "succeeded":
+            self._server.review(row)
+        return super().review(stored, paged_as)
 
     async def prepare(self, call: Call, memory: Memory) -> None:
         if not self._server.submits:

@@ -94,6 +94,9 @@ class Server(ABC):
     async def collect(self, call: Call, job: RemoteJob) -> None:  # noqa: B027
         """Complete a job that has ended with whatever takes further requests."""
 
+    def review(self, row: dict[str, Any]) -> None:  # noqa: B027
+        """Raise a Failure if `collect` would refuse this stored row of a job that has succeeded."""
+
     async def look(self, call: Call, job_id: str) -> RemoteJob:
         return await call.send(self._look, call, job_id, self.inquiry(job_id, call.keys[0]))
 

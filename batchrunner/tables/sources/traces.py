@@ -14,7 +14,9 @@ _SUBTOTAL = r"^(?i:(?:grand|sub)[ -]?totals?:?)$"
 _ROUNDED = r"^[0-9](?:[.,][0-9]+)?E\+[1-9][0-9]$"
 _GARBLED = r"[ÂÃ][\u0080-\u00bf]|â€|\ufffd"
 # What Windows-1252 makes of other alphabets: a run of accents, or a symbol within a word.
-_NOT_WESTERN = r"[^\x00-\x7f\xa0«»…–—]{4}|[¤¦¨¬¯¸ƒˆ‡]|Ÿ[a-z]|[£¥³¹¼¾¶±][a-zà-ÿ]{2}|[a-z][£¥¹¿¾¶±][a-z]|£ó"
+_NOT_WESTERN = r"[À-ÿ]{4}|[a-z][£¥³¹¿¾¶±][a-z]{2}|£ó"
+# A key is seldom free text, so there any rare symbol is enough.
+_NO_WESTERN_KEY = r"[^\x00-\x7f\xa0«»…–—]{4}|[¤¦¨¬¯¸ƒˆ‡]|Ÿ[a-z]|[£¥³¹¼¾¶±][a-zà-ÿ]{2}|[a-z][£¥¹¿¾¶±][a-z]|£ó"
 
 
 def point_out_traces(frame: pl.DataFrame, lines: pl.Series, keys: list[str], reading: Reading) -> None:
@@ -30,9 +32,10 @@ def point_out_traces(frame: pl.DataFrame, lines: pl.Series, keys: list[str], rea
         ):
             if (found := _first(column.filter(odd), lines.filter(odd), pattern)) and found[0] != total:
                 reading.suspect(f"Line {found[0]} has the key {found[1]}, which looks like {what}.")
-        if reading.guessed_encoding and (found := _first(column, lines, _NOT_WESTERN)):
+    for column in frame.select(pl.col(pl.String)) if reading.guessed_encoding else ():
+        if found := _first(column, lines, _NO_WESTERN_KEY if column.name in keys else _NOT_WESTERN):
             raise InputError(
-                f"{reading.source} is not Unicode, and as Windows-1252 its line {found[0]} has the key "
+                f"{reading.source} is not Unicode, and as Windows-1252 its line {found[0]} has "
                 f"{found[1]}. If that is right, say --encoding cp1252. If not, name the file's --encoding, "
                 "such as cp1250, cp1251 or shift_jis."
             )

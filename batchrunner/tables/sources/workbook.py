@@ -7,6 +7,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from typing import Any
+from xml.etree import ElementTree
 
 import polars as pl
 from python_calamine import CalamineError, CalamineWorkbook, CellError
@@ -20,6 +21,7 @@ from batchrunner.tables.sources.xlsx import Place, SheetXml
 
 Cells = list[list[Any]]
 
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _CALCULATE = "Open the workbook in Excel and save it."
 
 
@@ -120,12 +122,26 @@ def _fill_merged(cells: Cells, ranges: Iterable[tuple[Place, Place]], header: in
                     row[column] = cells[top][column]
 
 
-def _merged(data: bytes, sheet: str) -> list[tuple[Place, Place]]:
+def _merged(data: bytes, sheet: str) -> Iterable[tuple[Place, Place]]:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         return book.get_sheet_by_name(sheet, load_merged_cells=True).merged_cell_ranges
     except CalamineError:  # OpenDocument's are not told
-        return []
+        return _merged_in_ods(zipfile.ZipFile(io.BytesIO(data)).read("content.xml"), sheet)
+
+
+def _merged_in_ods(content: bytes, sheet: str) -> Iterator[tuple[Place, Place]]:
+    if not re.search(rb'number-rows-spanned="(?!1")', content):
+        return
+    tables = ElementTree.fromstring(content).iter(f"{_ODS}table")
+    top = 0
+    for row in next(each for each in tables if each.get(f"{_ODS}name") == sheet).iter(f"{_ODS}table-row"):
+        column = 0
+        for cell in row:
+            if (height := int(cell.get(f"{_ODS}number-rows-spanned", 1))) > 1:
+                yield (top, column), (top + height - 1, column)
+            column += int(cell.get(f"{_ODS}number-columns-repeated", 1))
+        top += int(row.get(f"{_ODS}number-rows-repeated", 1))
 
 
 def _refuse_unread_formats(data: bytes, reading: Reading) -> None:
