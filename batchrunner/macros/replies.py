@@ -166,8 +166,9 @@ class ReplyRules:
 
     def _reported(self, document: Any, field: str, status: int | None) -> Failure:
         words_first = {field: document[field]} | document if type(document) is dict else document
-        quote = json.dumps(words_first, ensure_ascii=False, default=_start_of).encode(errors="replace")
-        return self.failure(ErrorReply, f"The reply reports an error ({IF_IT_IS_DATA})", quote, status)
+        quote = json.dumps(words_first, ensure_ascii=False, default=lambda long: items_of(long)[:10])
+        what = f"The reply reports an error ({IF_IT_IS_DATA})"
+        return self.failure(ErrorReply, what, quote.encode(errors="replace"), status)
 
     def _keeping(self, failure: Failure, reply: Reply) -> Failure:
         failure.reply = None if self._is_a_part else reply
@@ -247,11 +248,6 @@ def _reader_of_its_like(document: Any, records: str | None) -> Callable[[bytes],
             return None
 
     return has_none
-
-
-def _start_of(items: msgspec.Raw) -> list[Any]:
-    """As much of a long list in an outline as a message can show."""
-    return list(items_of(items)[:10])
 
 
 def _check_text(body: bytes) -> None:

@@ -357,6 +357,7 @@ def rows(count, start=0, **fields):
         ({"total": 95, "items": rows(20, price=3)}, ""),
         ({"total": "95", "region_id": "R1", "items": rows(100, note="x" * 50)[:50]}, ""),
         ({"total": 95, "items": list(range(25))}, ""),
+        ({"total": 55, "items": [{"rank": n + 1} for n in range(10)]}, ""),
         ({"total": 11, "status": "ok", "items": rows(3)}, ""),
         ({"total": 11, "name": "Dune", "items": rows(3, price=3)}, "?page[size]=3"),
         ({"total": 11, "offset": 10, "items": rows(10)}, ""),
@@ -446,7 +447,7 @@ def scim(seen):
 def numbered(seen, first, sign):
     at = 10 * (int(seen.query.get("page", first)) - first)
     signs = {"has_more": at < 15, "total_pages": 3, "total": 25}
-    return {"results": [each | {"at": seen.number} for each in ALL[at:][:10]], sign: signs[sign]}
+    return {"results": ALL[at:][:10], sign: signs[sign]}
 
 
 def lone_last(seen):
@@ -498,6 +499,12 @@ def test_a_proposed_parameter_that_the_api_ignores_refuses_or_misreads_fails_the
     with pytest.raises(Stopped) as stop:
         fetch(url, records="results")
     assert fetch(url, records="results", **pasted(stop)).failed == 1
+
+
+def test_auto_asks_if_it_cannot_tell_where_the_pages_start(serve, fetch):
+    url = serve(lambda seen: rows(10, at=seen.number)).url + "/{id}"
+    with pytest.raises(Stopped, match="page:page=1, or page:page=0"):
+        fetch(url, paginate="page:page=auto")
 
 
 def test_offsets_that_count_from_1_double_no_record(serve, fetch):

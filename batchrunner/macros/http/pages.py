@@ -16,7 +16,7 @@ from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.http.urls import with_parameter
 from batchrunner.macros.replies import ReplyRules
-from batchrunner.macros.signs.fields import HEADERS
+from batchrunner.macros.signs.fields import HEADERS, next_among
 from batchrunner.macros.signs.pages import Sign, Signs, read_signs
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import ErrorReply, Failure, Unsettled
@@ -132,23 +132,25 @@ class Paginator:
         """With `auto`, page 1 follows a request with no number. If they are alike, the API counts from 1."""
         if not (self._finds_first and page.before and str(_get(request, self._parameter)) == "1"):
             return None
-        old, new = (
-            {repr(lookup(each, "id", each)) for each in grouped([one.records])[0]}
-            for one in (page.before, page)
-        )
-        if page.is_empty or len(old & new) * 2 <= len(new):
-            return None
-        self._first = 1
-        return _set(request, self._parameter, 2)
+        if not page.is_empty and page.records == page.before.records:
+            self._first = 1
+            return _set(request, self._parameter, 2)
+        both = grouped([page.before.records, page.records])
+        old, new = ({repr(lookup(each, "id", each)) for each in records} for records in both)
+        if old & new:
+            raise Unsettled(
+                "Page 1 is partly like the page with no number. Say where the API starts counting: "
+                f"--paginate page:{self._parameter}=1, or page:{self._parameter}=0.",
+                status=page.status,
+            )
+        return None
 
     def following(self, request: Request, page: Page) -> Request | None:
         """None after the last page."""
         assert page.response is not None
         pointer = self._pointer(page)
         self._refuse_an_overlap(page)
-        if page.is_empty and self._is_the_end(page, pointer):
-            return None
-        if self._stops_at(page):
+        if (page.is_empty and self._is_the_end(page, pointer)) or self._stops_at(page):
             return None
         if self.style in ("page", "offset") and not page.is_empty:
             following = self._counted(request, page)
@@ -185,9 +187,10 @@ class Paginator:
                 "page is the last with --stop-if.",
                 status=empty.status,
             )
-        if (sign := self._signs(empty).more) and sign.paginate.endswith("=0"):
+        signs = self._signs(empty)
+        if signs.more and signs.more.paginate.endswith("=0"):
             self._refuse_an_early_end(empty)  # whatever the stop test says: the first page is missing
-        return pointer is not None and self._signs(empty).is_last
+        return pointer is not None and signs.is_last
 
     def review(self, bodies: Sequence[bytes], *, paged_alike: bool, counts: bool) -> None:
         """Raise a Failure unless the stored pages are all. `paged_alike`: these settings fetched them."""
@@ -318,10 +321,7 @@ def _pointer(document: Any, path: str) -> Any:
     """It may be in a list: of its last item, `data.-1.id`, or of the link to the next, `links.next.href`."""
     outer, _, inner = path.partition(".next.")
     if inner and type(links := lookup(document, outer)) is list:
-        named = (
-            each for each in links if type(each) is dict and "next" in (each.get("rel"), each.get("relation"))
-        )
-        return lookup(next(named, None), inner)
+        return lookup(next_among(links), inner)
     outer, last, inner = f".{path}.".partition(".-1.")
     if last and type(items := lookup(document, outer[1:])) is list:
         return lookup(items[-1], inner[:-1]) if items else None

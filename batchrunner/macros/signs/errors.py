@@ -1,6 +1,4 @@
-"""How a reply reports an error, although its status says success. Only its top level counts,
-with the objects there that describe the reply.
-"""
+"""How a reply reports an error, although its status says success. Its data is never looked into."""
 
 import re
 from functools import lru_cache
@@ -18,7 +16,7 @@ _BAD_STATUS = re.compile(
     r"error|fail(ed|ure)?|notok|.*(denied|notprocessed)|over.*limit|invalidrequest|unknownerror|unauthori[sz]ed"
     r"|[4-6]\d\d"
 )
-_ABOUT_THE_REPLY = re.compile(r"(response)?(status|info|meta|header)|responsemetadata")
+_ABOUT_THE_REPLY = re.compile(r"(?i)_?(response_?)?(status|info|meta|header)|response_?metadata")
 _EXPLANATION = re.compile(r"messages?|msg|reason|detail|body")
 _NO_ERROR = {
     *("", "none", "null", "false", "no", "ok", "success", "successful", "succeeded", "noerror", "noerrors")
@@ -32,27 +30,22 @@ def may_report_error(name: str) -> bool:
     return any(each.fullmatch(squashed(name)) for each in (_ERROR, _ABOUT_AN_ERROR, _VERDICT, _STATUS))
 
 
-@lru_cache(4096)
-def _may_hold_error(name: str) -> bool:
-    return may_report_error(name) or bool(_ABOUT_THE_REPLY.fullmatch(squashed(name)))
-
-
 def reported_error(document: Any, *, has_records: bool | None) -> str | None:
     """The field that reports an error. `has_records` is None if the job does not say where they are."""
     if type(document) is list and len(document) == 1 and type(only := document[0]) is dict:
         is_wrapped = all(map(may_report_error, only)) and _is_explained(only)  # [{"message", "errorCode"}]
         return reported_error(only, has_records=False) if is_wrapped else None
-    if type(document) is not dict:
-        return None
-    return next(
-        (name for name in filter(_may_hold_error, document) if _reports(name, document, has_records)), None
-    )
+    for name, value in document.items() if type(document) is dict else ():
+        if type(value) is dict and _ABOUT_THE_REPLY.fullmatch(name):
+            if _reports_within(name, document, has_records):
+                return str(name)
+        elif may_report_error(name) and _reports(name, document, has_records):
+            return str(name)
+    return None
 
 
 def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> bool:
     name, value = squashed(field), document[field]
-    if type(value) is dict and _ABOUT_THE_REPLY.fullmatch(name):
-        return _reports_within(field, document, has_records)
     if _ERROR.fullmatch(name):
         is_count = name == "errors" and type(value) is int and not _is_explained(document)
         return not is_count and _is_error(value)
@@ -62,11 +55,7 @@ def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> 
         is_bad = value is False
     else:
         may_be_a_code = type(value) is str or (type(value) is int and name != "result")
-        is_bad = (
-            may_be_a_code
-            and may_report_error(field)
-            and bool(_BAD_STATUS.fullmatch(squashed(str(value)[:40])))
-        )
+        is_bad = may_be_a_code and bool(_BAD_STATUS.fullmatch(squashed(str(value)[:40])))
     if not is_bad:
         return False
     # A payment or a launch may have failed, and be just the record that was asked for.
@@ -78,13 +67,12 @@ def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> 
 def _reports_within(field: str, document: dict[str, Any], has_records: bool | None) -> bool:
     """The fields of an object such as `status` or `info` count as if they stood at the top."""
     inner = document[field]
-    if not (names := list(filter(may_report_error, inner))) or _is_a_record(document):
-        return False
     # A reply that is nothing but a message and a small code of the API's own. 0 and 1 may mean success.
     if len(document) == 1 and _is_explained(inner) and inner.get("value", inner.get("code")) in range(2, 100):
         return True
-    lifted = {name: value for name, value in document.items() if name != field} | inner
-    return any(_reports(name, lifted, has_records) for name in names)
+    lifted = document | {field: None} | inner
+    reports = any(_reports(name, lifted, has_records) for name in filter(may_report_error, inner))
+    return reports and not _is_a_record(document)
 
 
 def _is_error(value: Any) -> bool:

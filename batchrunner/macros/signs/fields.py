@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from enum import Enum, auto
+from enum import StrEnum
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
@@ -10,53 +10,39 @@ from typing import Any, NamedTuple
 from batchrunner.macros.documents import excerpt, is_list, squashed
 
 
-class Role(Enum):
-    """What a field says. A MAYBE has a name that could also be data."""
+class Role(StrEnum):
+    """What a field says, as the pattern of its names. A MAYBE has a name that could also be data."""
 
-    POINTER = auto()
-    """The next page's address or cursor."""
-    MAYBE_POINTER = auto()
-    END = auto()
-    """Where this page ends, which may be its cursor."""
-    MORE = auto()
-    """True before the last page."""
-    MAYBE_MORE = auto()
-    LAST = auto()
-    """True on the last page."""
-    MAYBE_LAST = auto()
-    PAGES = auto()
-    MAYBE_PAGES = auto()
-    TOTAL = auto()
-    """The records on all pages."""
-    MAYBE_TOTAL = auto()
-    PAGE = auto()
-    MAYBE_PAGE = auto()
-    OFFSET = auto()
-    SIZE = auto()
+    POINTER = (  # the next page's address or cursor
+        r"(odata)?next(page|records|continuation)?(token|cursor(mark)?|ur[il]|link|href|marker)"
+        r"|next(page(number|path)?|offset|start|results|streamposition)|continuationtoken|cursornext|afterurl"
+        r"|lastevaluatedkey|hydranext"
+    )
+    MAYBE_POINTER = (
+        r"next(id|key)?|(search|starting)?after|(end|page|after)?cursor|cursorid|bookmark"
+        r"|continuation|continue|iterator|lastid|scrollid|beforeurl|sync|pag(e|ing|ination)token"
+    )
+    END = r"endtime"  # where this page ends, which may be its cursor
+    MORE = (  # true before the last page
+        r"ha(s|ve)(more|next)(pages?|results|items|records|data)?|istruncated|exceededtransferlimit"
+        r"|more(pages|results|items|records|data)(available|incollection)?"
+    )
+    MAYBE_MORE = r"more|truncated"
+    LAST = r"islast(page)?|endofstream"  # true on the last page
+    MAYBE_LAST = r"done|last"
+    PAGES = r"(total|nb|num|numberof)pages|lastpage|totalpagecount|pagestotal"
+    MAYBE_PAGES = r"pages|pagecount"
+    TOTAL = (  # the records on all pages
+        r"total(count|results?|entries|elements|records|rows|hits)|(record|result)stotal|numfound"
+        r"|nb?hits|hydratotalitems|odatacount|numbermatched"
+    )
+    MAYBE_TOTAL = r"total(items|size)?|count"
+    PAGE = r"(current)?page(number|num|no|index)?"
+    MAYBE_PAGE = r"number"
+    OFFSET = r"(vid)?offset|(ret)?start(at|index)?|skip"
+    SIZE = r"limit|(items|results|hits)?perpage|pagesize|maxresults|retmax"
 
 
-_NAMES = {
-    Role.POINTER: r"(odata)?next(page|records|continuation)?(token|cursor(mark)?|ur[il]|link|href|marker)"
-    r"|next(page(number|path)?|offset|start|results|streamposition)|continuationtoken|cursornext|afterurl"
-    r"|lastevaluatedkey|hydranext",
-    Role.MAYBE_POINTER: r"next(id|key)?|(search|starting)?after|(end|page|after)?cursor|cursorid|bookmark"
-    r"|continuation|continue|iterator|lastid|scrollid|beforeurl|sync|pag(e|ing|ination)token",
-    Role.END: r"endtime",
-    Role.MORE: r"ha(s|ve)(more|next)(pages?|results|items|records|data)?|istruncated|exceededtransferlimit"
-    r"|more(pages|results|items|records|data)(available|incollection)?",
-    Role.MAYBE_MORE: r"more|truncated",
-    Role.LAST: r"islast(page)?|endofstream",
-    Role.MAYBE_LAST: r"done|last",
-    Role.PAGES: r"(total|nb|num|numberof)pages|lastpage|totalpagecount|pagestotal",
-    Role.MAYBE_PAGES: r"pages|pagecount",
-    Role.TOTAL: r"total(count|results?|entries|elements|records|rows|hits)|(record|result)stotal|numfound"
-    r"|nb?hits|hydratotalitems|odatacount|numbermatched",
-    Role.MAYBE_TOTAL: r"total(items|size)?|count",
-    Role.PAGE: r"(current)?page(number|num|no|index)?",
-    Role.MAYBE_PAGE: r"number",
-    Role.OFFSET: r"(vid)?offset|(ret)?start(at|index)?|skip",
-    Role.SIZE: r"limit|(items|results|hits)?perpage|pagesize|maxresults|retmax",
-}
 _ABOUT_PAGES = re.compile(
     r".*pag(ing|ination).*|pages?|page(info|details|able)|cursors?|links?|.*meta(data)?|resultinfo|attr|hydraview"
 )
@@ -116,7 +102,7 @@ class PagingField(NamedTuple):
 
 @lru_cache(4096)
 def _role(name: str) -> Role | None:
-    return next((role for role, names in _NAMES.items() if re.fullmatch(names, squashed(name))), None)
+    return next((role for role in Role if re.fullmatch(role, squashed(name))), None)
 
 
 def may_tell_of_pages(name: str) -> bool:
@@ -152,11 +138,15 @@ def _search(
     """`records` is what is left of their path. In a reply's one record, only what cannot be data counts."""
     for name, value in level.items():
         if (role := _role(name)) and (not in_record or role is Role.MORE):
-            is_hits = path.endswith("hits.") and name == "total"  # a search's, perhaps as {"value": 45}
+            is_hits = name == "total" and path.endswith("hits.")  # a search's, perhaps as {"value": 45}
             count = value.get("value") if is_hits and type(value) is dict else value
+            role = Role.END if name == "last" and str(value).lower() not in ("true", "false") else role
             found.append(PagingField(Role.TOTAL if is_hits else role, path + name, count, about, level))
-        if name in _LISTS_OF_LINKS and type(value) is list and not in_record:
-            found += _next_links(value, path + name)
+        if name in _LISTS_OF_LINKS and not in_record and (link := next_among(value)):
+            address = "href" if "href" in link else "url"
+            found.append(
+                PagingField(Role.MAYBE_POINTER, f"{path}{name}.next.{address}", link.get(address), True)
+            )
         if type(value) is not dict or len(level) > _MOST_FIELDS or path.count(".") >= _DEEPEST:
             continue
         inner, (step, _, rest) = f"{path}{name}.", records.partition(".")
@@ -174,12 +164,10 @@ def _search(
             _search(value, "", inner, found, in_record=True)
 
 
-def _next_links(links: list[Any], path: str) -> Iterator[PagingField]:
+def next_among(links: Any) -> dict[str, Any] | None:
     """As in [{"rel": "next", "href": "..."}]."""
-    for link in links[:_MOST_FIELDS]:
-        if type(link) is dict and "next" in (link.get("rel"), link.get("relation")):
-            address = "href" if "href" in link else "url"
-            yield PagingField(Role.MAYBE_POINTER, f"{path}.next.{address}", link.get(address), True)
+    objects = (link for link in links if type(link) is dict) if type(links) is list else ()
+    return next((link for link in objects if "next" in (link.get("rel"), link.get("relation"))), None)
 
 
 def lists_in(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -188,6 +176,8 @@ def lists_in(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]
         yield path, value
     elif type(value) is dict and depth < _DEEPEST:
         for name, item in islice(value.items(), _MOST_FIELDS):
+            if type(item) is not dict and not is_list(item):
+                continue
             describes = _role(name) in (Role.POINTER, Role.MAYBE_POINTER) or _is_about_pages(name, False)
             if not describes or (name == "pages" and is_list(item)):
                 yield from lists_in(item, f"{path}.{name}" if path else name, depth + 1)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
+from operator import mul
 from typing import Any, NamedTuple
 
 from batchrunner.macros.documents import items_of, length, squashed
@@ -24,13 +25,7 @@ _OF_A_BILL = re.compile(
 )
 _OF_A_LINE = re.compile(r"price|amount|cost|total|sku|qty|quantity")
 _OF_RECORDS = ("data", "results", "items", "records", "features", "value")
-_PARAMETERS = {
-    "endcursor": "after",
-    "next": "cursor",
-    "max": "after",
-    "last": "start",
-    "vidoffset": "vidOffset",
-}
+_PARAMETERS = {"endcursor": "after", "max": "after", "next": "cursor", "last": "start"}
 
 
 class Sign(NamedTuple):
@@ -53,6 +48,8 @@ class Signs(NamedTuple):
 
 
 _SILENT, _LAST = Signs(), Signs(is_last=True)
+_FLAGS = Role.MORE, Role.MAYBE_MORE, Role.LAST, Role.MAYBE_LAST
+_POINTERS = Role.POINTER, Role.MAYBE_POINTER, Role.OFFSET
 
 
 def read_signs(
@@ -103,6 +100,10 @@ class _Page:
     ) -> None:
         self._fields, self._document, self._records = fields, document, records
         self._limit, self._is_first = asked.size, is_first and not asked.starts_late
+        self._numbers = {each.role: n for each in reversed(fields) if (n := each.number) is not None}
+        self.number = self._numbers.get(Role.PAGE)
+        if self.number is None and Role.PAGES in self._numbers:
+            self.number = self._numbers.get(Role.MAYBE_PAGE)
 
     @cached_property
     def _lists(self) -> dict[str, Any]:
@@ -113,11 +114,6 @@ class _Page:
     @property
     def _has_records(self) -> bool:
         return any(self._lists.values())
-
-    @property
-    def number(self) -> int | None:
-        number = self._count(Role.PAGE)
-        return self._count(Role.MAYBE_PAGE) if number is None and self._having(Role.PAGES) else number
 
     @cached_property
     def size(self) -> int | None:
@@ -135,18 +131,15 @@ class _Page:
         """It has as many records as were asked for, or else a round number of them."""
         size = self.size or 0
         is_round = size >= 10 and (size % 5 == 0 or size % 4 == 0)
-        return is_round or size in (self._count(Role.SIZE), self._limit)
+        return is_round or size in (self._numbers.get(Role.SIZE), self._limit)
 
     def _having(self, *roles: Role) -> list[PagingField]:
         return [field for field in self._fields if field.role in roles]
 
-    def _count(self, role: Role) -> int | None:
-        return next((field.number for field in self._having(role) if field.number is not None), None)
-
     def flag(self) -> tuple[PagingField | None, bool]:
         """A flag, and whether it says that more will come. One that does outranks any that does not."""
         says_last = None
-        for field in self._having(Role.MORE, Role.MAYBE_MORE, Role.LAST, Role.MAYBE_LAST):
+        for field in self._having(*_FLAGS):
             value, is_sure = field.value, field.role in (Role.MORE, Role.LAST)
             truth = _TRUTH.get(value.lower()) if type(value) is str else value
             if not (type(truth) is bool or (is_sure and truth in (0, 1))):
@@ -162,10 +155,10 @@ class _Page:
         return says_last, False
 
     def pointer(self, *, sure: bool) -> Sign | None:
-        for field in map(_opened, self._having(Role.POINTER, Role.MAYBE_POINTER, Role.OFFSET)):
+        for field in map(_opened, self._having(*_POINTERS)):
             is_url = type(field.value) is str and bool(_URL.match(field.value))
             is_sure = field.role is Role.POINTER or (is_url and bool(_PAGING_QUERY.search(field.value)))
-            is_data = field.in_a_thing and field.name == "after"  # a commit, say
+            is_data = field.name == "after" and field.in_a_thing  # a commit, say
             if is_sure is not sure or is_data or not _points(field, is_sure):
                 continue
             if self._has_records or (is_sure and (self._lists or field.about_pages or not field.in_a_thing)):
@@ -175,18 +168,12 @@ class _Page:
 
     def lone_cursor(self) -> Sign | None:
         """`last`, `end_time` or an `offset` that is not this page's own: data, unless beside a full page."""
-        if not self._is_first or any("total" in each.name for each in self._fields):
-            return None
-        for field in self._having(Role.END, Role.MAYBE_LAST, Role.OFFSET):
-            is_flag = field.name == "done" or type(field.value) is bool
-            points = (
-                self._is_ahead(field) if field.role is Role.OFFSET else not is_flag and _points(field, False)
-            )
-            if (
-                points
-                and field.in_an_envelope
-                and (self._is_full or (field.role is Role.OFFSET and field.number == self.size))
-            ):
+        for field in self._having(Role.END, Role.OFFSET) if self._is_first else ():
+            is_offset = field.role is Role.OFFSET
+            points = self._is_ahead(field) if is_offset else _points(field, False)
+            if not points or not field.in_an_envelope or any("total" in each.name for each in self._fields):
+                continue
+            if self._is_full or (is_offset and field.number == self.size):
                 return Sign(str(field), _by_cursor(field), is_pointer=True)
         return None
 
@@ -196,8 +183,7 @@ class _Page:
 
     @property
     def has_null_pointer(self) -> bool:
-        pointers = self._having(Role.POINTER, Role.MAYBE_POINTER)
-        return any(not each.value and "next" in each.name.lower() for each in pointers)
+        return any(not each.value and "next" in each.name.lower() for each in self._having(*_POINTERS))
 
     def pages_left(self, pages_before: int, counts: bool) -> tuple[PagingField | None, bool]:
         """The field that counts the pages, and whether it counts more than have come."""
@@ -217,7 +203,7 @@ class _Page:
         totals = [field for field in self._having(Role.TOTAL, Role.MAYBE_TOTAL) if field.number is not None]
         if not (totals and self._lists) or self.size is None:
             return None, False
-        offset, number, most = map(self._count, (Role.OFFSET, Role.PAGE, Role.SIZE))
+        offset, number, most = map(self._numbers.get, (Role.OFFSET, Role.PAGE, Role.SIZE))
         skipped = 0 if self._is_first else offset or 0
         reached = self.size + max(records_before, skipped, ((number or 1) - 1) * (most or 0))
         is_a_page = number is not None or self.size in (most, self._limit) or None not in (most, offset)
@@ -242,11 +228,10 @@ class _Page:
             return not total.in_a_thing
         if not self._is_first or any(_OF_A_BILL.fullmatch(squashed(name)) for name in total.beside):
             return False
-        if not (self._is_full or total.in_an_envelope):
+        records = self._objects if self._is_full or total.in_an_envelope else []
+        if not records or (not self._is_full and _OF_A_LINE.search(" ".join(records[0]).lower())):
             return False
-        records = self._objects
-        is_priced = not records or any(_OF_A_LINE.search(name.lower()) for name in records[0])
-        return (self._is_full or not is_priced) and not _add_up_to(total.number or 0, records)
+        return not _add_up_to(total.number or 0, records)
 
     def counter(self, field: PagingField | None) -> Sign:
         """With the likeliest way to the next page of a reply that does not point to it."""
@@ -272,12 +257,14 @@ class _Page:
 
 def _add_up_to(total: int, records: list[dict[str, Any]]) -> bool:
     """Whether a field does, by itself or times a quantity, in whole units or in cents."""
-    for name in records[0] if records else ():
-        for times in (None, "qty", "quantity"):
-            with suppress(KeyError, TypeError, ValueError, OverflowError):
-                found = sum(float(each[name]) * float(each[times] if times else 1) for each in records)
-                if "id" not in name.lower() and total in (round(found), round(found * 100)):
-                    return True
+    times = [each.get("qty", each.get("quantity", 1)) for each in records]
+    for name in records[0]:
+        with suppress(KeyError, TypeError, ValueError, OverflowError):
+            values = [float(each[name]) for each in records]
+            sums = sum(values), sum(map(mul, values, map(float, times)))
+            is_a_rank = len(values) > 2 and values == [values[0] + n for n in range(len(values))]
+            if not is_a_rank and any(total in (round(each), round(each * 100)) for each in sums):
+                return True
     return False
 
 
@@ -304,12 +291,10 @@ def _points(field: PagingField, is_sure: bool) -> bool:
 def _by_cursor(field: PagingField) -> str:
     """With the parameter that a cursor of this name most often goes back in."""
     name = field.name
-    bare = (
-        name if squashed(name) in ("nexttoken", "nextid") else re.sub(r"(?i)^next[_-]?|[_-]next$", "", name)
-    )
-    if name == "next_cursor" and field.beside.get("object") == "list":  # Notion
-        bare = "start_cursor"
+    bare = re.sub(r"(?i)^next[_-]?(?!token$|id$|[_-])|[_-]next$", "", name).replace("-offset", "Offset")
     usual = _PARAMETERS.get(squashed(name)) or (bare[:1].lower() + bare[1:] if name[:1].islower() else bare)
+    if name == "next_cursor" and field.beside.get("object") == "list":  # Notion
+        usual = "start_cursor"
     return f"cursor:{field.path}={usual}"
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 _IS = r"""(?:\]?=|":\s*"?)"""
 _SIZE = re.compile(
-    rf"(?i)(?<![a-z])(?:limit|(?:page)?size|count|rows|per_?page|max_?results|top){_IS}(\d{{1,9}})"
+    rf"(?i)(?<![a-z])(?:limit|(?:page)?size|count|rows|per_?page|max_?results|top){_IS}([1-9]\d{{0,8}})"
 )
 _STARTS_LATE = re.compile(
     rf"(?i)(?<![a-z_])(page(_?(number|no|token))?|offset|skip|start(_?at|_?index)?|cursor|after){_IS}"
