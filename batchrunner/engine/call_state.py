@@ -16,7 +16,9 @@ class Past(NamedTuple):
 
 class CallState:
     # The defaults are on the class, so that a new call costs little.
-    attempts = refusals = strikes = _overloads = _waits = 0
+    attempts = refusals = strikes = _overloads = 0
+    turn = 0
+    """Its place among the calls of this run."""
     number = 0
     """The place of its latest request among all that were sent."""
     last_failure: Failure | None = None
@@ -27,7 +29,8 @@ class CallState:
     """Set if it failed in an earlier run, or was unfinished when that run stopped."""
 
     @property
-    def is_remote_job(self) -> bool:
+    def deadline(self) -> float:
+        """As `Macro.deadline`."""
         raise NotImplementedError
 
     async def rest(self, seconds: float) -> None:
@@ -63,11 +66,6 @@ class CallState:
         """How often it has now met an overload again after others were answered."""
         self._overloads += newest_answer > self.failed_at
         return self._overloads
-
-    def asked_to_wait(self) -> bool:
-        """True the first time."""
-        self._waits += 1
-        return self._waits == 1
 
     def refused(self, now: float, newest_answer: float) -> bool:
         """True if others have passed since its last refusal, which is a strike against it."""

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from batchrunner.engine.call_state import CallState
 from batchrunner.engine.health import Health
 from batchrunner.engine.pace import Clock, Pacer
-from batchrunner.engine.refusals import Refusals, asks_to_wait, time_in, too_long
+from batchrunner.engine.refusals import Refusals, time_in, too_long
+from batchrunner.engine.waits import asks_to_wait
 from batchrunner.model.outcomes import Denied, Failure, InDoubt, Retry, Transient
 
 T = TypeVar("T")
@@ -57,7 +58,8 @@ class Gate:
                     return await retry(first, again, self._retries, call.rest)
             except Failure as failure:
                 if await self._is_to_blame(call, failure):
-                    if not (failing_since and call.is_remote_job and isinstance(failure, Transient)):
+                    if not (failing_since and call.deadline and isinstance(failure, Transient)):
+                        self._refusals.waits.ended(call, passed=False)
                         raise
                     await self.health.bear_with(call, failure, failing_since)
             finally:
@@ -82,7 +84,7 @@ class Gate:
                 health.answered(started)
                 if call.last_failure is not None:  # its next page starts with a clean record
                     call.forget_refusals()
-                    self._refusals.repeats += 1
+                    self._refusals.waits.ended(call, passed=True)
                 return result
             finally:
                 self.in_flight -= 1
@@ -130,11 +132,13 @@ class Gate:
         while (verdict := self._verdict(call, failure, since, alone)) is None:
             await call.rest(_BETWEEN_VERDICTS)
             alone = not (self.in_flight or self._queued)
+        if not verdict and asks_to_wait(failure):
+            await call.rest(failure.wait or 0)
         return verdict
 
     def _verdict(self, call: CallState, failure: Failure, since: float, alone: bool) -> bool | None:
         if asks_to_wait(call.last_failure) and not (call.convicted or call.past):  # the first of many?
-            if self._refusals.spare_a_waiting_key():
+            if self._refusals.waits.spares(call):
                 return False
             return True if alone or self.health.newest_answer > since else None
         return self.health.verdict(call, failure, alone) if isinstance(failure, Transient | Denied) else True

@@ -60,7 +60,7 @@ class Health:
         self._suspects: set[CallState] = set()
         self._up, self._probe_is_free = asyncio.Event(), asyncio.Event()
         self._down_at = self._up_at = self._tipped_by = -math.inf
-        self._probes = self._unusable = 0
+        self.answers = self._probes = self._unusable = 0
         self._unusable_alarm, self._newest_unusable = _ALARM_FOR_UNUSABLE_REPLIES, math.inf
         self._last = Failure()
 
@@ -69,6 +69,7 @@ class Health:
         return self._answered_before or self.newest_answer > -math.inf
 
     def answered(self, started: float) -> None:
+        self.answers += 1
         if started > self.newest_answer:
             self.newest_answer = started
         # A straggler from before the outage does not end it.
@@ -122,9 +123,9 @@ class Health:
         return False
 
     async def bear_with(self, call: CallState, failure: Failure, since: float) -> None:
-        """A remote job may have run for hours, so it is not given up before our patience is spent."""
+        """A remote job may have run for hours, so it is not given up before its deadline or our patience."""
         self.check_patience(max(since, self.newest_answer), failure)
-        if (waited := self._now() - since) > self.patience:
+        if (waited := self._now() - since) > min(call.deadline, self.patience):
             raise failure
         shortest, longest = _PROBE_BACKOFF
         await call.rest(failure.wait or min(longest, shortest + waited))

@@ -84,10 +84,11 @@ class PoolCall(CallState):
         self._pool = pool
         self.ids = ids
         self.keys = keys
+        self.turn = pool.turn
 
     @property
-    def is_remote_job(self) -> bool:
-        return self._pool.keeps_places and bool(self.ids)
+    def deadline(self) -> float:
+        return self._pool.deadline if self.ids else 0
 
     def resume(self, past: Past) -> None:
         super().resume(past)
@@ -145,6 +146,7 @@ class Pool:
     ) -> None:
         self.journal, self.now = journal, now
         self.keeps_places = macro.workload is Workload.REMOTE_JOBS
+        self.deadline = macro.deadline
         self.slots = Slots(self._start_worker)
         health = Health(pace.patience, work.has_answered, self._call_canary, journal.tell, now)
         self.gate = Gate(Pacer(pace.rate, self.now()), health, pace.retries, journal.tell, now)
@@ -154,7 +156,7 @@ class Pool:
         self._workers: set[asyncio.Task[None]] = set()
         self._exhausted = False
         self._batches = self._in_turn()
-        self._turn = 0
+        self.turn = 0
         self._out_of_turn: set[int] = set()
         self._put_back: list[Batch] = []
         self._ended = asyncio.Event()
@@ -205,8 +207,8 @@ class Pool:
             self._ended.set()
 
     def _in_turn(self) -> Iterator[Batch]:
-        for self._turn, batch in enumerate(self._work.batches, 1):  # noqa: B020
-            if self._turn - 1 not in self._out_of_turn:
+        for self.turn, batch in enumerate(self._work.batches, 1):  # noqa: B020
+            if self.turn - 1 not in self._out_of_turn:
                 yield batch
 
     async def _work_through(self) -> None:
@@ -273,7 +275,7 @@ class Pool:
     def _take_untried(self) -> Batch | None:
         """The batch that is farthest from those that are failing."""
         for number, batch in self._work.from_the_end:
-            if number < self._turn:
+            if number < self.turn:
                 break
             if batch[0][0] not in self._work.past:
                 self._out_of_turn.add(number)

@@ -76,6 +76,8 @@ class Macro(ABC):
     """A default for that setting, which decides the `safety` of a user's macro."""
     safety = Safety.IDEMPOTENT
     workload = Workload.REQUESTS
+    deadline = 0.0
+    """For so many seconds, within `patience`, a request that may yet pass is tried beyond its `retries`."""
     Settings: Any = CodeSettings
     """Subclass it inside your macro. Each typed field is a keyword, a flag and a name in job files."""
 

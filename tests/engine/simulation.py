@@ -62,6 +62,7 @@ class Simulation(Macro):
     """A job, its API and its journal. `answer` gives a status, a `response` or a Failure for a `Seen`."""
 
     full = False
+    jitter = 0
 
     def __init__(self, answer, keys, *, latency=0.02, safety=Safety.READ_ONLY, workload=Workload.REQUESTS):
         self.answer, self.keys, self.latency = answer, range(keys), latency
@@ -95,7 +96,7 @@ class Simulation(Macro):
         self._attempts[key] += 1
         self.seen.append(seen := Seen(key, self._time.now, len(self.seen) + 1, self._attempts[key]))
         answer = self.answer(seen)
-        await asyncio.sleep(self.latency)
+        await asyncio.sleep(self.latency + (self.jitter and random.uniform(0, self.jitter)))
         if isinstance(answer, Failure):
             raise answer
         status, headers = response(answer) if isinstance(answer, int) else answer

@@ -212,12 +212,31 @@ def test_keys_that_each_wait_for_a_result_do_not_take_turns_at_waiting(wait, pol
     assert len(job.done) == 1000 and job.seconds < 1000 * wait * polls / 20
 
 
-@pytest.mark.parametrize(("share", "trial"), [(0.05, 0), (0.2, 0), (0.4, 0), (0.6, 120), (0.9, 120)])
-@pytest.mark.parametrize("polls", [1, 3])
+@pytest.mark.parametrize(
+    ("share", "trial"), [(0.05, 0), (0.2, 0), (0.4, 0), (0.6, 70), (0.9, 70), (0.95, 70)]
+)
+@pytest.mark.parametrize("polls", [1, 3, 4])
 def test_keys_that_wait_for_reasons_of_their_own_cost_at_most_a_trial_of_a_slower_pace(share, trial, polls):
     waiting = set(random.Random(polls).sample(range(2000), int(share * 2000)))
     job = function(1, lambda seen: seen.key in waiting and seen.attempt <= polls, 2000).run()
     assert len(job.done) == 2000 and job.seconds < polls + 2 + trial
+
+
+@pytest.mark.parametrize("share", [0.05, 0.25, 0.5, 0.7])
+@pytest.mark.parametrize("concurrency", [4, 64])
+def test_keys_that_never_stop_waiting_fail_and_cost_no_other(share, concurrency):
+    bad = set(random.Random(1).sample(range(400), int(share * 400)))
+    job = function(1, lambda seen: seen.key in bad, 400).run(concurrency=concurrency)
+    assert (set(job.failed), len(job.done)) == (bad, 400 - len(bad))
+    if share <= 0.5:  # more than that look like a limit, and cost a trial of a slower pace
+        assert len(job.seen) == 400 + 4 * len(bad) and job.seconds < 10
+
+
+@pytest.mark.parametrize("share", [0.1, 1])
+def test_a_result_that_never_comes_costs_only_its_key(share):
+    waiting, bad = set(random.Random(1).sample(range(1000), int(share * 1000))), range(7, 1000, 100)
+    job = function(1, lambda seen: seen.key in bad or (seen.key in waiting and seen.attempt < 3), 1000)
+    assert sorted(job.run(concurrency=4).failed) == list(bad) and job.seconds < 2 * MINUTE
 
 
 @pytest.mark.parametrize("limit", [100, 150])
@@ -226,9 +245,22 @@ def test_a_limit_that_refuses_only_some_calls_fails_no_key(limit):
     assert len(function(1, lambda seen: not accepts(seen.at), 3000).run(concurrency=4).done) == 3000
 
 
-def test_a_limit_that_a_slower_pace_did_not_cure_at_once_fails_no_key():
+@pytest.mark.parametrize("wait", [0.1, 1, 10])
+@pytest.mark.parametrize("keys", [8, 40, 200])
+@pytest.mark.parametrize("concurrency", [4, 64])
+def test_a_limit_that_a_slower_pace_did_not_cure_at_once_fails_no_key(wait, keys, concurrency):
     accepts = bucket(lambda _: 1, 1)
-    assert len(function(10, lambda seen: not accepts(seen.at), 200).run().done) == 200
+    job = function(wait, lambda seen: not accepts(seen.at), keys).run(concurrency=concurrency)
+    assert len(job.done) == keys and len(job.seen) < 8 * keys
+
+
+@pytest.mark.parametrize("limit", [2, 100])
+@pytest.mark.parametrize("wait", [0.1, 5])
+def test_replies_that_overtake_each_other_hide_no_limit(limit, wait):
+    accepts = bucket(lambda _: limit, limit)
+    job = function(wait, lambda seen: not accepts(seen.at), 600)
+    job.jitter = 0.02
+    assert len(job.run().done) == 600
 
 
 def test_a_wait_of_hours_stops_the_run_if_many_ask_for_it_and_fails_a_lone_key():
@@ -242,6 +274,8 @@ def test_a_wait_of_hours_stops_the_run_if_many_ask_for_it_and_fails_a_lone_key()
 
 class RemoteJobs(Simulation):
     """Each key is polled once a minute for three hours."""
+
+    deadline = 24 * HOUR
 
     def __init__(self, answer, keys):
         super().__init__(answer, keys, safety=Safety.UNSAFE, workload=Workload.REMOTE_JOBS)
@@ -274,3 +308,10 @@ def test_a_longer_outage_stops_the_run_and_fails_no_remote_job(fault, jobs):
 def test_a_remote_job_whose_own_polls_fail_is_given_up_only_after_our_patience(minutes, failed):
     job = RemoteJobs(lambda seen: 500 if seen.key == 0 and 0 < seen.at - HOUR < minutes * MINUTE else 200, 3)
     assert (list(job.run().failed), len(job.done)) == (failed, 3 - len(failed))
+
+
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_a_shorter_deadline_ends_a_remote_job_whose_own_polls_fail(jobs):
+    job = RemoteJobs(lambda seen: 500 if seen.key == 0 and seen.at > 2.99 * HOUR else 200, jobs)
+    job.deadline = 5 * MINUTE
+    assert (list(job.run().failed), len(job.done)) == ([0], jobs - 1)

@@ -81,6 +81,14 @@ def test_a_long_outage_stops_the_run_and_costs_nothing(run, server):
     assert run(server).done == 3 and server.started() == list("abc")
 
 
+def test_a_status_that_never_comes_fails_only_its_row_at_the_deadline(run, server):
+    server.before = lambda seen: 500 if is_poll(seen) and "1002" in seen.path else None
+    for _ in range(2):
+        result = run(server, deadline="0.5s", patience="20s")
+        assert (result.done, result.failed) == (2, 1) and "1002 is unknown" in result.first_error
+    assert server.started() == list("abc")
+
+
 def test_a_server_that_asks_for_patience_fails_no_row(run, server):
     refusals = [None] * 7
     server.lasts = lambda values: 0.2

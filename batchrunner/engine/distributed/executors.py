@@ -10,7 +10,6 @@ import signal
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable
-from multiprocessing.connection import Connection
 from typing import Any, Protocol
 
 from batchrunner.model.errors import BatchrunnerError, InputError, Stopped
@@ -34,7 +33,7 @@ class Executor(Protocol):
 class _Process:
     patience = 0.005
 
-    def __init__(self, lifeline: Connection) -> None:
+    def __init__(self, lifeline: Any) -> None:
         self._lifeline = lifeline
         self._pool: Any = None
         self._task: Any = None
@@ -59,7 +58,7 @@ class _Process:
             self._pool.shutdown(wait=False, kill_workers=self._task is not None and self._task.running())
 
 
-def _live_and_die_with(lifeline: Connection) -> None:
+def _live_and_die_with(lifeline: Any) -> None:
     def watch() -> None:
         with contextlib.suppress(EOFError, OSError):
             lifeline.recv()

@@ -55,7 +55,7 @@ class RemoteMacro(JobMacro):
         self.safety = Safety.UNSAFE if server.submits and not settings.idempotent else Safety.IDEMPOTENT
 
         self._waits = settings.waits
-        self._poll, self._deadline = seconds(settings.poll), seconds(settings.deadline)
+        self._poll, self.deadline = seconds(settings.poll), seconds(settings.deadline)
         self._submitting = asyncio.Lock()
         self._doubts_in_a_row = 0
         self._moved_at = -math.inf
@@ -99,7 +99,7 @@ class RemoteMacro(JobMacro):
             job_id = call.note["job_id"]
         else:
             job_id = await self._start(call)
-            await asyncio.sleep(min(self._poll, self._deadline) if self._waits else 0)
+            await asyncio.sleep(min(self._poll, self.deadline) if self._waits else 0)
 
         if self._waits:
             job = await self._await_end(call, job_id)
@@ -139,7 +139,7 @@ class RemoteMacro(JobMacro):
             return job_id
 
     async def _submit_when_there_is_room(self, call: Call, turn: AsyncExitStack) -> str:
-        until = _now() + self._deadline
+        until = _now() + self.deadline
         while True:
             try:
                 return await self._server.submit(call, turn.aclose)
@@ -148,14 +148,14 @@ class RemoteMacro(JobMacro):
                     raise
                 if _now() >= until:
                     raise Stopped(
-                        f"The server has been full for {span(self._deadline)}: {failure.sentence} "
+                        f"The server has been full for {span(self.deadline)}: {failure.sentence} "
                         "Run again later, or wait longer with --deadline."
                     ) from None
                 call.tell("The server is full. Waiting for it to have room.")
             await asyncio.sleep(self._poll)
 
     async def _await_end(self, call: Call, job_id: str) -> RemoteJob:
-        until, looks = _now() + self._deadline, 0
+        until, looks = _now() + self.deadline, 0
         while True:
             job = await self._look(call, job_id)
             if not job.reason or job.outcome != "running":
@@ -170,7 +170,7 @@ class RemoteMacro(JobMacro):
             if (left := until - _now()) <= 0:
                 call.leave_running()
                 raise Failure(
-                    f"Job {job_id} is still {job.status} after the deadline of {span(self._deadline)}. "
+                    f"Job {job_id} is still {job.status} after the deadline of {span(self.deadline)}. "
                     f"The next run waits for it again, and does not start another. {job.reason}".strip(),
                     resumable=True,
                 )

@@ -1,0 +1,79 @@
+"""A function's `Retry(wait=...)`: a rate limit, or a key with a reason of its own, such as a result to await?
+
+A wait uses up the key's retries. Where most new keys ask for one, we try a slower pace, and give that up if
+it is no cure. Only when keys run out of retries and hardly any passes is each wait a refusal, as a 429 is.
+"""
+
+from collections import Counter
+
+from batchrunner.engine.call_state import CallState
+from batchrunner.engine.health import Health
+from batchrunner.engine.pace import Clock, Pacer
+from batchrunner.model.outcomes import Failure, Retry
+
+_SAMPLE = 32  # of the new keys that asked to wait: enough that chance seldom lifts a half to most
+_TRIAL = 8  # of them at the slower pace, where each costs the job a pause
+_MANY, _MOST, _NEARLY_ALL = 1 / 3, 0.74, 0.9  # shares of the new keys; a limit that we keep to refuses fewer
+_STUCK_KEYS = 5  # fewer can take turns within the default retries
+_SPARE_ROUNDS = 4  # of retries; even where a limit refuses every second call, hardly any key needs more
+
+
+class Waits:
+    def __init__(self, pacer: Pacer, health: Health, now: Clock) -> None:
+        self.are_refusals = self._slow = self._slowed_in_vain = False
+        self._pacer, self._health, self._now = pacer, health, now
+        self._waiting: dict[CallState, int] = {}
+        """For each, the job's count of answers when it first asked."""
+        self._spared: Counter[CallState] = Counter()
+        self._turns: list[int] = []
+        """Those of the latest new keys that asked, in order, however their replies overtook each other."""
+        self._paused_after = self._pauses = self._last_through = 0
+
+    def is_refusal(self, call: CallState) -> bool:
+        """Take note of a wait. True if it is to slow the job, and cost the key no attempt."""
+        if call in self._waiting or self.are_refusals:
+            return self.are_refusals
+        self._waiting[call] = self._health.answers
+        if not call.past:
+            self._turns = sorted([*self._turns, call.turn])[-_SAMPLE:]
+        if self._slow and call.number > self._paused_after:  # those in flight by then prove nothing
+            self._pauses, self._paused_after = self._pauses + 1, self._pacer.sent
+            if self._pauses >= _TRIAL and self._share(_TRIAL) > _MANY:
+                self._slow, self._slowed_in_vain = False, True
+                self._pacer.forget_limit(self._now())
+        elif self._share(_SAMPLE) > _MOST:
+            self._slow_down()
+        return self._slow
+
+    def ended(self, call: CallState, *, passed: bool) -> None:
+        del self._spared[call]
+        if self._waiting.pop(call, None) is not None and passed:
+            self._last_through = self._health.answers
+
+    def spares(self, call: CallState) -> bool:
+        """For a key that is out of retries. True if a limit may be the cause, so that it gets more."""
+        if self.are_refusals:
+            return True
+        answers = self._health.answers - self._waiting[call]
+        others_get_through = self._last_through > self._waiting[call]
+        share = self._share(max(_STUCK_KEYS, len(self._turns)))
+        is_stuck = share >= _NEARLY_ALL and answers <= len(self._waiting)
+        if not (others_get_through or is_stuck or self._slow):
+            return False
+        if others_get_through and self._share(_TRIAL) > _MANY:
+            self._slow_down()
+        self._spared[call] += 1
+        self.are_refusals = is_stuck and len(self._spared) >= max(_STUCK_KEYS, answers)
+        return self.are_refusals or self._spared[call] <= _SPARE_ROUNDS
+
+    def _slow_down(self) -> None:
+        if not (self._slow or self._slowed_in_vain):
+            self._slow, self._paused_after = True, self._pacer.sent
+
+    def _share(self, keys: int) -> float:
+        """That of the last so many waiting keys, among the new keys from the first of them to the last."""
+        return keys / (self._turns[-1] - self._turns[-keys] + 1) if len(self._turns) >= keys else 0
+
+
+def asks_to_wait(failure: Failure | None) -> bool:
+    return isinstance(failure, Retry) and failure.wait is not None
