@@ -6,29 +6,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from batchrunner.macros.base import JobMacro
 from batchrunner.macros.exceptions import failure_from
-from batchrunner.macros.function.credentials import Credentials
-from batchrunner.macros.function.fingerprint import Fingerprint
+from batchrunner.macros.function.macro import CodeMacro
 from batchrunner.macros.http.statuses import judge
-from batchrunner.macros.replies import ReplyRules
 from batchrunner.macros.send_once import send_once
 from batchrunner.model.contract import Call, Macro, Safety
 from batchrunner.model.errors import BatchrunnerError, InputError, Stop, Stopped
 from batchrunner.model.job import CodeSettings
 from batchrunner.model.outcomes import JSON, Denied, Failure, Key, Outcome, Reply, Throttled, Transient
-from batchrunner.model.units import seconds
 
 
-class OwnMacro(JobMacro):
+class OwnMacro(CodeMacro):
     def __init__(self, kind: type[Macro], settings: CodeSettings) -> None:
         own = {name: value for name, value in settings.as_given().items() if name not in CodeSettings.about()}
-        self._credentials = Credentials(settings.secrets)
-        self._fingerprint = Fingerprint(kind, self._credentials, {**settings.params, **own}, settings.version)
-        super().__init__(
-            settings, self._fingerprint.identity, ReplyRules(settings, self._credentials.secrets)
-        )
-        self.about_changes = self._fingerprint.advice
+        super().__init__(kind, settings, {**settings.params, **own})
         try:
             self._macro = macro = kind(settings)
         except (TypeError, ValueError) as error:
@@ -39,7 +30,7 @@ class OwnMacro(JobMacro):
         if idempotent == self.unsafe:
             self.safety = Safety.IDEMPOTENT if idempotent else Safety.UNSAFE
         self._has_sent = False
-        self._timeout = seconds(settings.timeout) if settings.timeout else None
+        self._stop: Stopped | None = None
 
     def preview(self, keys: Sequence[Key]) -> str:
         return f"{type(self._macro).__name__} for {', '.join(map(repr, keys))}"
@@ -49,7 +40,7 @@ class OwnMacro(JobMacro):
 
     async def close(self) -> None:
         await self._or_stop(self._macro.close)
-        self._fingerprint.after_calls()
+        await super().close()
 
     async def _or_stop(self, method: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -60,7 +51,21 @@ class OwnMacro(JobMacro):
     async def __call__(self, call: Call) -> Sequence[Outcome]:
         if self.unsafe and call.note is None:
             return await send_once(call, self._as_one_call, call)
-        return await self._outcomes(_OwnCall(call, lambda *sent: call.send(self._try, *sent)))
+        task: Any = asyncio.current_task()
+
+        async def send(*sent: Any) -> Any:
+            try:
+                return await call.send(self._try, *sent)
+            except Stopped as stop:
+                if task is not asyncio.current_task():  # `gather` would wait for the requests beside this one
+                    self._stop = stop
+                    task.cancel()
+                raise
+
+        try:
+            return await self._outcomes(_OwnCall(call, send))
+        except asyncio.CancelledError as cancelled:
+            raise self._stop or cancelled from None
 
     async def _as_one_call(self, call: Call) -> list[Outcome]:
         """It has had no effect only if none of its requests has."""

@@ -58,52 +58,61 @@ def on_disk():
 
 
 YEARS = [
-    ("def f(id): return {'v': 2025}", "function f"),
-    ("C = {'a': {'year': 2025}}\nf = lambda id: {'v': C['a']['year']}", "constant C"),
-    ("C = {}\nC.update(year=2025)\nf = lambda id: dict(C)", "constant C"),
-    ("C = {'year': 2025}\ndef f(id):\n C['id'] = id\n return C", "constant C"),
-    ("C = [*range(5000), 2025]\nf = lambda id: {'v': C[len(C) - 1]}", "constant C"),
-    ("from decimal import *\nC = [Decimal(n) for n in range(2025)]\nf = lambda id: max(C)", "constant C"),
-    ("PRODUCT_KEY = '2025'\nf = lambda id: {'v': PRODUCT_KEY}", "value of PRODUCT_KEY"),
-    ("TOKEN = 'a2025'\nf = lambda id: {'v': len(TOKEN)}", "value of TOKEN"),
-    ("def f(id): return dict(key='2025')", "function f|value of key"),
-    ("Y = 2025\nclass A:\n def y(self): return Y\nf = lambda id: {'v': A().y()}", "constant Y"),
-    ("class A:\n Y = 2025\nclass B(A): pass\nf = lambda id: {'v': B().Y}", "class A"),
-    ("class A:\n @property\n def y(self): return 2025\na = A()\nf = lambda id: {'v': a.y}", "function A.y"),
+    ("def f(id): return {'v': 2025}", "definition f"),
+    ("C = {'a': {'year': 2025}}\nf = lambda id: {'v': C['a']['year']}", "definition C"),
+    ("C = {}\nC.update(year=2025)\nf = lambda id: dict(C)", "definition C"),
+    ("C = {'year': 2025}\ndef f(id):\n C['id'] = id\n return C", "definition C"),
+    ("C = [*range(5000), 2025]\nf = lambda id: {'v': C[len(C) - 1]}", "definition C"),
+    ("from decimal import *\nC = [Decimal(n) for n in range(2025)]\nf = lambda id: max(C)", "definition C"),
+    ("PRODUCT_KEY = '2025'\nf = lambda id: {'v': PRODUCT_KEY}", "definition PRODUCT_KEY"),
+    ("TOKEN = 'a2025'\nf = lambda id: {'v': len(TOKEN)}", "definition TOKEN"),
+    ("def f(id): return dict(key='2025')", "definition f"),
+    ("Y = 2025\nclass A:\n def y(self): return Y\nf = lambda id: {'v': A().y()}", "definition Y"),
+    ("class A:\n Y = 2025\nclass B(A): pass\nf = lambda id: {'v': B().Y}", "definition A"),
+    ("class A:\n @property\n def y(self): return 2025\na = A()\nf = lambda id: {'v': a.y}", "definition A.y"),
     ("class A:\n def __call__(self, id): return {'v': self.y}\nf = A()\nf.y = 2025", "macro"),
     (
         "class A:\n __slots__ = 'y'\n def g(self, id): return self.y\na = A()\na.y = 2025\nf = a.g",
         "macro",
     ),
     ("import enum\nclass A(enum.Enum):\n Y = 2025\nf = lambda id: {'v': A.Y.value}", "changed"),
-    ("from dataclasses import *\n@dataclass\nclass A:\n y: int = 2025\nf = lambda id: A()", "class A"),
-    ("from collections import *\nA = namedtuple('A', 'y')(2025)\nf = lambda id: A", "constant A"),
-    ("def make(y): return lambda id: {'v': y}\nf = make(2025)", "constant y"),
-    ("Y = 2025\ndef f(id, y=[Y]): return {'v': y}", "function f"),
+    ("from dataclasses import *\n@dataclass\nclass A:\n y: int = 2025\nf = lambda id: A()", "definition A"),
+    ("from collections import *\nA = namedtuple('A', 'y')(2025)\nf = lambda id: A", "definition A"),
+    ("def make(y): return lambda id: {'v': y}\nf = make(2025)", "definition y"),
+    ("Y = 2025\ndef f(id, y=[Y]): return {'v': y}", "definition f"),
     ("from functools import *\nf = partial(lambda id, c: c, c={'y': 2025})", "macro"),
-    ("from functools import *\n@cache\ndef g(): return 2025\nf = lambda id: {'v': g()}", "function g"),
-    ("import tenacity\n@tenacity.retry\ndef f(id): return {'v': 2025}", "function f"),
+    ("from functools import *\n@cache\ndef g(): return 2025\nf = lambda id: {'v': g()}", "definition g"),
+    ("import tenacity\n@tenacity.retry\ndef f(id): return {'v': 2025}", "definition f"),
     ("def d(g): return lambda id: {'v': g(id) + 2025}\n@d\ndef f(id): return 1", "<lambda>"),
-    ("def get_password(): return 2025\nf = lambda id: {'v': get_password()}", "function get_password"),
+    ("def get_password(): return 2025\nf = lambda id: {'v': get_password()}", "definition get_password"),
     ("T = {'A': lambda: 2025, 'B': lambda: 1}\nf = lambda id: {'v': T[id]()}", "<lambda>"),
-    ("def g_A(): return 2025\nf = lambda id: {'v': globals()['g_' + id]()}", "function g_A"),
-    ("def f(id):\n 'In 2025'\n return {'v': f.__doc__}", "function f"),
-    ("get = {'A': 2025}.get\nf = lambda id: {'v': get(id)}", "constant get"),
-    ("import operator\nG = operator.methodcaller('zfill', 2025)\nf = lambda id: {'v': G(id)}", "constant G"),
+    ("def g_A(): return 2025\nf = lambda id: {'v': globals()['g_' + id]()}", "definition g_A"),
+    ("def f(id):\n 'In 2025'\n return {'v': f.__doc__}", "definition f"),
+    ("get = {'A': 2025}.get\nf = lambda id: {'v': get(id)}", "definition get"),
+    (
+        "import operator\nG = operator.methodcaller('zfill', 2025)\nf = lambda id: {'v': G(id)}",
+        "definition G",
+    ),
     (
         "from functools import *\n@singledispatch\ndef g(x): ...\n"
         "@g.register(str)\ndef _(x): return 2025\nf = lambda id: {'v': g(id)}",
-        "function _",
+        "definition _",
     ),
-    ("__year__ = 2025\nf = lambda id: {'v': __year__}", "constant __year__"),
+    ("__year__ = 2025\nf = lambda id: {'v': __year__}", "definition __year__"),
     ("COOKIE = 'no 2025'\nf = lambda id: {'v': len(COOKIE)}", "COOKIE"),
-    ("S = {str(n) for n in range(2025)}\nf = lambda id: {'v': len(S)}", "constant S"),
-    ("import re\nP = re.compile('2025')\nf = lambda id: {'v': P.sub('', id)}", "constant P"),
-    ("import numpy\nA = numpy.array([2025])\nf = lambda id: {'v': A}", "constant A"),
-    ("import pandas\nT = pandas.DataFrame({'y': ['2025']})\nf = lambda id: T", "constant T"),
-    ("import polars\nT = polars.DataFrame({'y': [2025]})\nf = lambda id: T", "constant T"),
-    ("import datetime\nD = datetime.datetime(2025, 1, 1)\nf = lambda id: {'v': D}", "constant D"),
-    ("import httpx\nC = httpx.Client(params={'y': 2025})\nf = lambda id: dict(C.params)", "constant C"),
+    ("S = {str(n) for n in range(2025)}\nf = lambda id: {'v': len(S)}", "definition S"),
+    ("import numpy\nA = numpy.random.default_rng(2025)\nf = lambda id: A.random()", "definition A"),
+    (
+        "import sqlalchemy.orm as o, sqlalchemy as s\nS = o.sessionmaker(s.create_engine('sqlite:///2025'))\n"
+        "f = lambda id: bool(S)",
+        "definition S",
+    ),
+    ("import re\nP = re.compile('2025')\nf = lambda id: {'v': P.sub('', id)}", "definition P"),
+    ("import numpy\nA = numpy.array([2025])\nf = lambda id: {'v': A}", "definition A"),
+    ("import pandas\nT = pandas.DataFrame({'y': ['2025']})\nf = lambda id: T", "definition T"),
+    ("import polars\nT = polars.DataFrame({'y': [2025]})\nf = lambda id: T", "definition T"),
+    ("import datetime\nD = datetime.datetime(2025, 1, 1)\nf = lambda id: {'v': D}", "definition D"),
+    ("import httpx\nC = httpx.Client(params={'y': 2025})\nf = lambda id: dict(C.params)", "definition C"),
 ]
 
 
@@ -130,6 +139,7 @@ def test_a_constant_counts_by_whatever_path_it_is_reached(source, label, has_fil
         "def f(id):\n from lib.calc import year\n return year()",
         "def f(id):\n import lib.calc\n return lib.calc.year()",
         "def f(id):\n from lib import other\n return other.year()",
+        "from lib.other import year\nf = lambda id: year()",
         "import importlib\nf = lambda id: importlib.import_module('lib.' + 'calc').year()",
         "import sys\ndef f(id):\n sys.path.append('lib')\n import calc\n sys.path.pop()\n return calc.year()",
     ],
@@ -141,7 +151,7 @@ def test_the_users_other_modules_count(source):
     write(source, lib_calc=f"'What it is.'\n{calc}  # why")
     assert run().calls == 0
     write(source, lib_calc=calc.replace("2025", "2026"))
-    with pytest.raises(InputError, match="lib"):
+    with pytest.raises(InputError, match="calc"):
         run()
 
 
@@ -151,7 +161,7 @@ def test_a_file_that_was_edited_but_not_loaded_again_is_not_taken_for_the_code_t
     Path("calc.py").write_text("def g(): return 1 - len('a')")
     run(fresh=True)
     forget_modules()
-    with pytest.raises(InputError, match="calc: function g"):
+    with pytest.raises(InputError, match=r"definition calc\.g"):
         run()
 
 
@@ -164,7 +174,7 @@ def test_a_connection_counts_by_the_texts_that_made_it():
     write(f"{source}\nunrelated = 9")
     assert run().calls == 0
     write(source.replace("a.db", "b.db"))
-    with pytest.raises(InputError, match="constant db"):
+    with pytest.raises(InputError, match="definition db"):
         run()
 
 
@@ -186,13 +196,14 @@ def test_the_variables_that_it_reads_count_and_no_others(source, monkeypatch):
     monkeypatch.setenv("OTHER_THING", "1")
     assert run().calls == 0
     monkeypatch.setenv("SALES_YEAR", "2026")
-    with pytest.raises(InputError, match=r"variable SALES_YEAR|constant Y"):
+    with pytest.raises(InputError, match=r"variable SALES_YEAR|definition Y"):
         run()
 
 
 SCRIPT = """
 import argparse, collections, logging, pathlib, random, threading, batchrunner, pandas, polars
 from random import uniform
+from numpy.random import rand
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--year"), parser.add_argument("--limit", type=int)
@@ -204,7 +215,7 @@ FRAMES = pandas.DataFrame({"a": ["x", None]}), polars.DataFrame({"a": ["x", None
 class Job:
     def look_up(self, id):
         with LOCK:
-            TALLY[id] += uniform(0, 1)
+            TALLY[id] += uniform(0, rand())
         LOG.debug("%s", HERE / "data")
         return {"v": args.year, "in": id in FEW | MANY or id in {"d", "e", "f"}, "n": len(FRAMES)}
 
@@ -225,7 +236,7 @@ def test_a_script_is_the_same_in_another_process_and_folder_and_with_other_setti
     Path("there/job.py").write_text(SCRIPT.replace("retries=2", "\n  retries=3"))
     second = python("job.py", "--year=2025", cwd="there", PYTHONHASHSEED="2")
     assert second.stdout == "1 0\n", second.stderr
-    assert "constant args has changed" in python("job.py", "--year=2026", cwd="there").stderr
+    assert "definition args has changed" in python("job.py", "--year=2026", cwd="there").stderr
 
 
 def test_workers_see_the_same_function(cli):
@@ -274,7 +285,7 @@ def test_what_a_run_does_to_a_cache_or_a_tally_is_no_change_but_what_the_user_do
         cell("unrelated = calls", names)
     assert run(cell(NOTEBOOK)).calls == 1  # after a restart
     names["PARAMS"]["year"] = 2026
-    with pytest.raises(InputError, match="filled:\n  constant PARAMS has changed\n"):
+    with pytest.raises(InputError, match="filled:\n  definition PARAMS has changed\n"):
         run(macro)
 
 
@@ -294,6 +305,9 @@ KNOWN = [
     "API_KEY = 'SECRET'\nURL = f'https://a.example/{API_KEY}/b'\ndef f(id): return use(URL)",
     "H = {'Authorization': 'Bearer SECRET'}\ndef f(id): return use(H)",
     "def f(id): return use(dict(password='SECRET'))",
+    "def f(id):\n user, password = 'me', 'SECRET'\n return use(password)",
+    "import httpx\nC = httpx.Client(headers={'Authorization': 'SECRET'})\n"
+    "def f(id): return use(C.headers['Authorization'])",
     "def f(id, client_secret='SECRET'): return use(client_secret)",
     "def f(id): return use('postgresql://me:SECRET@host/db')",
     "def f(id): return use('DRIVER=x;UID=me;PWD=SECRET;')",
@@ -338,7 +352,25 @@ def test_any_other_is_a_change_until_it_is_declared(source, name, install):
     install(source, "marmalade")
     with pytest.raises(InputError, match="has changed"):
         run()
+    run(secrets=[name], keep=True)
+    install(source, "porridge")
     assert run(secrets=[name]).calls == 0
+
+
+def test_the_offered_setting_settles_a_new_value_of_a_constant(install):
+    install(source := "TOKEN = 'SECRET'\ndef f(id): return use(TOKEN)", "swordfish")
+    run()
+    install(source, "marmalade")
+    with pytest.raises(InputError, match="--secrets TOKEN"):
+        run()
+    assert run(secrets=["TOKEN"]).calls == 0
+
+
+def test_a_constant_that_comes_to_equal_a_password_has_changed():
+    source = "PASSWORD, USER = 'postgres', 'reader'\nf = lambda id: len(USER + PASSWORD)"
+    run(cell(source))
+    with pytest.raises(InputError, match="definition USER"):
+        run(cell(source.replace("reader", "postgres")))
 
 
 @pytest.mark.parametrize("version", [None, 1])

@@ -1,13 +1,8 @@
-"""What a function is, for telling whether it has changed: all that it can reach.
-
-That is its code and the value of each name that the code reads, and so on through every function, class and
-module of the user's own; and the environment variables that any of these names. When in doubt, it counts.
-"""
+"""A function is its code, all of the user's own code that this can reach, and the values and environment
+variables that any of it names. A value is what pickle would keep of it. When in doubt, it counts."""
 
 import ast
-import datetime
 import dis
-import functools
 import hashlib
 import inspect
 import marshal
@@ -15,325 +10,251 @@ import os
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from datetime import date, timedelta
 from decimal import Decimal
+from functools import cache, partial
+from importlib.util import find_spec
+from itertools import filterfalse
 from pathlib import Path, PurePath
 from pickle import PickleBuffer
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
-from batchrunner.macros.base import Identity
-from batchrunner.macros.function import sources
-from batchrunner.macros.function.credentials import SHORTEST_PART, Credentials
+from batchrunner.macros.function.credentials import Credentials, bindings
 from batchrunner.model.job import CodeSettings, settings_of
 from batchrunner.model.secrets import HIDDEN
 
-_TABLE = 200
-"""A container with more items is hashed in one go, and not searched for credentials."""
-_LOADS_ANY_FILE = {"import_module", "__import__", "spec_from_file_location", "run_path"}
-_SELF_EVIDENT = (type(None), bool, int, float, Decimal, datetime.date, datetime.timedelta)
-_OF_THE_RUN = settings_of(CodeSettings)
-_ADVICE = 'To decide for yourself when the function has changed, give it a version = "1".'
-_OF_EVERY_MODULE = {
-    *vars(ModuleType("")),
-    "__builtins__",
-    "__cached__",
-    "__file__",
-    "__path__",
-    "__annotations__",
-}
-_BASES: list[Any] = [dict, list, tuple, set, frozenset, bytes, str, int, float]
+_BUILT_IN = (str(Path(os.__file__).parent), str(Path(__file__).parents[2]), "built-in", "frozen")
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
+_BOOKKEEPING = re.compile(r"_abc_impl|__(?!annotations|pydantic_fields__|tablename)\w+__")
+_IMPORTERS = ("import_module", "__import__", "spec_from_file_location", "run_path")
+_COMMAND_LINE = ("argv", "parse_args", "parse_known_args")
 _OF_A_CLIENT = ("close", "dispose", "__enter__", "__aenter__")
-_DESCRIBE_A_CLASS = ("__annotations__", "__pydantic_fields__", "__tablename__")
-
-_left_by_runs: dict[tuple[int, str], tuple[str | None, str | None]] = {}
-"""By module and label: a value's hash as a run in this process left it, and as it was before any run."""
+_OF_ITS_TARGET = ("url", "params", "headers", "kw")
+Names = Mapping[str, Any]
 
 
 class Fingerprint:
-    """What a run itself does to a value, as to a cache or a tally, is no change."""
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        credentials: Credentials,
-        inputs: Mapping[str, Any],
-        version: object,
-    ) -> None:
-        """A `version` stands for the code, but not for the `inputs`. The walk also finds the credentials."""
-        self._function, self._credentials = function, credentials
-        credentials.note_environment()
-        walk = Walk(function, credentials)
-        self._module, self.hashes = id(walk.home), {}
-        for label, now in walk.hashes().items():
-            left, original = _left_by_runs.get((self._module, label), (None, None))
-            if (before := original if now == left else now) is not None:
-                self.hashes[label] = before
-        code = self.hashes if version is None else {"version": str(version)}
-        self.identity = Identity(hashed=code | Walk(function, credentials, inputs).hashes())
-        self.advice = [_ADVICE] if version is None else []
-
-    def after_calls(self) -> None:
-        for label, now in Walk(self._function, self._credentials).hashes().items():
-            _left_by_runs[self._module, label] = now, self.hashes.get(label)
-
-
-class Walk:
-    def __init__(
-        self, function: Any, credentials: Credentials, params: Mapping[str, Any] | None = None
-    ) -> None:
-        """Through the function, or else through its params."""
-        inner: Any = inspect.unwrap(getattr(function, "func", function))
-        self.home: dict[str, Any] = getattr(inner, "__globals__", None) or sources.globals_of(
-            inner if isinstance(inner, type) else type(inner)
-        )
-        self._folder = Path(self.home.get("__file__") or "x").absolute().parent
-        self._credentials, self._prefix = credentials, "the " if params is None else "the given "
-        self._due = (
-            [("macro", "", function)] if params is None else [(f"param {n}", n, v) for n, v in params.items()]
-        )
-        self._if_named: list[tuple[str, str, Any]] = []
-        """Values that count only if some code has their name."""
-        self._found: dict[str, list[str]] = {}
-        self._words: set[str] = set()
-        self._seen: dict[int, tuple[str, Any]] = {}
-        self._constants: dict[str, Mapping[str, Any]] = {}
-        """The module of each, by label."""
+    def __init__(self, function: Any, credentials: Credentials) -> None:
+        self.home = _globals(inspect.unwrap(getattr(function, "func", function)))
+        self._file, self._credentials = Path(self.home.get("__file__") or "x").absolute(), credentials
+        self._due: list[tuple[str, Any, Names]] = []  # a label, its value, and the module that defines it
+        self._if_named: list[Any] = [(f"what is read by {each}", sys.argv[1:]) for each in _COMMAND_LINE]
+        self._seen: dict[Any, Any] = {}
+        self._words: set[str] = set()  # every name and text so far
         self._is_opaque = False
 
-    def hashes(self) -> dict[str, str]:
-        """By a label that says where the value stands."""
-        found = self._found
-        for gather in (list, self._from_files, self._from_outside):
-            self._due += gather()
+    def hashes(self, values: Names) -> dict[str, str]:
+        """Of these values and all that they reach, each by a label that ends in its name."""
+        found: dict[str, list[str]] = {}
+        for gather in (values.items, self._from_outside):
+            self._due += [(label, value, {}) for label, value in gather()]
             while self._due:
-                label, name, value = self._due.pop(0)
-                self._is_opaque = False
-                text = self._named(name, value)
-                found.setdefault(label, []).append(text)
-                if self._is_opaque and label in self._constants:
-                    self._due.append((label, "", self._making_of(name, self._constants[label])))
-        return {label: HIDDEN if set(texts) == {HIDDEN} else _hash(texts) for label, texts in found.items()}
+                label, value, module = self._due.pop(0)
+                name, self._is_opaque = re.split("[ .]", label)[-1], False
+                found.setdefault(label, []).append(self._named(name, value))
+                found[label] += map(self._text, _making_of(name, module) if self._is_opaque else ())
+        return {label: HIDDEN if {*texts} == {HIDDEN} else _hash(texts) for label, texts in found.items()}
 
-    def _from_files(self) -> Iterator[tuple[str, str, Any]]:
-        """Code that is imported only as the function runs."""
-        modules = {word[7:] for word in self._words if word.startswith("import ")}
-        picks_any = self._words & _LOADS_ANY_FILE or (modules and {"sys", "path"} <= self._words)
-        trees = sources.imported(modules, self._folder if picks_any else None, but=self.home.get("__file__"))
-        for label, tree in trees.items():
-            self._credentials.note_source(tree)
-            yield label, "", [self._text(list(sources.tokens(node))) for node in ast.walk(tree)]
-
-    def _making_of(self, name: str, module: Mapping[str, Any]) -> list[str]:
-        """A connection does not say what it is to. The values in `db = connect(FILE)` do."""
-        nodes = list(ast.walk(sources.assignments(module.get("__file__"), name)))
-        self._words.update(node.attr for node in nodes if isinstance(node, ast.Attribute))
-        values = [
-            module.get(each.id) if isinstance(each, ast.Name) else getattr(each, "value", None)
-            for each in nodes
-        ]
-        return [str(value) for value in values if isinstance(value, str | PurePath | int | float)]
-
-    def _from_outside(self) -> Iterator[tuple[str, str, Any]]:
-        yield from (each for each in self._if_named if each[1] in self._words)
-        if self._words & {"argv", "parse_args", "parse_known_args"}:
-            yield "command line", "", sys.argv[1:]
-        words = {
-            word.upper().strip("_")
-            for word in self._words
-            if word.isupper() or "_" in word or "upper" in self._words
-        }
-        for name, value in (
-            sorted(os.environ.items()) if self._words & {"environ", "getenv", "expandvars"} else ()
-        ):
-            # A name may be put together, as in f"RATE_{currency}".
+    def _from_outside(self) -> Iterator[tuple[str, Any]]:
+        """What counts only if the code has its name, or one end of it, as in f"RATE_{currency}"."""
+        words = self._words
+        yield from (each for each in self._if_named if re.split("[ .]", each[0])[-1] in words)
+        parts = {w.upper().strip("_") for w in words if w.isupper() or "_" in w or "upper" in words}
+        for name, value in os.environ.items() if words & {"environ", "getenv", "expandvars"} else ():
             ends = {end for cut in re.finditer("_", name) for end in (name[: cut.start()], name[cut.end() :])}
-            if name in self._words or words & ({name, *ends} - {""}):
+            if name in words or parts & ({name, *ends} - {""}):
                 self._credentials.secrets.suspect(value)
-                yield f"variable {name}", name, value
+                yield f"variable {name}", value
 
     def _named(self, name: object, value: Any) -> str:
-        is_known = type(name) is str and self._credentials.note(name, value)
-        text = self._text(value)
-        return HIDDEN if is_known else text
+        return HIDDEN if type(name) is str and self._credentials.note(name, value) else self._text(value)
 
     def _text(self, value: Any) -> str:
         """The same in every process, and wherever the user's folder is."""
-        if type(value) in _SELF_EVIDENT:
-            return repr(value)
         if type(value) is str:
-            return self._string(value)
+            self._words.update(re.findall(r"(?:^|[${}])(\w+)", value[:1000]), [value[:100]])
+            here = str(self._file.parent) if len(self._file.parts) > 3 else "."
+            return repr(self._credentials.without_known(value).replace(here, "."))
+        if value is None or type(value) in (bool, int, float, Decimal, date, timedelta):
+            return repr(value)
         if id(value) not in self._seen:
             self._seen[id(value)] = "itself", value
             try:
-                parts = self._parts(value)
+                self._seen[id(value)] = _hash(self._parts(value)), value
             except Exception:  # it cannot be taken apart, like a lock or a socket
-                parts, self._is_opaque = type(value).__qualname__, True
-            self._seen[id(value)] = _hash(parts), value
-        return self._seen[id(value)][0]
-
-    def _string(self, text: str) -> str:
-        self._words.update(re.findall(r"(?:^|[${}])(\w+)", text[:1000]), [text[:100]])
-        if name := self._credentials.names.get(text):  # set apart, so that `secrets` can name it later
-            is_known = self._credentials.is_known(text)
-            self._found.setdefault(f"{self._prefix}value of {name}", []).append(HIDDEN if is_known else text)
-            return HIDDEN if len(text) >= SHORTEST_PART else name
-        here = str(self._folder) if len(self._folder.parts) > 2 else "."
-        return repr(self._credentials.without_known(text.replace(here, ".")))
+                self._seen[id(value)], self._is_opaque = (type(value).__qualname__, value), True
+        return str(self._seen[id(value)][0])
 
     def _parts(self, value: Any) -> Any:
         kind = type(value)
-        if kind in (dict, list, tuple, set, frozenset) and len(value) > _TABLE:
-            with suppress(TypeError, ValueError):  # it holds objects
-                # The last format in which equal values are equal bytes.
+        if kind in (dict, list, tuple, set, frozenset) and len(value) > 200:
+            with suppress(TypeError, ValueError):  # in one go, in the last format that has no back-references
                 return marshal.dumps(sorted(value) if kind in (set, frozenset) else value, 2)
         if kind in (dict, MappingProxyType):
             return [(self._text(name), self._named(name, item)) for name, item in list(value.items())]
-        if kind in (list, tuple):
-            return [self._text(item) for item in list(value)]
-        if kind in (set, frozenset):
+        if kind in (list, tuple, CodeType):
+            return list(map(self._text, self._steps(value, {}) if kind is CodeType else list(value)))
+        if isinstance(value, set | frozenset):
             return sorted(map(self._text, sorted(value, key=lambda each: getattr(each, "__qualname__", ""))))
-        if kind in (bytes, PickleBuffer):
-            return bytes(value)
-        if value is os.environ or value is os.getenv:
-            self._words.add("environ")
-            return "environment"
-        if isinstance(value, ModuleType | type | FunctionType) and self._is_own(value):
-            return self._own_code(value)
-        if isinstance(value, ModuleType | type):
-            return value.__name__
-        if isinstance(value, MethodType):
-            return self._text((value.__func__, value.__self__))
-        if isinstance(value, property | functools.cached_property | staticmethod | classmethod):
-            return self._text([getattr(value, part, None) for part in ("fget", "fset", "func", "__func__")])
-        return self._text(str(value)) if isinstance(value, PurePath) else self._object(value)
+        return bytes(value) if kind in (bytes, PickleBuffer) else self._text(self._state(value))
 
-    def _object(self, value: Any) -> Any:
+    def _state(self, value: Any) -> Any:
         kind = type(value)
-        if kind is Namespace:  # beside the function's arguments it may hold those of the run
-            self._if_named += [(f"argument {n}", n, v) for n, v in vars(value).items() if n in _OF_THE_RUN]
-            return self._text({name: each for name, each in vars(value).items() if name not in _OF_THE_RUN})
+        if isinstance(value, ModuleType | type | FunctionType) and self._is_own(value):
+            return self._definition(value)
+        if isinstance(value, ModuleType | type | PurePath):
+            return getattr(value, "__name__", None) or str(value)
         if self._is_own(kind):
-            plain = [base(value) for base in _BASES if isinstance(value, base)]
-            return self._text((kind, object.__getstate__(value), plain))
-        if name := sources.name_in_library(value):
+            return _pickled(value), getattr(value, "__dict__", None)
+        if name := self._name_in_library(value):
             return name
-        if inspect.isbuiltin(value) or kind is functools.partial or kind.__module__ == "operator":
-            return self._text(value.__reduce__())
+        if isinstance(value, MethodType | property | staticmethod | classmethod):
+            return [getattr(value, part, None) for part in ("fget", "fset", "__func__", "__self__")]
+        if kind is Namespace:  # beside the function's arguments it may hold those of the run
+            ours = vars(value).keys() & settings_of(CodeSettings)
+            self._if_named += [(f"argument {name}", getattr(value, name)) for name in ours]
+            return {name: each for name, each in vars(value).items() if name not in ours}
         is_client = any(hasattr(kind, each) for each in _OF_A_CLIENT) or "sqlalchemy.orm" in kind.__module__
-        if is_client or callable(value):
-            # A client or a decorator's wrapper: its clocks and counters differ in each process.
+        if (is_client or callable(value)) and hasattr(value, "__dict__") and kind is not partial:
             self._is_opaque |= is_client
-            inside = getattr(value, "__dict__", {}) | _closure(value)
-            return self._text(
-                {
-                    n: dict(v) if n.endswith("headers") else v
-                    for n, v in inside.items()
-                    if self._is_a_setting(n, v)
-                }
-            )
+            return dict(self._settings(vars(value) | _closure(value)))
         if hasattr(value, "hash_rows"):  # a Polars frame, whose pickles vary
             return str(value.schema), value.hash_rows().to_list()
-        if isinstance(value, re.Pattern):
-            return self._text((value.pattern, value.flags))
-        _, *state = value.__reduce_ex__(5)  # what pickle would keep
-        return self._text([kind, *(list(each) if isinstance(each, Iterator) else each for each in state)])
+        return (value.pattern, value.flags) if kind is re.Pattern else _pickled(value)
 
-    def _is_a_setting(self, name: str, value: Any) -> bool:
-        is_text = isinstance(value, str | MappingProxyType) and not name.startswith("__")
-        return (
-            is_text
-            or callable(value)
-            or self._is_own(type(value))
-            or name.endswith(("url", "params", "headers"))
-        )
+    def _name_in_library(self, value: Any) -> str | None:
+        """Of a library's own object, such as `os.environ` or the generator behind `random.uniform`."""
+        home = str(getattr(value, "__module__", ""))
+        modules = filterfalse(self._is_own, filter(None, map(sys.modules.get, (home.split(".")[0], home))))
+        return next((name for m in modules for name, each in list(vars(m).items()) if each is value), None)
 
-    def _is_own(self, code: Any) -> bool:
+    def _settings(self, inside: Names) -> Iterator[tuple[str, Any]]:
+        """Of a client or a decorator's wrapper, whose clocks and counters differ in each process."""
+        for name, each in inside.items():
+            is_text = isinstance(each, str | MappingProxyType) and not name.startswith("__")
+            if is_text or callable(each) or self._is_own(each) or name.endswith(_OF_ITS_TARGET):
+                yield name, dict(each) if name.endswith("headers") else each
+
+    def _is_own(self, value: Any) -> bool:
         """The macro's package is the user's own wherever it is installed."""
-        names = sources.globals_of(code)
-        package, home = (str(each.get("__name__")).partition(".")[0] for each in (names, self.home))
-        return not sources.is_library(names) or (package == home and home not in sys.stdlib_module_names)
+        package, home = (str(each.get("__name__")).partition(".")[0] for each in (_globals(value), self.home))
+        return not is_library(_globals(value)) or (package == home and home not in sys.stdlib_module_names)
 
-    def _own_code(self, code: Any) -> str:
-        """Its name. What it holds gets labels of its own."""
-        names = sources.globals_of(code)
-        where = "" if names is self.home else f"{names.get('__name__')}: "
-        if isinstance(code, ModuleType):
-            self._read(where, names, list(names))
-            return code.__name__
-        kind = "class" if isinstance(code, type) else "function"
-        label = f"{where}{kind} {code.__qualname__.rpartition('>.')[2]}"
-        self._if_named.append((label, "__doc__", code.__doc__))
-        if isinstance(code, type):
-            members = {
-                name: each
-                for name, each in vars(code).items()
-                if not _starts_a_job(each)
-                and (
-                    name[:1] != "_"
-                    or not name.startswith(("__", "_abc"))
-                    or inspect.isfunction(each)
-                    or name in _DESCRIBE_A_CLASS
-                )
-            }
-            self._due.append((label, "", (code.__bases__, members)))
-            return label
-        steps = list(_instructions(code.__code__))
-        self._credentials.note_file(code.__code__.co_filename, names, [value for _, value in steps])
-        self._words.update(f"import {value}" for operation, value in steps if operation == "IMPORT_NAME")
-        read = [value for operation, value in steps if operation in ("LOAD_GLOBAL", "LOAD_NAME")]
-        self._read(where, names, list(names) if {"globals", "eval"} & {*read} else read)
-        self._due += [(f"{where}constant {name}", name, value) for name, value in _closure(code).items()]
-        defaults = {
-            name: each.default
-            for name, each in inspect.signature(code, follow_wrapped=False).parameters.items()
-        }
-        self._due.append(
-            (label, "", ([[self._text(part) for part in step] for step in steps], defaults, vars(code)))
-        )
+    def _definition(self, code: Any) -> str:
+        """The name of a module, class or function. What it holds gets labels of its own."""
+        module = _globals(code)
+        where = "definition " + (f"{module.get('__name__')}." if module and module is not self.home else "")
+        label = (where + getattr(code, "__qualname__", "").rpartition(">.")[2]).rstrip(". ")
+        if isinstance(code, FunctionType):
+            steps = self._steps(code.__code__, module)
+            read = [name for operation, name in steps if operation in ("LOAD_GLOBAL", "LOAD_NAME")]
+            self._add(where, module, module if {"globals", "eval"} & {*read} else read, module)
+            self._add(where, closure := _closure(code), closure, module)
+            self._if_named.append((f"{label}.__doc__", code.__doc__))
+            takes = inspect.signature(code, follow_wrapped=False).parameters
+            self._due.append((label, (*steps, {n: p.default for n, p in takes.items()}, vars(code)), {}))
+        else:
+            self._add(f"{label}.", vars(code), vars(code), module)
+            self._due.append((label, getattr(code, "__bases__", ()), {}))
         return label
 
-    def _read(self, where: str, module: Mapping[str, Any], names: list[str]) -> None:
-        for name in filter(module.__contains__, names):
-            label = f"{where}constant {name}"
-            if not (label in self._constants or name in _OF_EVERY_MODULE or _starts_a_job(module[name])):
-                self._constants[label] = module
-                self._due.append((label, name, module[name]))
+    def _add(self, where: str, values: Names, names: Iterable[str], module: Names) -> None:
+        for name in list(names):
+            if name in values and name != "__file__" and (id(values), name) not in self._seen:
+                self._seen[id(values), name], value = values, values[name]
+                if _BOOKKEEPING.fullmatch(name) and not isinstance(value, FunctionType):
+                    self._if_named.append((where + name, value))
+                elif not _starts_a_job(value):
+                    self._due.append((where + name, value, module))
+
+    def _steps(self, code: CodeType, module: Names) -> list[tuple[str, Any]]:
+        """What the code imports only as it runs counts by whole files. None of them is run."""
+        steps = list(_instructions(code))
+        self._credentials.note_file(code.co_filename, module, [value for _, value in steps])
+        names = [name for _, name in steps if name in _IMPORTERS]
+        for (_, is_relative), (operation, name) in zip(steps, steps[2:], strict=False):
+            if operation == "IMPORT_NAME":
+                names.append(module.get("__package__") if is_relative else name)
+        for name in filter(None, names):
+            for file in _own_files(name, self._file.parent):
+                with suppress(OSError, SyntaxError, ValueError):
+                    if file != self._file and file not in self._seen:
+                        self._seen[file] = inside = compile(file.read_bytes(), file, "exec")
+                        self._due.append((f"file {file.name}", inside, {}))
+        return steps
+
+
+def _own_files(name: str, folder: Path) -> Iterator[Path]:
+    """Of the package that holds this module. If none can be found, any file in the folder may be meant."""
+    places = [folder]
+    with suppress(ImportError, ValueError):
+        if spec := find_spec(name.partition(".")[0]):
+            places = list(map(Path, spec.submodule_search_locations or [str(spec.origin)]))
+    for place in filterfalse(_is_installed, places):
+        yield from filterfalse(_is_installed, sorted(place.rglob("*.py")) if place.is_dir() else [place])
 
 
 def _instructions(code: CodeType) -> Iterator[tuple[str, Any]]:
-    """Code without its comments, docstring or layout. A jump counts in steps, since layout moves offsets."""
-    steps = [step for step in dis.get_instructions(code) if step.opname not in ("NOP", "EXTENDED_ARG")]
+    """Code without its comments, docstrings or layout. A jump counts in steps, since layout moves offsets."""
+    steps: list[dis.Instruction] = []
+    for step in dis.get_instructions(code):
+        if step.opname == "STORE_NAME" and step.argval in ("__doc__", "__firstlineno__"):
+            steps.pop()
+        elif step.opname not in ("NOP", "EXTENDED_ARG"):
+            steps.append(step)
     for step in steps:
         value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
-        if isinstance(value, CodeType):
-            yield from _instructions(value)
-        else:
-            yield (
-                step.opname,
-                sum(each.offset < value for each in steps) if step.opcode in dis.hasjrel else value,
-            )
+        value = sum(each.offset < value for each in steps) if step.opcode in dis.hasjrel else value
+        yield from _instructions(value) if isinstance(value, CodeType) else [(step.opname, value)]
     for handler in dis.Bytecode(code).exception_entries:  # type: ignore[attr-defined]
         yield "try", tuple(sum(each.offset < offset for each in steps) for offset in handler[:3])
 
 
-def _closure(function: Any) -> dict[str, Any]:
-    values = {}
-    for name, cell in (
-        zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        if inspect.isfunction(function)
-        else ()
-    ):
-        with suppress(ValueError):  # not assigned yet
-            values[name] = cell.cell_contents
-    return values
+def _closure(value: Any) -> dict[str, Any]:
+    names = value.__code__.co_freevars if isinstance(value, FunctionType) else ()
+    cells = zip(names, value.__closure__ if names else (), strict=True)
+    return {name: cell.cell_contents for name, cell in cells if cell != CellType()}  # which is an empty one
+
+
+def _pickled(value: Any) -> list[Any]:
+    _, *state = value.__reduce_ex__(5)
+    return [type(value), *(list(each) if isinstance(each, Iterator) else each for each in state)]
+
+
+def _making_of(name: str, module: Names) -> list[Any]:
+    """A connection does not say what it is to. The values in `db = connect(FILE)` do."""
+    nodes = [each for to, it in bindings(module.get("__file__", "")) if to == name for each in ast.walk(it)]
+    values = (module.get(v, v) if type(n) is ast.Name else v for n in nodes for _, v in ast.iter_fields(n))
+    return [value for value in values if isinstance(value, str | PurePath | int | float | dict)]
 
 
 def _starts_a_job(value: object) -> bool:
     """A `main` beside the function holds the settings of the run, and is no part of the function."""
     names = value.__code__.co_names if isinstance(value, FunctionType) else ()
     return "batchrunner" in names and ("run" in names or "arun" in names)
+
+
+def _globals(value: Any) -> dict[str, Any]:
+    """Of a module, a function, a class or its instance. A class that `exec` made has none."""
+    if isinstance(value, ModuleType | FunctionType | MethodType):
+        return vars(value) if isinstance(value, ModuleType) else getattr(value, "__globals__", {})
+    kind = value if isinstance(value, type) else type(value)
+    is_made = vars(kind).get("__module__") == "builtins"
+    return {} if is_made else getattr(sys.modules.get(kind.__module__), "__dict__", {})
+
+
+def is_library(module: Names) -> bool:
+    """Of a module's globals. An editable install is the user's own, and so is a notebook."""
+    origin = getattr(module.get("__spec__"), "origin", "")
+    return _is_installed(module.get("__file__") or next(iter(module.get("__path__", ())), origin or ""))
+
+
+@cache
+def _is_installed(file: str | Path) -> bool:
+    return bool(_INSTALLED.search(str(file))) or any(map(Path(file).is_relative_to, _BUILT_IN))
 
 
 def _hash(parts: object) -> str:

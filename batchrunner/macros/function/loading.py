@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from batchrunner.macros.function.credentials import Credentials
-from batchrunner.macros.function.sources import is_library
+from batchrunner.macros.function.fingerprint import is_library
 from batchrunner.model.errors import InputError, did_you_mean
 
 
@@ -36,7 +36,6 @@ def load_function(name: str, secrets: Sequence[str] = ()) -> Callable[..., Any]:
 
 
 def _cannot_load(where: str, error: BaseException, found: Credentials) -> str:
-    found.note_environment()
     place = where
     for frame, line in traceback.walk_tb(error.__traceback__):
         if not is_library(frame.f_globals):

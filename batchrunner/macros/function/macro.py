@@ -3,11 +3,11 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
 from typing import Any
 
-from batchrunner.macros.base import JobMacro
+from batchrunner.macros.base import Identity, JobMacro
 from batchrunner.macros.batches import BatchMatcher
 from batchrunner.macros.exceptions import failure_from
 from batchrunner.macros.function.credentials import Credentials
@@ -19,12 +19,42 @@ from batchrunner.macros.replies import ReplyRules
 from batchrunner.macros.send_once import send_once
 from batchrunner.model.contract import Call, Safety, Workload
 from batchrunner.model.errors import InputError, Stop
+from batchrunner.model.job import CodeSettings
 from batchrunner.model.outcomes import Failure, Key, Outcome, Reply, Transient
 from batchrunner.model.secrets import HIDDEN
 from batchrunner.model.units import seconds
 
+_left_by_runs: dict[tuple[int, str], tuple[str | None, str | None]] = {}
+"""By module and label: a value's hash as a run in this process left it, and as it was before any run."""
 
-class FunctionMacro(JobMacro):
+
+class CodeMacro(JobMacro):
+    """The user's own Python. What a run itself does to a value, as to a cache or a tally, is no change."""
+
+    def __init__(self, code: Any, settings: CodeSettings, params: Mapping[str, Any]) -> None:
+        self._code, self._credentials = code, Credentials(settings.secrets)
+        fingerprint = Fingerprint(code, self._credentials)
+        self._module, self._before = id(fingerprint.home), {}
+        for label, now in fingerprint.hashes({"macro": code}).items():
+            left, original = _left_by_runs.get((self._module, label), (None, None))
+            if before := original if now == left else now:
+                self._before[label] = before
+        hashes = self._before if settings.version is None else {"version": str(settings.version)}
+        given = Fingerprint(code, self._credentials).hashes({f"param {n}": v for n, v in params.items()})
+        rules = ReplyRules(settings, self._credentials.secrets)
+        super().__init__(settings, Identity(hashed=hashes | given), rules)
+        if settings.version is None:
+            self.about_changes = [
+                'To decide for yourself when the function has changed, give it a version = "1".'
+            ]
+        self._timeout = seconds(settings.timeout) if settings.timeout else None
+
+    async def close(self) -> None:
+        for label, now in Fingerprint(self._code, self._credentials).hashes({"macro": self._code}).items():
+            _left_by_runs[self._module, label] = now, self._before.get(label)
+
+
+class FunctionMacro(CodeMacro):
     takes_objects = True
     workload = Workload.LOCAL
 
@@ -36,12 +66,7 @@ class FunctionMacro(JobMacro):
         ]
         params = {name.casefold(): value for name, value in settings.params.items()}
         self._bound = {p.name: params[p.name.casefold()] for p in named_ones if p.name.casefold() in params}
-
-        self._credentials = Credentials(settings.secrets)
-        self._fingerprint = Fingerprint(function, self._credentials, self._bound, settings.version)
-        self.about_changes = self._fingerprint.advice
-        secrets = self._credentials.secrets
-        super().__init__(settings, self._fingerprint.identity, ReplyRules(settings, secrets))
+        super().__init__(function, settings, self._bound)
 
         self._bound_by_partial = function.keywords if isinstance(function, functools.partial) else {}
         free = [p for p in named_ones if p.name not in self._bound and p.name not in self._bound_by_partial]
@@ -50,9 +75,7 @@ class FunctionMacro(JobMacro):
         self._positional = [p.name for p in named_ones if p.kind is not Parameter.KEYWORD_ONLY]
 
         self.safety = Safety.UNSAFE if settings.idempotent is False else Safety.IDEMPOTENT
-        self._function = function
         self._is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
-        self._timeout = seconds(settings.timeout) if settings.timeout else None
         self._batch_match = settings.batch_match
         self._as_json = functools.partial(as_json, is_sequence=bool(settings.batch_match or settings.records))
         self._matcher: BatchMatcher | None = None
@@ -68,14 +91,14 @@ class FunctionMacro(JobMacro):
         arguments = dict(zip(self.columns, self._values(keys), strict=True))
         arguments |= {n: HIDDEN if self.secrets.is_known(n) else value for n, value in self._bound.items()}
         listed = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
-        return self._credentials.hide(f"{getattr(self._function, '__name__', 'function')}({listed})")
+        return self._credentials.hide(f"{getattr(self._code, '__name__', 'function')}({listed})")
 
     async def open(self) -> None:
         self._threads = Threads()
 
     async def close(self) -> None:
         self._threads.close()
-        self._fingerprint.after_calls()
+        await super().close()
 
     async def __call__(self, call: Call) -> Sequence[Outcome]:
         if self._threads.are_short:
@@ -119,9 +142,9 @@ class FunctionMacro(JobMacro):
         values = self._values(keys)
         try:
             if self._by_position:
-                result = self._function(*values)
+                result = self._code(*values)
             else:
-                result = self._function(**dict(zip(self.columns, values, strict=True)), **self._bound)
+                result = self._code(**dict(zip(self.columns, values, strict=True)), **self._bound)
             if type(result) is not dict and (inspect.isawaitable(result) or inspect.isasyncgen(result)):
                 return result
             return self._as_json(result)
