@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import (
     TYPE_CHECKING,
@@ -76,6 +77,9 @@ _PLAIN: dict[Any, Kind] = {
     bool: Kind("", "true or false", "flag"),
     int: Kind("N", "a whole number"),
     float: Kind("NUMBER", "a number"),
+    Path: Kind("FILE", "a path"),
+    list[int]: Kind("N", "a list of whole numbers", "list"),
+    list[float]: Kind("NUMBER", "a list of numbers", "list"),
     **dict.fromkeys([list, tuple, Sequence], Kind("TEXT", "a list of texts", "list")),
     **dict.fromkeys([dict, Mapping], get_args(Pairs)[1]),
 }
@@ -109,7 +113,7 @@ class About:
         value = float(value) if isinstance(value, float) else value  # as NumPy's is
         value = [value] if self.kind.form == "list" and isinstance(value, str) else value
         try:
-            converted = msgspec.convert(value, self.type)
+            converted = msgspec.convert(value, self.type, dec_hook=lambda kind, text: kind(text))
             if not self.kind.holds(value):
                 raise ValueError
         except ValueError:
@@ -201,4 +205,4 @@ def _kind(hint: Any) -> Kind:
         return Kind("WHICH", " or ".join(", ".join(map(str, inside)).rsplit(", ", 1)))
     if origin in (Union, UnionType) and len(inside) == 1:
         return _kind(inside[0])
-    return _PLAIN.get(origin or hint, Kind("TEXT", "text"))
+    return _PLAIN.get(hint) or _PLAIN.get(origin, Kind("TEXT", "text"))

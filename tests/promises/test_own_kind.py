@@ -1,5 +1,6 @@
 """A user's own kind of macro gets flags, job files, checks and workers, with no edit to batchrunner."""
 
+import asyncio
 import re
 import sqlite3
 from contextlib import closing
@@ -175,3 +176,40 @@ def test_a_setting_may_not_take_the_name_of_one_of_ours(folder, name):
     settings = type("Settings", (batchrunner.Macro.Settings,), {"__annotations__": {name: int}, name: 1})
     with pytest.raises(InputError, match=f"has a setting '{name}'.*another name"):
         run(kind_of(None, Settings=settings), **{name: 5})
+
+
+def test_requests_that_are_gathered_stop_soon_when_all_are_refused(folder):
+    seen = []
+
+    async def request(key):
+        seen.append(key)
+        await asyncio.sleep(0)
+        return Reply(b"{}", 401)
+
+    async def gather(self, call):
+        return await asyncio.gather(*(call.send(request, key) for key in call.keys), return_exceptions=True)
+
+    with pytest.raises(batchrunner.Stopped, match="refuses every call"):
+        run(kind_of(None, __call__=gather), map(str, range(200)), version=1, batch_size=5)
+    assert len(seen) < 100
+
+
+def test_paths_and_lists_of_numbers_are_settings_too(cli):
+    Path("kind.py").write_text(
+        "import batchrunner, json, pathlib\n"
+        "class Kind(batchrunner.Macro):\n"
+        " columns = 'id'\n"
+        " class Settings(batchrunner.Macro.Settings):\n"
+        "  model: pathlib.Path\n"
+        "  years: list[int] | None = None\n"
+        " async def __call__(self, call):\n"
+        "  found = {'stem': self.settings.model.stem, 'sum': sum(self.settings.years)}\n"
+        "  return [batchrunner.Reply(json.dumps(found).encode())]\n"
+    )
+    job = ("run", "--keys", write_keys("A"), "--macro", "kind.py:Kind", "-o", "out.csv", "--model", "a/b.bin")
+    cli(*job, "--years", 1, "--years", 2)
+    assert read_csv("out.csv") == [{"id": "A", "stem": "b", "sum": "3"}]
+    assert run("kind.py:Kind", "A", model=Path("a/b.bin"), years=[1, 2]).calls == 0
+    assert "--years" in cli(*job, "--years", "x", code=2).stderr
+    with pytest.raises(InputError, match="model must be a path"):
+        run("kind.py:Kind", model=5)
