@@ -101,7 +101,8 @@ class Health:
         if self.down or not call.bad:
             self._suspects.add(call)
             self._last = failure
-        if not self.down and len(self._suspects) >= (_ALARM_FOR_CREDENTIALS if _denied(failure) else _ALARM):
+        alarm = _ALARM_FOR_CREDENTIALS if isinstance(failure, Denied) else _ALARM
+        if not self.down and len(self._suspects) >= alarm:
             self._sound_alarm(started)
         if self.down and call is self.prober:
             await self._consider_failed_probe(failure)
@@ -115,7 +116,9 @@ class Health:
             return True
         if not alone:
             return None
-        of_the_job = isinstance(failure, Unreachable) or (_denied(failure) and not self.has_answered)
+        of_the_job = isinstance(failure, Unreachable) or (
+            isinstance(failure, Denied) and not self.has_answered
+        )
         if not of_the_job and len(self._suspects) < FEW_KEYS:
             return True
         self._suspects.add(call)
@@ -153,23 +156,23 @@ class Health:
 
     async def _consider_failed_probe(self, failure: Failure) -> None:
         self._probes += 1
-        hopeless = _denied(failure) or (isinstance(failure, Misaddressed) and not self.has_answered)
-        due = _denied(failure) or self._probes == _PROBES_TO_BE_SURE or self._probes % _PROBES_A_CANARY == 0
+        denied, sure = isinstance(failure, Denied), self._probes >= _PROBES_TO_BE_SURE
+        due = denied or self._probes == _PROBES_TO_BE_SURE or self._probes % _PROBES_A_CANARY == 0
         if due and not isinstance(failure, Unreachable) and await self._others_pass():
             for suspect in self._suspects:
                 suspect.blame()
             self._recover()
-        elif _denied(failure) and self.down:
+        elif denied and self.down:
             raise Stopped(
                 f"The API refuses every call: {failure.sentence} "
                 "Check the credentials and the account's credit, then run again. "
                 "If only some keys are forbidden, just run again: they go last."
             )
-        elif hopeless and self._probes >= _PROBES_TO_BE_SURE:
+        elif sure and isinstance(failure, Misaddressed) and not self.has_answered:
             raise Stopped(failure.sentence)
         elif self.down:
             self.check_patience(self._down_at, failure, trusted=self.has_answered)
-            if self._probes >= _PROBES_TO_BE_SURE and not self._told:
+            if sure and not self._told:
                 self._told = True
                 self._tell(f"Every call is failing: {failure.sentence} Waiting for the API to come back.")
             if self._probes % _PROBES_A_TURN == 0:
@@ -205,7 +208,3 @@ class Health:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._up.wait()
-
-
-def _denied(failure: Failure) -> bool:
-    return isinstance(failure, Denied)

@@ -9,7 +9,9 @@ import os
 import signal
 import sys
 import threading
+import uuid
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any, Protocol
 
 from batchrunner.model.errors import BatchrunnerError, InputError, Stopped
@@ -93,7 +95,8 @@ class _DaskWorker:
     async def run(self, function: Callable[[Any], Any], argument: Any) -> Any:
         try:
             # Wrapped, or Dask would look through the argument for tasks of its own.
-            future = self._client.submit(_Task(function, argument), workers=[self._address], pure=False)
+            task, name = partial(function, argument), f"batchrunner-{uuid.uuid4().hex}"
+            future = self._client.submit(task, key=name, workers=[self._address])
             result = asyncio.ensure_future(future)
             try:
                 while not (await asyncio.wait([result], timeout=1))[0]:
@@ -118,15 +121,6 @@ class _DaskWorker:
             taken = [peer._address for peer in self._peers]
             self._address = min(alive, key=taken.count, default=self._address)
             raise WorkerLost
-
-
-class _Task:
-    def __init__(self, function: Callable[[Any], Any], argument: Any) -> None:
-        self._function, self._argument = function, argument
-        self.__name__ = "batchrunner"  # on Dask's dashboard
-
-    def __call__(self) -> Any:
-        return self._function(self._argument)
 
 
 @contextlib.asynccontextmanager

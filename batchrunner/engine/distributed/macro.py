@@ -34,7 +34,7 @@ class _Lane:
         self._name = uuid.uuid4().hex
         self._executor = executor
         self._recipe = recipe
-        self._worker: str | None = None
+        self._has_recipe = False
         self._permits: list[tuple[int, Sequence[Key] | None]] = []
         self._waiting: dict[int, tuple[Call, asyncio.Future[Any]]] = {}
         self._pump: asyncio.Task[None] | None = None
@@ -60,7 +60,7 @@ class _Lane:
     async def close(self) -> None:
         if self._pump is not None:
             self._pump.cancel()
-        elif self._worker is not None:
+        elif self._has_recipe:
             with contextlib.suppress(Exception):
                 retiring = self._executor.run(worker.retire, self._name)
                 for notice in await asyncio.wait_for(retiring, _TIME_TO_RETIRE):
@@ -72,22 +72,19 @@ class _Lane:
             try:
                 await self._exchange(permits)
             except Exception as error:
-                self._worker = None
+                self._has_recipe = False
                 unsent = {ticket for ticket, _ in self._permits}
                 for ticket in self._waiting.keys() - unsent:
-                    lost = isinstance(error, WorkerLost)
-                    self._deliver(ticket, _Lost(WORKER_DIED) if lost else error)
+                    self._deliver(ticket, _Lost(WORKER_DIED) if isinstance(error, WorkerLost) else error)
             await asyncio.sleep(0)  # the calls that just ended hand in their successors
         self._pump = None
 
     async def _exchange(self, permits: list[tuple[int, Sequence[Key] | None]]) -> None:
-        chunk = worker.Chunk(
-            self._name, None if self._worker else self._recipe, permits, self._executor.patience
-        )
-        answer: worker.Answer = await self._executor.run(worker.exchange, chunk)
-        if answer.worker is None:
+        recipe = None if self._has_recipe else self._recipe
+        chunk = worker.Chunk(self._name, recipe, permits, self._executor.patience)
+        if (answer := await self._executor.run(worker.exchange, chunk)) is None:
             raise WorkerLost
-        self._worker = answer.worker
+        self._has_recipe = True
         for ticket, method, arguments in answer.remarks:
             if ticket in self._waiting:
                 getattr(self._waiting[ticket][0], method)(*arguments)
@@ -123,10 +120,9 @@ class DistributedMacro(JobMacro):
     async def open(self) -> None:
         address = self._pace.cluster
         count = min(self._pace.workers or 1, self._pace.concurrency)
+        somewhere = cluster(address) if address else local_processes(count)
         async with contextlib.AsyncExitStack() as stack:
-            executors = await stack.enter_async_context(
-                cluster(address) if address else local_processes(count)
-            )
+            executors = await stack.enter_async_context(somewhere)
             self._lanes = [_Lane(executor, self._recipe) for executor in executors]
             await asyncio.gather(*(lane.warm_up() for lane in self._lanes))
             self._stack = stack.pop_all()

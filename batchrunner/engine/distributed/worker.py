@@ -3,7 +3,6 @@
 import asyncio
 import pickle
 import time
-import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -29,8 +28,6 @@ class Chunk(NamedTuple):
 
 
 class Answer(NamedTuple):
-    worker: str | None
-    """Changes when the lane's process does. None if it needs the recipe."""
     reports: list[tuple[int, Any]]
     """For a ticket: its outcomes, a Failure to raise, or None if it wants to make another request."""
     remarks: list[tuple[int, str, tuple[Any, ...]]]
@@ -44,7 +41,6 @@ class _Lane:
         self.macro.bind(columns)
         if identity and identity.hashed != self.macro.identity.hashed:
             raise Stopped("its code or environment variables are not the same as the driver's.")
-        self.name = uuid.uuid4().hex
         self.used_at = time.monotonic()
         self.calls: dict[int, _Call] = {}
         self.reports: list[tuple[int, Any]] = []
@@ -70,7 +66,7 @@ class _Lane:
         self._idle = self.loop.create_future()
         if self._busy:
             await asyncio.wait([self._idle], timeout=chunk.patience)
-        answer = Answer(self.name, self.reports, self.remarks)
+        answer = Answer(self.reports, self.remarks)
         self.reports, self.remarks = [], []
         return answer
 
@@ -132,23 +128,21 @@ class _Call:
     def tell(self, notice: str) -> None:
         self._lane.remarks.append((self._ticket, "tell", (self._lane.macro.secrets.hide(notice),)))
 
-    async def commit(self, note: Any = None) -> None:
+    def commit(self, note: Any = None) -> Any:
         raise AssertionError("An unsafe call never leaves the driver.")
 
-    def withdraw(self) -> None:
-        raise AssertionError("An unsafe call never leaves the driver.")
-
-    leave_running = withdraw
+    withdraw = leave_running = commit
 
 
 # An executor's tasks share nothing but their process, and a lane keeps its connections between them.
 _lanes: dict[str, _Lane] = {}
 
 
-def exchange(chunk: Chunk) -> Answer:
+def exchange(chunk: Chunk) -> Answer | None:
+    """None if this is a new process, which needs the recipe."""
     if chunk.lane not in _lanes:
         if chunk.recipe is None:
-            return Answer(None, [], [])
+            return None
         for name, lane in list(_lanes.items()):
             if time.monotonic() - lane.used_at > _FORGOTTEN_AFTER:
                 retire(name)
