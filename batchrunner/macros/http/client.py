@@ -1,6 +1,8 @@
 """One try at one request: credentials, redirects, and the care that an unsafe call needs."""
 
-from collections.abc import Callable, Container
+from collections.abc import Awaitable, Callable, Container
+from functools import partial
+from typing import Any
 from urllib.parse import parse_qsl
 
 from batchrunner.macros.http.limits import quota
@@ -21,6 +23,7 @@ from batchrunner.model.units import byte_count, seconds
 TIMEOUT = 30.0
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 10
+_Commit = Callable[[], Awaitable[None]]
 
 
 class Client:
@@ -52,16 +55,18 @@ class Client:
             response = await self._follow(response)
         return self._judged(call, response, accept)
 
-    async def fetch_once(self, call: Call, request: Request, accept: Container[int] = ()) -> Response:
+    async def fetch_once(
+        self, call: Call, request: Request, accept: Container[int] = (), note: Any = None
+    ) -> Response:
         """Send a request that must not be repeated: if it may have taken effect, no retry follows."""
-        first = not call.sent
+        first, commit = not call.sent, partial(call.commit, note)
         response = None
         try:
-            response = await self._authorized(request, call)
+            response = await self._authorized(request, commit)
             for _ in range(_MOST_REDIRECTS):
                 if response.status in (307, 308):
                     request, response = self._redirected(response), None
-                    response = await self._authorized(request, call)
+                    response = await self._authorized(request, commit)
             final = await self._follow(response) if response.status in _REDIRECTS else response
             return self._judged(call, final, accept)
         except Stopped:  # for want of a token, before the call or after its 401
@@ -93,13 +98,13 @@ class Client:
             call.quota(*left)
         return response
 
-    async def _authorized(self, request: Request, unsafe: Call | None = None) -> Response:
+    async def _authorized(self, request: Request, commit: _Commit | None = None) -> Response:
         if self._oauth is None or request.cross_origin or not self.trusts(request.origin):
-            return await self._send(request, unsafe)
+            return await self._send(request, commit)
         for _ in range(2):
             token = await self._oauth.token(self._send)
             signed = request._replace(headers=f"{request.headers}Authorization: Bearer {token}\r\n")
-            response = await self._send(signed, unsafe)
+            response = await self._send(signed, commit)
             if response.status != 401:
                 self._oauth.worked(token)
                 break
@@ -107,10 +112,10 @@ class Client:
                 break
         return response._replace(request=request)
 
-    async def _send(self, request: Request, unsafe: Call | None = None) -> Response:
+    async def _send(self, request: Request, commit: _Commit | None = None) -> Response:
         wire = self._wire
-        link = wire.idle_link(request.origin, unsafe=unsafe is not None)
-        if link and not unsafe:
+        link = wire.idle_link(request.origin, unsafe=commit is not None)
+        if link and not commit:
             try:
                 return await wire.exchange(link, request, self.most_bytes)
             except Dropped:  # the server closed it while it stood idle: no fault of anyone's
@@ -121,9 +126,9 @@ class Client:
             if self.home == request.origin:
                 raise
             raise _Unanswered(failure.message) from failure
-        if unsafe:
+        if commit:
             try:
-                await unsafe.commit()
+                await commit()
                 if not link.is_open:
                     raise _Unanswered("The connection was closed before the request was sent.")
             except BaseException:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
@@ -31,12 +31,13 @@ from batchrunner.tables.sinks.partitions import file_stems
 
 _SUBMIT = {"v1": "/v1/workflows/{}/jobs/", "v2": "/user/v2/workflows/{}/jobs", "v3": "/v3/workflows/{}/jobs"}
 _PRIORITIES = ("Low", "Medium", "High", "Critical")
-_LEVELS = {1: "info", 2: "warning", 3: "error", 5: "conversion error"}
+_LEVELS: dict[Any, str] = {1: "info", 2: "warning", 3: "error", 5: "conversion error"}
 _AMBIGUOUS = {408, *range(500, 600)}
 _TIME_TO_LIST = 30  # the list is only a help, and not worth sitting out an outage for
 _CLOCK_SKEW = 300
 _FARTHEST_ZONE = 14 * 3600
 _PAGE, _MOST_PAGES, _MOST_CANDIDATES = 100, 5, 10
+_NEWEST_FIRST: dict[str, Any] = {"sortField": "createdate", "direction": "desc"}
 _QUEUED = (
     "No job is leaving the server's queue. A server with one slot may be blocked by the caller itself: "
     "if this run is part of a job on that server, set wait = false, or run it elsewhere."
@@ -117,6 +118,7 @@ class AlteryxServer(WorkflowServer):
         if not self.names:
             return
         questions = await self._questions(call)
+        answered_by: dict[str, str] = {}
         for name in self.names:
             if len(found := find_column(name, questions)) != 1:
                 raise InputError(
@@ -124,30 +126,26 @@ class AlteryxServer(WorkflowServer):
                     f"{listing(questions)}. Rename the column, or say in [alteryx_server] exactly what to "
                     'send: questions = { Question = "{column}" }.'
                 )
-            if twin := next(
-                (n for n, asked in self._spellings.items() if asked == found[0] and n != name), None
-            ):
+            if (twin := answered_by.setdefault(found[0], name)) != name:
                 raise InputError(
                     f"Both {twin!r} and {name!r} would answer the question {found[0]!r}. Say in "
                     f'[alteryx_server] which to send: questions = {{ "{found[0]}" = "{{{name}}}" }}.'
                 )
-            self._spellings[name] = found[0]
+        self._spellings = {name: question for question, name in answered_by.items()}
 
     async def _questions(self, call: Call) -> list[str]:
         paths = ["/v3/workflows/{}/questions", *["/v1/workflows/{}/questions/"] * (self._version != "v3")]
         for path in paths:
             request = self.request(path, self._workflow)
-            try:
-                return [each.name for each in await self.get(call, request, list[_Question], (403, 404))]
-            except Failure as failure:
-                if failure.status not in (403, 404):
-                    raise
-                status = failure.status
+            try:  # these statuses are about the workflow, not about the credentials
+                response = await call.send(self.client.fetch, call, request, (403, 404))
             except Stopped as error:
                 if getattr(error.__cause__, "status", None) not in (404, 405):
                     raise
                 raise InputError("No API answers at url. It is normally https://HOST/webapi.") from None
-        raise InputError(self._not_found(status))
+            if response.status < 300:
+                return [each.name for each in self.shaped(response, list[_Question])]
+        raise InputError(self._not_found(response.status))
 
     def _not_found(self, status: int) -> str:
         return (
@@ -156,9 +154,7 @@ class AlteryxServer(WorkflowServer):
         )
 
     def submission(self, key: Key) -> Request:
-        answers = [
-            {"name": self._spellings.get(n, n), "value": value} for n, value in self.values(key).items()
-        ]
+        answers = [{"name": self._spellings.get(n, n), "value": v} for n, v in self.values(key).items()]
         body = {"questions": answers, **self._options}
         return self.request(_SUBMIT[self._version], self._workflow, method="POST", body=body)
 
@@ -172,12 +168,11 @@ class AlteryxServer(WorkflowServer):
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TIME_TO_LIST):
                     candidates = await self._candidates(call, call.note["submitted_at"])
-            raise InDoubt(
-                f"{doubt.message.rstrip('.')}. The job may have started. {candidates} Look on the server; "
-                "if this row has no job there, release it with batchrunner reset.",
-                status=doubt.status,
-                detail=doubt.detail,
-            ) from None
+            doubt.message = (
+                f"{doubt.sentence} The job may have started. {candidates} Look on the server; "
+                "if this row has no job there, release it with batchrunner reset."
+            )
+            raise
         except Failure as failure:
             if failure.status == 404:  # true of every row
                 raise (Stopped if self._our_jobs else InputError)(self._not_found(404)) from None
@@ -186,10 +181,10 @@ class AlteryxServer(WorkflowServer):
         return job_id
 
     async def _post(self, call: Call, request: Request) -> str:
-        response = await self.client.fetch_once(cast(Call, _Timed(call)), request, _AMBIGUOUS)
+        note = {"submitted_at": time.time()}  # so that the next run can list the jobs since then
+        response = await self.client.fetch_once(call, request, _AMBIGUOUS, note)
         if response.status in _AMBIGUOUS:
-            failure = failure_for(response, self._scope.secrets)
-            raise InDoubt(failure.message, status=failure.status, detail=failure.detail, wait=failure.wait)
+            raise failure_for(response, self._scope.secrets).recast(InDoubt)
         if (job_id := id_in(response, "id")) is None:
             raise self.unreadable(InDoubt, "The reply to the submit names no job", response)
         return job_id
@@ -199,13 +194,8 @@ class AlteryxServer(WorkflowServer):
         recent: dict[str, str | None] = {}  # by id, since offsets shift as jobs arrive
         try:
             for offset in range(0, _PAGE * _MOST_PAGES, _PAGE):
-                paging: Any = {
-                    "sortField": "createdate",
-                    "direction": "desc",
-                    "offset": offset,
-                    "limit": _PAGE,
-                }
-                page = await self.get(call, self.request(path, self._workflow, **paging), list[_Listed])
+                request = self.request(path, self._workflow, **_NEWEST_FIRST, offset=offset, limit=_PAGE)
+                page = await self.get(call, request, list[_Listed])
                 new = [job for job in page if _may_follow(job.create_date, submitted_at)]
                 recent |= {job.id: job.create_date for job in new}
                 if len(new) < _PAGE:
@@ -224,22 +214,8 @@ class AlteryxServer(WorkflowServer):
     def read(self, job_id: str, body: bytes) -> RemoteJob:
         document = exact(body)
         status, disposition = document["status"], document.get("disposition")
-        messages = [
-            {
-                "level": _LEVELS.get(each.get("status"), str(each.get("status"))),
-                "tool_id": each.get("toolId"),
-                "text": each.get("text"),
-            }
-            for each in document.get("messages") or ()
-        ]
-        outputs = [
-            {
-                "id": str(each["id"]),
-                "name": each.get("fileName") or each.get("name") or "",
-                "formats": each.get("availableFormats") or each.get("formats") or [],
-            }
-            for each in document.get("outputs") or ()
-        ]
+        messages = list(map(_message, document.get("messages") or ()))
+        outputs = list(map(_output, document.get("outputs") or ()))
         fields = {"status": status, "disposition": disposition, "messages": messages, "outputs": outputs}
         if status not in ("Completed", "Cancelled", "Error"):
             return RemoteJob(job_id, "running", status, fields, _QUEUED if status == "Queued" else "")
@@ -270,17 +246,15 @@ class AlteryxServer(WorkflowServer):
         return next((offered[name] for name in wanted if name in offered), "Raw")
 
 
-class _Timed:
-    """A call whose intent to submit says when, so that the next run can list the jobs since then."""
+def _message(given: dict[str, Any]) -> dict[str, Any]:
+    level = _LEVELS.get(status := given.get("status"), str(status))
+    return {"level": level, "tool_id": given.get("toolId"), "text": given.get("text")}
 
-    def __init__(self, call: Call) -> None:
-        self._call = call
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._call, name)
-
-    async def commit(self) -> None:
-        await self._call.commit({"submitted_at": time.time()})
+def _output(given: dict[str, Any]) -> dict[str, Any]:
+    name = given.get("fileName") or given.get("name") or ""
+    formats = given.get("availableFormats") or given.get("formats") or []
+    return {"id": str(given["id"]), "name": name, "formats": formats}
 
 
 def _may_follow(created: str | None, submitted_at: float) -> bool:

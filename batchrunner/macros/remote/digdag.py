@@ -56,14 +56,6 @@ class _Named(msgspec.Struct):
     config: Any = None
 
 
-class _Projects(msgspec.Struct):
-    projects: list[_Named]
-
-
-class _Workflows(msgspec.Struct):
-    workflows: list[_Named]
-
-
 class _Task(msgspec.Struct, rename="camel"):
     full_name: str
     state: str
@@ -72,10 +64,6 @@ class _Task(msgspec.Struct, rename="camel"):
     config: dict[str, Any] | None = None
     error: dict[str, Any] | None = None
     store_params: msgspec.Raw = msgspec.Raw(b"null")
-
-
-class _Tasks(msgspec.Struct):
-    tasks: list[_Task]
 
 
 class Digdag(WorkflowServer):
@@ -91,13 +79,9 @@ class Digdag(WorkflowServer):
         self._rows: list[Key] = []
         self._workflow_id, self._shared_time = "(looked up)", datetime.now(UTC).isoformat(timespec="seconds")
         for name, template in self.templates.items():
-            variables = re.findall(r"\$\{(\w+)\}", template.shown)
+            reads_a_secret = any(map(looks_secret, re.findall(r"\$\{(\w+)\}", template.shown)))
             value = template.fill(("",) * len(scope.columns))
-            if (
-                template.shown == HIDDEN
-                or scope.secrets.holds_known(value)
-                or any(map(looks_secret, variables))
-            ):
+            if template.shown == HIDDEN or reads_a_secret or scope.secrets.holds_known(value):
                 raise InputError(
                     f"The param {name} holds a credential, which every reader of the attempt would see. "
                     "Keep it in the project's secrets on the server."
@@ -134,10 +118,8 @@ class Digdag(WorkflowServer):
         if kept and memory.holds_work():
             self._shared_time = kept["session_time"]
             if kept["wanted"] == wanted and kept["workflow_id"] != str(workflow.id):
-                newest = workflow.revision
-                workflow = await self.get(
-                    call, self.request("/api/workflows/{}", kept["workflow_id"]), _Named
-                )
+                newest, request = workflow.revision, self.request("/api/workflows/{}", kept["workflow_id"])
+                workflow = await self.get(call, request, _Named)
                 call.tell(
                     f"This job stays on revision {workflow.revision}, with which it began. For the "
                     f'newest, set revision = "{newest}" in [digdag] and add --keep.'
@@ -147,9 +129,8 @@ class Digdag(WorkflowServer):
         if survey.requires:
             self._refuse_shared_sessions(survey.requires, memory)
         self._workflow_id = str(workflow.id)
-        memory.remember(
-            digdag={"wanted": wanted, "workflow_id": self._workflow_id, "session_time": self._shared_time}
-        )
+        pinned = {"wanted": wanted, "workflow_id": self._workflow_id, "session_time": self._shared_time}
+        memory.remember(digdag=pinned)
 
     async def _survey(self, call: Call, project: str, workflow: _Named) -> Survey:
         """It asks for no more of the project than the workflow's call> and require> make necessary."""
@@ -160,9 +141,8 @@ class Digdag(WorkflowServer):
 
         if not any(word in str(workflow.config) for word in ("call", "require")):
             return survey()
-        files = {
-            each.name: each.config for each in await self._workflows(call, project, workflow.revision)
-        } | files
+        listed = await self._workflows(call, project, workflow.revision)
+        files = {each.name: each.config for each in listed} | files
         if (found := survey()).unread or found.has_computed_calls:
             request = self.request("/api/projects/{}/archive", project, revision=workflow.revision)
             archive = await call.send(self.client.fetch, call, request, (403, 404))
@@ -172,12 +152,10 @@ class Digdag(WorkflowServer):
     def _refuse_overrides(self, survey: Survey) -> None:
         if survey.overrides:
             by, param, file, called_as = survey.overrides[0]
-            same = (
-                f" If that file is meant to ignore the row, {self._sharing([called_as])}" if called_as else ""
-            )
+            same = called_as and f" If that file is meant to ignore the row, {self._sharing([called_as])}"
             raise InputError(
                 f"In {file}.dig, {by} sets {param!r}, which would silently override yours. "
-                f"Take it out of {by}, rename the column, {_CHOOSE}.{same}"
+                f"Take it out of {by}, rename the column, {_CHOOSE}.{same or ''}"
             )
         if survey.unread and self.names:
             raise InputError(
@@ -191,13 +169,11 @@ class Digdag(WorkflowServer):
         rows, any_is_shared = set(), False
         for key in self._rows:
             time = datetime.fromisoformat(self._session_time.fill(key) or self._shared_time)
-            rows.add(
-                row := hashlib.sha256(json.dumps(self.values(key), sort_keys=True).encode()).hexdigest()[:16]
-            )
+            row = hashlib.sha256(json.dumps(self.values(key), sort_keys=True).encode()).hexdigest()[:16]
+            rows.add(row)
             any_is_shared |= owners.setdefault(str(int(time.timestamp())), row) != row
-        if names := [
-            each.workflow for each in requires if any_is_shared or (each.names_its_session and len(rows) > 1)
-        ]:
+        skipped = [each for each in requires if any_is_shared or (each.names_its_session and len(rows) > 1)]
+        if names := [each.workflow for each in skipped]:
             raise InputError(
                 f"The workflow has require> of {listing(names)}, which Digdag runs once for each session "
                 "time: for the first row, and not for the others. To run it for each row, add "
@@ -211,8 +187,8 @@ class Digdag(WorkflowServer):
         return f"put this in [digdag]: shared = {json.dumps(every, ensure_ascii=False)}"
 
     async def _find_project(self, call: Call) -> str:
-        found = await self.get(call, self.request("/api/projects", name=self._project), _Projects)
-        for project in found.projects:
+        request = self.request("/api/projects", name=self._project)
+        for project in await self.get(call, request, list[_Named], "projects"):
             if project.name == self._project:
                 return str(project.id)
         raise InputError(f"The server has no project {self._project!r} that you may see. Check project.")
@@ -220,7 +196,7 @@ class Digdag(WorkflowServer):
     async def _workflows(self, call: Call, project: str, revision: str, **query: Any) -> list[_Named]:
         query |= {"revision": revision} if revision else {}
         request = self.request("/api/projects/{}/workflows", project, **query)
-        return (await self.get(call, request, _Workflows)).workflows
+        return await self.get(call, request, list[_Named], "workflows")
 
     async def _find_workflow(self, call: Call, project: str) -> _Named:
         for workflow in await self._workflows(call, project, self._revision, name=self._workflow):
@@ -298,28 +274,17 @@ class Digdag(WorkflowServer):
 
     def read(self, job_id: str, body: bytes) -> RemoteJob:
         document = exact(body)
+        times = {"session_time": document.get("sessionTime"), "finished_at": document.get("finishedAt")}
         if not document["done"]:
-            status = "running"
-        else:
-            status = (
-                "success" if document["success"] else "killed" if document["cancelRequested"] else "error"
-            )
-        fields = {
-            "status": status,
-            "session_time": document.get("sessionTime"),
-            "finished_at": document.get("finishedAt"),
-        }
-        if status == "running":
-            return RemoteJob(job_id, "running", status, fields)
+            return RemoteJob(job_id, "running", "running", {"status": "running"} | times)
+        status = "success" if document["success"] else "killed" if document["cancelRequested"] else "error"
+        fields = {"status": status} | times
         return RemoteJob(job_id, "succeeded" if status == "success" else "failed", status, fields)
 
     async def collect(self, call: Call, job: RemoteJob) -> None:
-        tasks = (await self.get(call, self.request("/api/attempts/{}/tasks", job.id), _Tasks)).tasks
-        errors = [
-            f"{task.full_name}: {(task.error or {}).get('message')}"
-            for task in tasks
-            if task.state == "error"
-        ]
+        tasks = await self.get(call, self.request("/api/attempts/{}/tasks", job.id), list[_Task], "tasks")
+        failed = [task for task in tasks if task.state == "error"]
+        errors = [f"{task.full_name}: {(task.error or {}).get('message')}" for task in failed]
         stored = _stored(tasks)
         job.reason = "; ".join(errors)
         job.fields |= {"messages": errors} | ({"outputs": stored} if stored else {})
@@ -329,12 +294,10 @@ def _stored(tasks: list[_Task]) -> dict[str, Any]:
     """The stored values, as a task after all of these would see them."""
     # Tasks that call> or a loop adds are listed last, but ran in their parent's turn.
     places: dict[Any, tuple[int, ...]] = {}
-    ordered = []
     for number, task in enumerate(tasks):
-        place = places[task.id or task.full_name] = (*places.get(task.parent_id, ()), number)
-        ordered.append((place, task))
+        places[task.id or task.full_name] = (*places.get(task.parent_id, ()), number)
     stored: dict[str, Any] = {}
-    for _, task in sorted(ordered):
+    for task in sorted(tasks, key=lambda task: places[task.id or task.full_name]):
         values = exact(bytes(task.store_params)) or {}
         is_query = not {"td>", "td_run>"}.isdisjoint(task.config or ())
         if is_query and "last_results" in values.get("td", ()) and isinstance(stored.get("td"), dict):

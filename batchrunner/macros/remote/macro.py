@@ -4,9 +4,9 @@ A call's note says how far it got: nothing yet, what an adapter wrote before it 
 """
 
 import asyncio
-import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
+from time import monotonic
 
 from batchrunner.macros.base import Identity, JobMacro, Memory, Paging
 from batchrunner.macros.documents import decode
@@ -30,9 +30,8 @@ _ADAPTERS: dict[str, Callable[[RemoteSettings, Scope], Server]] = {
     "remote": DescribedApi,
 }
 _MOST_DOUBTS_IN_A_ROW = 10  # each is a row that someone must look up on the server
-_LOOKS_FOR_A_MISSING_JOB = 3
-"""A new job may take a moment to appear."""
-_LOOKS_BEFORE_ADVICE = 12  # a short stay in a queue is usual
+_LOOKS_FOR_A_MISSING_JOB = 3  # a new job may take a moment to appear
+_POLLS_BEFORE_ADVICE = 12  # a short stay in a queue is usual
 
 
 class RemoteMacro(JobMacro):
@@ -46,9 +45,8 @@ class RemoteMacro(JobMacro):
         self._job_id = None if settings.job_id is None else scope.compile(settings.job_id, "job_id")
         shown = server.shown | {"wait": str(settings.waits).lower()}
         shown |= {"job_id": self._job_id.shown} if self._job_id else {}
-        super().__init__(
-            settings, Identity(shown, scope.variables), ReplyRules(settings, secrets, reads_signs=False)
-        )
+        rules = ReplyRules(settings, secrets, reads_signs=False)
+        super().__init__(settings, Identity(shown, scope.variables), rules)
         self.rules.fingerprint.append(bool(settings.remote and settings.remote.get("trust_result")))
         self.columns = tuple(scope.columns)
         self.reads_every_column = server.reads_every_column
@@ -58,7 +56,7 @@ class RemoteMacro(JobMacro):
         self._poll, self.deadline = seconds(settings.poll), seconds(settings.deadline)
         self._submitting = asyncio.Lock()
         self._doubts_in_a_row = 0
-        self._moved_at = -math.inf
+        self._moved_at = monotonic()
 
     def bind(self, columns: Sequence[str]) -> None:
         self.columns = self._server.columns = tuple(columns)
@@ -139,14 +137,15 @@ class RemoteMacro(JobMacro):
             return job_id
 
     async def _submit_when_there_is_room(self, call: Call, turn: AsyncExitStack) -> str:
-        until = _now() + self.deadline
+        until = monotonic() + self.deadline
         while True:
             try:
                 return await self._server.submit(call, turn.aclose)
             except Failure as failure:
-                if not (isinstance(failure, Full) or _is_busy(failure)):
+                is_busy = isinstance(failure, Transient) and (failure.status == 429 or failure.wait)
+                if not (is_busy or isinstance(failure, Full)):
                     raise
-                if _now() >= until:
+                if monotonic() >= until:
                     raise Stopped(
                         f"The server has been full for {span(self.deadline)}: {failure.sentence} "
                         "Run again later, or wait longer with --deadline."
@@ -155,19 +154,16 @@ class RemoteMacro(JobMacro):
             await asyncio.sleep(self._poll)
 
     async def _await_end(self, call: Call, job_id: str) -> RemoteJob:
-        until, looks = _now() + self.deadline, 0
+        began = monotonic()
         while True:
             job = await self._look(call, job_id)
             if not job.reason or job.outcome != "running":
-                self._moved_at = _now()
+                self._moved_at = monotonic()
             if job.outcome != "running":
                 return job
-            looks += 1
-            if looks >= _LOOKS_BEFORE_ADVICE and job.reason:
-                stuck = _now() - self._moved_at >= _LOOKS_BEFORE_ADVICE * self._poll
-                if stuck:  # and not just in line behind our own jobs
-                    call.tell(job.reason)
-            if (left := until - _now()) <= 0:
+            if monotonic() - max(began, self._moved_at) >= _POLLS_BEFORE_ADVICE * self._poll and job.reason:
+                call.tell(job.reason)  # it is stuck, and not just in line behind our own jobs
+            if (left := began + self.deadline - monotonic()) <= 0:
                 call.leave_running()
                 raise Failure(
                     f"Job {job_id} is still {job.status} after the deadline of {span(self.deadline)}. "
@@ -202,14 +198,6 @@ class RemoteMacro(JobMacro):
                 raise _carrying_on(failure, what) from None
 
 
-def _now() -> float:
-    return asyncio.get_running_loop().time()
-
-
-def _is_busy(failure: Failure) -> bool:
-    return isinstance(failure, Transient) and (failure.status == 429 or failure.wait is not None)
-
-
 def _stop_if_denied(call: Call, failure: Failure) -> None:
     if call.sent and isinstance(failure, Denied):  # no fault of a row that the server has taken on
         raise Stopped(
@@ -219,9 +207,5 @@ def _stop_if_denied(call: Call, failure: Failure) -> None:
 
 
 def _carrying_on(failure: Failure, what: str) -> Failure:
-    return Failure(
-        f"{what}: {failure.sentence} The next run asks again, and does not start another job.",
-        status=failure.status,
-        detail=failure.detail,
-        resumable=True,
-    )
+    message = f"{what}: {failure.sentence} The next run asks again, and does not start another job."
+    return Failure(message, status=failure.status, detail=failure.detail, resumable=True)

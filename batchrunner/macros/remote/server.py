@@ -1,9 +1,9 @@
 """What submit-and-poll needs to know about a kind of server."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -17,13 +17,13 @@ from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.remote.settings import RemoteSettings
 from batchrunner.macros.remote.table import RemoteTable
 from batchrunner.macros.templates import Scope, Template
-from batchrunner.model.contract import Call
+from batchrunner.model.contract import Call, T
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key, Transient
 from batchrunner.model.settings import as_typed
 from batchrunner.tables.replies import lookup, parse
 
-T = TypeVar("T")
+_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 StepAside = Callable[[], Awaitable[None]]
 """Lets the next row submit. Only for a submit that can never be in doubt."""
 
@@ -186,12 +186,14 @@ class WorkflowServer(Server):
         headers = f"{request.headers}Content-Type: application/json\r\n"
         return request._replace(headers=headers, body=msgspec.json.encode(body))
 
-    async def get(self, call: Call, request: Request, shape: type[T], refusals: Container[int] = ()) -> T:
-        """`refusals` are statuses that say something about this request alone, not about the whole server."""
-        response = await call.send(self.client.fetch, call, request, refusals)
-        if response.status in refusals:
-            raise self.unreadable(Failure, f"HTTP {response.status}", response)
+    async def get(self, call: Call, request: Request, shape: type[T], inside: str = "") -> T:
+        """The reply, or its field `inside`."""
+        return self.shaped(await call.send(self.client.fetch, call, request), shape, inside)
+
+    def shaped(self, response: Response, shape: type[T], inside: str = "") -> T:
         try:
-            return msgspec.json.decode(response.body, type=shape)
-        except ValueError:
-            raise self.unreadable(Failure, f"Unexpected reply to {request.target}", response) from None
+            body = _fields(response.body)[inside] if inside else response.body
+            return msgspec.json.decode(body, type=shape)
+        except (ValueError, KeyError):
+            what = f"Unexpected reply to {response.request.target}"
+            raise self.unreadable(Failure, what, response) from None

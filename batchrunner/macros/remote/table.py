@@ -33,9 +33,8 @@ class RemoteTable(Settings):
             if about[name].type is Text and not isinstance(value, bool | Mapping | list | None):
                 value = str(value)  # as in priority = 2
             if value is not None:
-                own[name] = replace(about[name], name=f"In {cls.title}, {name}", is_private=True).checked(
-                    value
-                )
+                in_table = replace(about[name], name=f"In {cls.title}, {name}", is_private=True)
+                own[name] = in_table.checked(value)
         table = cls(**own)
         table.require(*cls.required, *(cls.required_to_submit if settings.job_id is None else ()))
         return table
