@@ -25,7 +25,7 @@ class OwnMacro(CodeMacro):
         except (TypeError, ValueError) as error:
             raise InputError(f"Cannot make {kind.__name__}: {self._credentials.hide(str(error))}") from None
         self.columns = (macro.columns,) if isinstance(macro.columns, str) else tuple(macro.columns)
-        self.safety, self.workload = macro.safety, macro.workload
+        self.safety, self.workload, self.deadline = macro.safety, macro.workload, macro.deadline
         idempotent = macro.idempotent if settings.idempotent is None else settings.idempotent
         if idempotent == self.unsafe:
             self.safety = Safety.IDEMPOTENT if idempotent else Safety.UNSAFE
