@@ -60,6 +60,7 @@ def run_job(
                 notes += changes.start_over(macro, keys, files.checkpoint, amendment.facts)
             with Checkpoint.open(files.checkpoint, create=True) as log:
                 changes.refuse_change(macro, keys, log, keep=job.run.keep)
+                log.remember(**amendment.facts)
                 try:
                     changes.adopt(macro, keys, log)
                 except Stopped:
@@ -67,8 +68,8 @@ def run_job(
                     raise
                 keys.enlist(log)
                 shape = Shape.of(job.sink).storable(macro.secrets, log)
-                log.remember(shape=shape, **files.facts(job), **amendment.facts)
-                if amendment.vacuum:
+                log.remember(shape=shape, **files.facts(job))
+                if amendment.renamed:  # the old keys may hold credentials
                     log.vacuum()
 
                 calling = Calling(macro, keys, log, job.pace, job.run, watcher)

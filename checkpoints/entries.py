@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
+import msgspec
+
 State = Literal["pending", "done", "failed", "in_doubt"]
 
 CUT_OFF = "The run ended while this call was in flight."
@@ -134,13 +136,15 @@ def write_replies(connection: sqlite3.Connection, replies: Sequence[tuple[int, S
     by_kind = defaultdict[str, list[object]](list)
     for key_id, reply in replies:
         kind = "text" if reply.media_type == _JSON or reply.media_type.startswith("text/") else "blob"
-        headers, cost = (
-            None if each is None else json.dumps(dict(each)) for each in (reply.headers, reply.cost)
-        )
+        headers, cost = _as_json(reply.headers), _as_json(reply.cost)
         by_kind[kind] += key_id, reply.pages, reply.body, reply.media_type, headers, cost, reply.redirected
     columns = "key_id, pages, body, media_type, headers, cost, redirected"
     for kind, values in by_kind.items():
         _insert_replies(connection, columns, f"(?,?,cast(? as {kind}),?,?,?,?)", values)
+
+
+def _as_json(pairs: Mapping[str, object] | None) -> str | None:
+    return None if pairs is None else msgspec.json.encode(dict(pairs)).decode()
 
 
 def _insert_replies(connection: sqlite3.Connection, columns: str, row: str, values: list[object]) -> None:

@@ -195,8 +195,9 @@ class Checkpoint:
     def count_sent(self) -> int:
         return int(self._one("select count(*) from keys where sent")[0])
 
-    def key_ids(self) -> Iterable[tuple[str, int]]:
-        return self.db.conn.execute("select key, id from keys")
+    def all_keys(self) -> Iterable[tuple[str, bool, bool]]:
+        """Each key, listed or not; whether it was sent; and whether only format 1 has listed it."""
+        return self.db.conn.execute("select key, sent, input_rows is null from keys")
 
     def sent_keys(self) -> Iterator[str]:
         return (key for (key,) in self.db.execute("select key from keys where sent"))

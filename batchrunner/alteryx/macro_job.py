@@ -4,6 +4,7 @@ It takes them as one table, and its checkpoints are those of its Download tools,
 """
 
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from batchrunner.alteryx.fields import ITERATION
 from batchrunner.alteryx.flow import Flow, Table
 from batchrunner.alteryx.graph import Graph
 from batchrunner.alteryx.interface import RUNTIME, constants_of, questions_of
-from batchrunner.alteryx.macro_rows import MacroRows
+from batchrunner.alteryx.macro_rows import macro_table
 from batchrunner.alteryx.paths import is_path_mapping
 from batchrunner.alteryx.result import WorkflowResult
 from batchrunner.alteryx.runner import Job, equip, finish, new_run, now, planned, progress_is_saved
@@ -25,7 +26,7 @@ from batchrunner.alteryx.tools.input import with_alteryx_types
 from batchrunner.alteryx.tools.macro import MacroTool
 from batchrunner.driver import checked_files
 from batchrunner.engine.loop import Execute
-from batchrunner.job.export import Shape, destination_of
+from batchrunner.job.export import Shape, Written, destination_of, export, may_hold_more
 from batchrunner.job.keylist import read_key_table
 from batchrunner.job.rows import InputRows
 from batchrunner.job.watch import Watcher
@@ -76,33 +77,29 @@ class MacroJob:
         if job.run.dry_run:
             return planned(graph, self.path, files.checkpoint, given)
 
-        flow, run, form, rows = Flow(watcher.tell, dry_run=False), graph.run, Shape.of(job.sink), None
+        flow, run, written = Flow(watcher.tell, dry_run=False), graph.run, Written(None)
         if any(isinstance(tool, Download) for tool in graph.walk()):
             run.downloads.take_keys(keys, are_control_rows=self.is_batch)
         with progress_is_saved(run):
-            found = graph.plan(flow, given).get("Rows")
-            frame = found.frame.collect() if found else pl.DataFrame(schema={ITERATION: pl.UInt32})
+            found, form = graph.plan(flow, given).get("Rows"), Shape.of(job.sink)
+            output = found.frame.collect() if found else pl.DataFrame(schema={ITERATION: pl.UInt32})
             unanswered = run.downloads.unanswered if run.has_downloads else {}
-            outcome = MacroRows(keys.frame, frame, unanswered) if self.is_batch else None
-
-            def shaped(rows: str) -> pl.DataFrame:
-                table = outcome.table(rows) if outcome else frame
-                status = table.columns[-2:] if rows == "all" else []
-                return form.apply(table.lazy(), status, has_records=not frame.is_empty()).collect()
-
-            table = shaped(form.rows) if found or outcome else pl.DataFrame()
-            if destination and (found or outcome):
-                has_answers = outcome.answered if outcome else frame.height
-                if unanswered and not has_answers and destination.path.exists():
+            table, counts = macro_table(keys.frame if self.is_batch else None, output, unanswered, form)
+            if destination and (found or self.is_batch):
+                if (
+                    unanswered
+                    and not counts.with_records + counts.empty
+                    and may_hold_more(destination, {}, 0)
+                ):
                     run.spared[destination.path] = "no row was answered"
                 elif not run.spares(destination.path):
-                    destination.write(table.lazy())
-                    rows = table.height
-            if outcome and job.is_step and sum(outcome.counts) > outcome.counts.with_records:
-                table = shaped("records")  # what the steps below get
-            result = finish(run, flow, files.checkpoint, began, table=table.lazy(), notes=keys.notes)
-        counts = outcome.counts if outcome and job.source.has_keys else InputRows()
-        return replace(result, output=destination.path if destination else None, rows=rows, input_rows=counts)
+                    written = export(nullcontext(table), destination)
+            if job.is_step and self.is_batch:  # what the steps below get
+                table, _ = macro_table(keys.frame, output, unanswered, replace(form, rows="records"))
+            notes, path = [*keys.notes, *written.removed], destination and destination.path
+            result = finish(run, flow, files.checkpoint, began, table=table.frame, output=path, notes=notes)
+        counts = counts if self.is_batch and job.source.has_keys else InputRows()
+        return replace(result, rows=written.rows, input_rows=counts)
 
     def _take_params(self) -> None:
         """A param answers a question, by its name or its text, or sets a constant."""

@@ -1,52 +1,47 @@
-"""What has become of each key that a batch macro was run for."""
+"""A macro's output beside its keys. Its records are a typed table already, with nothing to flatten."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 import polars as pl
 
 from batchrunner.alteryx.fields import HIDDEN, ITERATION
+from batchrunner.job.export import Shape
 from batchrunner.job.rows import InputRows
-from batchrunner.tables.columns import as_text, folded, unique_names
+from batchrunner.tables.columns import as_text, folded
+from batchrunner.tables.flatten.builder import FlatTable
+
+_STATES = ("done", "empty", "failed", "in_doubt", "pending")  # in the order of InputRows
+_KEPT = {"records": _STATES[:1], "answered": _STATES[:2], "all": _STATES[:4]}
+_STATE, _ERROR = f"{HIDDEN}state", f"{HIDDEN}error"
 
 
-class MacroRows:
-    def __init__(
-        self, keys: pl.DataFrame, output: pl.DataFrame, unanswered: Mapping[int, tuple[str, str | None]]
-    ) -> None:
-        """`unanswered` has the state and the error of each key, by its number, that lacks a reply."""
-        self._keys, self._unanswered = keys, unanswered
-        self._output = output.filter(~pl.col(ITERATION).is_in(list(unanswered)))
-        self.answered = keys.height - len(unanswered)
-        with_records = self._output[ITERATION].n_unique()
-        states = Counter(state for state, _ in unanswered.values())
-        self.counts = InputRows(with_records, self.answered - with_records, **states)
+def macro_table(
+    keys: pl.DataFrame | None,
+    output: pl.DataFrame,
+    unanswered: Mapping[int, tuple[str, str | None]],
+    form: Shape,
+) -> tuple[FlatTable, InputRows]:
+    """Only a batch macro has `keys`. `unanswered` has the state and the error of each that lacks a reply."""
+    if keys is None:
+        frame = output.lazy().drop(ITERATION, strict=False)
+        return form.apply(FlatTable(frame, output.height, [], output.height > 0), ()), InputRows(
+            output.height
+        )
+    output = output.filter(~pl.col(ITERATION).is_in(list(unanswered)))
+    given, schema = set(output[ITERATION].unique()), {_STATE: pl.String, _ERROR: pl.String}
+    each = [unanswered.get(n) or ("done" if n in given else "empty", None) for n in range(keys.height)]
+    states = pl.DataFrame(each, schema, orient="row").with_row_index(ITERATION)
+    kept = states.filter(pl.col(_STATE).is_in(_KEPT[form.rows]))
+    joined = kept.join(output, on=ITERATION, how="left", maintain_order="left_right")
 
-    def table(self, rows: str) -> pl.DataFrame:
-        """The keys' columns and then the macro's, for the input rows that the setting `rows` asks for."""
-        output, given = self._output, set(self._output[ITERATION].unique())
-        left_out = [n for n, (state, _) in self._unanswered.items() if rows != "all" or state == "pending"]
-        if rows != "records" and (bare := set(range(self._keys.height)).difference(given, left_out)):
-            nulls = pl.DataFrame({ITERATION: list(bare)}, {ITERATION: output[ITERATION].dtype})
-            output = pl.concat([output, nulls], how="diagonal").sort(ITERATION, maintain_order=True)
-        table = self._after_their_keys(output)
-        if rows != "all":
-            return table
-        states = [
-            self._unanswered.get(n) or ("done" if n in given else "empty", None) for n in output[ITERATION]
-        ]
-        names = unique_names([*table.columns, "_state", "_error"])[-2:]
-        return table.hstack(pl.DataFrame(states, dict.fromkeys(names, pl.String), orient="row"))
-
-    def _after_their_keys(self, output: pl.DataFrame) -> pl.DataFrame:
-        """As in any job, a field named like a key column is dropped if it says the same, and else renamed."""
-        own = self._keys[output[ITERATION]].get_columns() if self._keys.width else []
-        by_name, columns = {folded(column.name): column.name for column in own}, []
-        for column in output.select(~pl.selectors.starts_with(HIDDEN)):
-            if (name := by_name.get(folded(column.name))) is None:
-                columns.append(column)
-            elif not (
-                as_text(self._keys[name][self._output[ITERATION]]) == as_text(self._output[column.name])
-            ).all():
-                columns.append(column.alias(f"result.{column.name}"))
-        return pl.DataFrame([*own, *columns])
+    # As in any job, a field named like a key column is dropped if it says the same, and else renamed.
+    table, by_name = keys[joined[ITERATION]], {folded(name): name for name in keys.columns}
+    for column in joined.select(~pl.selectors.starts_with(HIDDEN)):
+        if (name := by_name.get(folded(column.name))) is None:
+            table = table.hstack([column])
+        elif (as_text(table[name]) != as_text(column)).filter(joined[_STATE] == "done").any():
+            table = table.hstack([column.alias(f"result.{column.name}")])
+    status = form.status_columns(table.columns)
+    table = table.hstack(list(map(pl.Series.alias, joined[_STATE, _ERROR], status)))
+    counts = InputRows(*(int(states[_STATE].eq(state).sum()) for state in _STATES))
+    return form.apply(FlatTable(table.lazy(), table.height, [], bool(given)), status), counts

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from batchrunner.commands.locate import FoundJob, FoundStep, error_log_of
-from batchrunner.job.export import Shape, export, withheld
+from batchrunner.job.export import Shape, export, result_table, withheld
 from batchrunner.job.files import inputs_of, refuse_overlap
 from batchrunner.jobfile.layers import override
 from batchrunner.macros.replies import ReplyRules
@@ -34,7 +34,7 @@ def export_to(
         form = _shape(log, step.job, flags)
         with log.snapshot():
             counts = log.counts()
-            written = export(log, form, destination)
+            written = export(result_table(log, form), destination)
     amount = (
         f"{counted(written.rows or 0, 'row')}, with {counts.done:,} of {counted(sum(counts), 'key')} done"
     )

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from batchrunner.job.review import review, scrub
 from batchrunner.macros.base import Identity, JobMacro
 from batchrunner.model.errors import InputError
 from batchrunner.model.secrets import looks_secret
-from batchrunner.model.units import counted
+from batchrunner.model.units import counted, quoted
 from checkpoints import Checkpoint, set_aside
 
 
@@ -25,8 +25,6 @@ class Amendment(NamedTuple):
     """The new spelling of stored keys that are the same as before."""
     expired: float = 0
     """Replies from before this Unix time are void. Unlike `refresh`, this leaves none to fall back on."""
-    vacuum: bool = False
-    """The old keys may hold credentials, so no trace of them must stay."""
 
 
 def amend(path: Path, amendment: Amendment, *, unsafe: bool) -> None:
@@ -46,14 +44,16 @@ def refuse_change(macro: JobMacro, keys: KeyList | None, log: Checkpoint, *, kee
     if keep and keys:
         refuse_unmatchable(macro, keys, log)
     elif log.holds_work():
-        advice = ["Add --keep to keep the finished keys, or --fresh to set them aside and start over."]
-        if names := [name for name in dict.fromkeys(map(name_in, labels)) if looks_secret(name)]:
-            advice.append(
-                f"If it is only a new credential, say so once: secrets = {json.dumps(names)} "
-                f"({' '.join(f'--secrets {name}' for name in names)})."
-            )
-        heading = f"The job has changed since {log.path} was filled:"
-        raise InputError("\n".join([heading, difference(old, new), *advice, *macro.about_changes]))
+        lines = [f"The job has changed since {log.path} was filled:", difference(old, new)]
+        lines.append("Add --keep to keep the finished keys, or --fresh to set them aside and start over.")
+        raise InputError("\n".join([*lines, *about_secrets(map(name_in, labels)), *macro.about_changes]))
+
+
+def about_secrets(changed_names: Iterable[str]) -> list[str]:
+    if not (names := [name for name in dict.fromkeys(changed_names) if looks_secret(name)]):
+        return []
+    flags = " ".join(f"--secrets {quoted(name)}" for name in names)
+    return [f"If it is only a new credential, say so once: secrets = {json.dumps(names)} ({flags})."]
 
 
 def refuse_unmatchable(macro: JobMacro, keys: KeyList, log: Checkpoint) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -58,17 +58,24 @@ class Shape:
             settings.rows,
         )
 
-    def apply(self, table: pl.LazyFrame, status: Sequence[str], *, has_records: bool) -> pl.LazyFrame:
-        """Select, type and query a table. `status` names the columns for a state and an error, if any."""
-        return shape(
-            table.select(pl.exclude(status), *status) if status else table,
+    def status_columns(self, taken: Sequence[str]) -> list[str]:
+        """The names for a row's state and error, if the output has those."""
+        return unique_names([*taken, "_state", "_error"])[-2:] if self.rows == "all" else []
+
+    def apply(self, table: FlatTable, status: Sequence[str]) -> FlatTable:
+        """Select, type and query a table."""
+        frame = shape(
+            table.frame.select(pl.exclude(status), *status) if status else table.frame,
             select=self.select,
             types=self.types,
             sql=self.sql,
             params=self.params,
             folder=Path(self.folder),
             always=status,
-            has_records=has_records,
+            has_records=table.has_records,
+        )
+        return replace(
+            table, frame=frame, rows=frame.select(pl.len()).collect().item() if self.sql else table.rows
         )
 
     def storable(self, secrets: Secrets, log: Checkpoint) -> dict[str, Any]:
@@ -109,7 +116,7 @@ def result_table(log: Checkpoint, form: Shape, *, records_only: bool = False) ->
         with log.snapshot():
             rows, ids = map(pl.read_parquet, log.key_table())
             rows = rows if log.recall("has_input") else pl.DataFrame(height=1)
-            status = unique_names([*rows.columns, "_state", "_error"])[-2:] if form.rows == "all" else []
+            status = form.status_columns(rows.columns)
             table = flatten(
                 lambda: _chunks(log, rows, ids.to_series(), form.records, status),
                 records=form.records,
@@ -117,13 +124,11 @@ def result_table(log: Checkpoint, form: Shape, *, records_only: bool = False) ->
                 keep_empty=form.rows != "records" and not records_only,
                 scratch=folder,
             )
-        frame = form.apply(table.frame, status, has_records=table.has_records)
-        count = frame.select(pl.len()).collect().item() if form.sql else table.rows
-        yield replace(table, frame=frame, rows=count)
+        yield form.apply(table, status)
 
 
-def export(log: Checkpoint, form: Shape, destination: Destination) -> Written:
-    with stopping_on_a_full_disk(destination.path), result_table(log, form) as table:
+def export(source: AbstractContextManager[FlatTable], destination: Destination) -> Written:
+    with stopping_on_a_full_disk(destination.path), source as table:
         removed = destination.write(table.frame)
     return Written(table.rows, table.notes, removed)
 
@@ -139,7 +144,7 @@ def write_output(log: Checkpoint, form: Shape, destination: Destination, *, cut_
     if last.get("stamp") == stamp and last.get("recipe") == recipe and not form.sql:  # SQL may read files
         return Written(last["rows"], last["notes"])
     nothing_is_done = not stats.replies and any(log.counts())
-    if (cut_short or nothing_is_done) and _may_hold_more(destination, last, stats.replies):
+    if (cut_short or nothing_is_done) and may_hold_more(destination, last, stats.replies):
         return Written(
             None,
             [
@@ -147,13 +152,13 @@ def write_output(log: Checkpoint, form: Shape, destination: Destination, *, cut_
                 f"{counted(stats.replies, 'key')} done so far. See them with batchrunner export."
             ],
         )
-    written = export(log, form, destination)
+    written = export(result_table(log, form), destination)
     outputs[name] = {"stamp": destination.stamp(), "recipe": recipe, "keys": stats.replies, **asdict(written)}
     log.remember(outputs=outputs)
     return replace(written, notes=[*written.notes, *written.removed])
 
 
-def _may_hold_more(destination: Destination, last: Mapping[str, Any], keys: int) -> bool:
+def may_hold_more(destination: Destination, last: Mapping[str, Any], keys: int) -> bool:
     if not destination.path.exists():
         return False
     if last:

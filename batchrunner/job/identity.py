@@ -34,8 +34,12 @@ Parts = dict[str, Part]
 
 
 def digest(log: Checkpoint, text: str) -> str:
-    salt = bytes.fromhex(log.recall("salt") or "")
-    return hashlib.pbkdf2_hmac("sha256", text.encode(errors="replace"), salt, 1000).hex()[:16]
+    return salted(text, bytes.fromhex(log.recall("salt") or ""), rounds=1000)
+
+
+def salted(text: str, salt: bytes, *, rounds: int = 1) -> str:
+    """What is kept in place of a value that may be a credential."""
+    return hashlib.pbkdf2_hmac("sha256", text.encode(errors="replace"), salt, rounds).hex()[:16]
 
 
 def parts_of(identity: Identity, secrets: Secrets, log: Checkpoint) -> Parts:

@@ -14,7 +14,7 @@ import html
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from urllib.parse import unquote, unquote_plus
 
@@ -49,6 +49,14 @@ _NAME_OF_A_VALUE = re.compile(
 _VALUE = re.compile(r""""([^"\n]*)"|'([^'\n]*)'|\{([^{}\n]*)\}(?=;)|([^\s;&,"'(){}]{1,4000})""")
 _URL_PASSWORD = re.compile(r"(?<=\w\w:)([/\\]{1,2}[^/\\\s:@]{0,200}:)((?!\d+/)\S{1,500})(?=@[\w\[])")
 _DSN_PASSWORD = re.compile(r"(?i)\b((?:password|pwd)=)(\{[^}]*\}|[^\s;&'\"]+)")
+_FIELD = re.compile(
+    r"""(?:^|(?<=[?&;]))(?P<pair>[\w.%\[\]-]+)=(?P<encoded>[^&#\s]+)
+      | "(?P<member>[\w -]+)"\s*:\s*(?:"(?P<quoted>(?:[^"\\]|\\.)++)"|(?P<number>\d{5,}))
+      | <(?P<tag>[\w:-]+)(?:\s[^<>]*)?>(?P<content>[^<]+)""",
+    re.VERBOSE,
+)
+MAY_HOLD_ONE = re.compile(r"""[="'<@]|:\s|^[^/]*:[^/]|[A-Za-z0-9_+-]{16}""")
+"""A quick test, in Python or Polars: a text that fails it has no field, and nothing to suspect."""
 _JSON_SCALAR = re.compile(rb'("(?:[^"\\]|\\.)*+"|[-\d][-+.\deE]*+)(\s*:)?')
 
 
@@ -99,9 +107,27 @@ def without_passwords(text: str) -> str:
     return _DSN_PASSWORD.sub(rf"\1{HIDDEN}", _URL_PASSWORD.sub(rf"\1{HIDDEN}", text))
 
 
+def fields_in(text: str) -> Iterator[tuple[str, str]]:
+    """The named values in a query, a form, JSON or XML."""
+    return map(_name_and_value, _FIELD.finditer(text))
+
+
+def replace_fields(text: str, new_value: Callable[[str, str], str]) -> str:
+    for field in reversed([*_FIELD.finditer(text)]) if "=" in text or '"' in text or "<" in text else ():
+        name, value = _name_and_value(field)
+        if (new := new_value(name, value)) != value:
+            start, end = field.span(field.lastindex or 0)
+            text = text[:start] + new + text[end:]
+    return text
+
+
+def _name_and_value(field: re.Match[str]) -> tuple[str, str]:
+    return field["pair"] or field["member"] or field["tag"].rpartition(":")[2], field[field.lastindex or 0]
+
+
 def without_suspects(text: str) -> str:
-    """An error's body, which may echo credentials that we never saw."""
-    for value in sorted(set(_suspects_in(text)), key=len, reverse=True):
+    """A text that may hold credentials which we never saw, as an error's body may."""
+    for value in sorted(set(suspects_in(text)), key=len, reverse=True):
         text = text.replace(value, HIDDEN) if len(value) >= SHORTEST else text
     return text
 
@@ -191,7 +217,7 @@ class Secrets:
 
     def scan(self, text: str) -> None:
         """Suspect whatever may be a credential inside a text: a URL, a connection string, source code."""
-        for value in _suspects_in(text):
+        for value in suspects_in(text):
             for spelling in {value, unquote(value), unquote_plus(value)}:
                 self.suspect(spelling)
 
@@ -205,6 +231,11 @@ class Secrets:
     def hide(self, text: str) -> str:
         """A message or an error's body, with every known or suspected value masked."""
         return self._masked.sub(text)
+
+    @property
+    def values(self) -> list[str]:
+        """All that `hide` masks."""
+        return [*self._known, *self._suspected, *self._tokens]
 
     def storable(self, message: str) -> str:
         """Masked, and without half a surrogate pair, which SQLite refuses."""
@@ -242,6 +273,9 @@ class Secrets:
                 return body if redacted == body else redacted
         return body
 
+    def redact_text(self, text: str) -> str:
+        return self._removed.sub(text)
+
     def _redact_scalar(self, match: re.Match[bytes]) -> bytes:
         token, is_name = match[1], match[2]
         if is_name or not any(telltale in token for telltale in self._removed.telltales):
@@ -251,9 +285,14 @@ class Secrets:
         return token if hidden == text else json.dumps(hidden).encode()
 
 
-def _suspects_in(text: str) -> Iterator[str]:
-    yield from filter(looks_random, _RUN.findall(text))
+def random_words(text: str) -> Iterator[str]:
+    return filter(looks_random, _RUN.findall(text))
+
+
+def suspects_in(text: str) -> Iterator[str]:
+    yield from random_words(text)
     yield from (match[2] for match in _URL_PASSWORD.finditer(text))
+    yield from (value for name, value in fields_in(text) if looks_secret(name))
     for name in _NAME_OF_A_VALUE.finditer(text):
         if looks_secret(name[1]) and (value := _VALUE.match(text, name.end())):
             yield "".join(value.groups(""))
@@ -280,8 +319,10 @@ class _Finder:
         return [run.encode() for run in dict.fromkeys(self._runs)]
 
     def sub(self, text: str) -> str:
+        if not any(map(text.__contains__, self._runs)):
+            return text
         present = tuple(value for value, run in zip(self._values, self._runs, strict=True) if run in text)
-        return _pattern(present).sub(HIDDEN, text) if present else text
+        return _pattern(present).sub(HIDDEN, text)
 
 
 @lru_cache(64)

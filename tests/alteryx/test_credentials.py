@@ -9,8 +9,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from batchrunner import InputError
-from tests.alteryx.macros import calling, numbers, stored
-from tests.support import reply
+from batchrunner.alteryx.downloads.credentials import RunCredentials
+from batchrunner.alteryx.downloads.keys import keyed
+from batchrunner.alteryx.downloads.messages import RowRequest
+from batchrunner.alteryx.settings import WorkflowSettings
+from tests.alteryx.build import Workflow, formula
+from tests.alteryx.macros import calling, fetched, numbers, stored
+from tests.support import read_csv, reply
 
 RANDOM = ["Zq8xT3kV9wRb2LmX7c", "Jx4vN8qZt6Kd1WpB5h"]
 PLACES = {
@@ -131,3 +136,87 @@ def test_trusted_hosts_get_the_credentials_and_no_other(api, serve, tmp_path):
     flow = calling(tmp_path, "host", "; ".join(["host", *(each.url for each in servers)]))
     flow.run(basic_auth="me:hushhush", trust_hosts=[f"127.0.0.1:{each.port}" for each in servers[1:]])
     assert ["Authorization" in each.seen[0].headers for each in servers] == [False, True, True]
+
+
+def test_a_plain_downloads_error_log_has_the_rows_columns(api, tmp_path, cli):
+    api.handler = lambda seen: 404 if seen.key == "b" else {}
+    names = ["id", "zip", "api_key", "v", "note", "extra", "sent", "empty"]
+    row = [
+        "0870",
+        "hush-1",
+        "hush-2",
+        f"see {RANDOM[0]} here",
+        "user=me&password=hush-3",
+        "Bearer hush-4",
+        "",
+    ]
+    flow = Workflow(tmp_path / "flow.yxmd")
+    table = flow.add(
+        "Formula", formula("sent", "Authorization"), flow.rows([names, ["a", *row], ["b", *row]])
+    )
+    fetched(flow, table, f"'{api.url}/' + id + '?key=' + v", headers=["Authorization"])
+    assert not flow.run().ok
+    (logged,) = read_csv(tmp_path / "run/flow.errors.csv")
+    shown = [
+        "b",
+        "0870",
+        "[hidden]",
+        "[hidden]",
+        "see [hidden] here",
+        "user=me&password=[hidden]",
+        "[hidden]",
+        "",
+    ]
+    assert [logged[name] for name in names] == shown
+    assert (logged["url"], logged["row"]) == (f"{api.url}/b?key=[hidden]", "2")
+    assert not [each for each in (b"hush", RANDOM[0].encode()) if each in stored(tmp_path)]
+
+
+def test_a_sign_ins_reply_is_not_stored_with_the_rows_that_carry_it(api, flow, tmp_path):
+    signed_in = reply({"token": "hush-1", "renew": "hush-2"}, **{"Set-Cookie": "s=hush-3"})
+    api.handler = lambda seen: signed_in if seen.key == "in" else 404
+    url = f"'{api.url}/in?grant_type=password&password=' + p"
+    table = fetched(flow, flow.rows("id|p; a|hush-4"), url, method="POST")
+    fetched(flow, table, f"'{api.url}/' + id")
+    assert flow.run().errors["id"].to_list() == ["a"]
+    assert b"hush" not in stored(tmp_path)
+
+
+def test_suspects_that_change_places_make_another_request(api, tmp_path):
+    for number, path in enumerate(["key + '/' + token", "token + '/' + key"], 1):
+        assert numbers(calling(tmp_path, f"'{api.url}/' + {path}", "key|token; north|south").run()) == [
+            number
+        ]
+
+
+@pytest.mark.parametrize("secrets", [[], ["appid"]])
+def test_a_new_header_that_may_be_data_makes_other_requests(api, tmp_path, secrets):
+    for sent, expected in (([], [1, 2]), (["X-Set-Key"], [3, 4])):
+        flow = calling(tmp_path, f"'{api.url}/' + id", "id|X-Set-Key; a|north; b|north", headers=sent)
+        assert sorted(numbers(flow.run(secrets=secrets))) == expected
+
+
+def test_any_name_that_is_named_later_is_scrubbed_and_keeps_its_replies(api, tmp_path):
+    flow = calling(tmp_path, f"'{api.url}/' + id + '?account=hush-one'", "id; a; b", method="POST")
+    assert [flow.run().calls, flow.run(secrets="account").calls] == [2, 0]
+    assert b"hush" not in stored(tmp_path)
+
+
+WORDS = st.sampled_from(["1", "north", "south", "a;b=1", "a;b=2", "true", *RANDOM])
+PAIRS = st.lists(st.tuples(st.sampled_from(["id", "key", "token", "code"]), WORDS), max_size=3)
+
+
+@given(st.lists(st.tuples(WORDS, PAIRS, PAIRS, PAIRS), min_size=2, max_size=8))
+def test_only_a_known_credential_may_differ_between_requests_of_one_key(parts):
+    credentials = RunCredentials(WorkflowSettings())
+
+    def key(secret, path, query, headers, fields):
+        url = f"http://h/{path}?" + "&".join(map("=".join, [*query, ("api_key", secret)]))
+        body = json.dumps(dict(fields) | {"password": secret}).encode()
+        request = RowRequest(url, tuple(sorted(dict(headers).items())), body)
+        return keyed(request, {}, credentials, b"salt").key, request
+
+    requests = {}
+    for each in parts:
+        (first, request), (second, _) = key("hush-1", *each), key("hush-2", *each)
+        assert (first, "hush" in first, requests.setdefault(first, request)) == (second, False, request)

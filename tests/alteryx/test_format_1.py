@@ -1,6 +1,8 @@
 """Checkpoints that 0.1.0 wrote. format_1.zip has one for each job below, after one run against `answer`."""
 
+import sqlite3
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -75,6 +77,7 @@ def old(api, tmp_path):
         "product-key",
         "varying-token",
         "api-key",
+        "key-post",
         "signed-in",
     ],
 )
@@ -92,6 +95,22 @@ def test_a_macro_job_resumes(old, tmp_path):
     assert numbers(result) == [0, 0, 1]
 
 
+@pytest.mark.parametrize(
+    ("query", "stored_as"),
+    [
+        ("key=abcd&appid=1234", "key=[hidden]&appid=1234"),
+        ("reset_password=true", "reset_password=[hidden]"),
+        ("next=/y?password=abcd", "next=/y?password=abcd"),
+    ],
+)
+def test_each_value_may_have_been_spelt_in_its_own_way(old, api, tmp_path, query, stored_as):
+    old("key-post")
+    with closing(sqlite3.connect(tmp_path / "run/flow.checkpoint.db")) as connection, connection:
+        connection.execute("update keys set key = replace(key, 'key=[hidden]', ?)", [stored_as])
+    flow = calling(tmp_path, f"'{API}/' + id + '?{query}'", "id; a; b", **POST)
+    assert (numbers(flow.run()), api.seen) == ([0, 0], [])
+
+
 def test_new_rows_go_as_before(old):
     assert numbers(old("posts", "id; c; d").run()) == [1, 1]
 
@@ -101,22 +120,27 @@ def test_a_get_is_called_again_if_its_reply_cannot_be_trusted(old, name, rows):
     assert set(numbers(old(name, rows).run())) == {1}
 
 
-@pytest.mark.parametrize(
-    ("name", "offer", "settled"),
-    [
-        ("key-post", "--secrets key", {"secrets": "key"}),
-        ("receipt", "--keep", {"keep": True}),
-        ("lone", "batchrunner reset", None),
-        ("auth", "batchrunner reset", None),
-    ],
-)
-def test_a_post_is_asked_about(old, api, cli, name, offer, settled):
+def test_a_post_whose_reply_was_rewritten_is_asked_about(old, api):
+    flow = old("receipt")
+    for more in ({}, {"fresh": True}, {}):
+        with pytest.raises(InputError, match="--keep"):
+            flow.run(**more)
+    assert (numbers(flow.run(keep=True)), api.seen) == ([0, 0], [])
+
+
+def test_a_lone_post_with_a_value_that_was_left_out_is_asked_about(old, api):
+    flow = old("key-post", "id; a")
+    with pytest.raises(InputError, match="--secrets key"):
+        flow.run()
+    assert (numbers(flow.run(secrets="key")), api.seen) == ([0], [])
+
+
+@pytest.mark.parametrize("name", ["lone", "auth"])
+def test_a_post_whose_reply_was_not_kept_is_held(old, api, cli, name):
     flow = old(name)
     for more in ({}, {"fresh": True}, {}):
-        with pytest.raises(InputError, match=offer):
-            flow.run(**more)
-    assert (settled is None or numbers(flow.run(**settled)) == [0, 0], api.seen) == (True, [])
-    if settled is None:
-        cli("reset", flow.path, "--state", "done")
-        assert set(numbers(flow.run())) == {1}
-        assert flow.run().calls == 0
+        result = flow.run(**more)
+        assert (result.ok, "--state failed" in str(result), api.seen) == (False, True, [])
+    cli("reset", flow.path, "--state", "failed")
+    assert set(numbers(flow.run())) == {1}
+    assert flow.run().calls == 0

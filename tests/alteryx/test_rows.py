@@ -145,3 +145,9 @@ def test_only_rows_with_a_record_go_down_to_the_next_step(job):
     ]
     batchrunner.run(steps=steps)
     assert (len(read_csv("out.csv")), read_csv("two.csv")) == (3, [{"id": "a"}] * 2)
+
+
+def test_a_macro_job_with_no_answer_still_makes_its_table(job, api):
+    batchrunner.run(**job | {"output": "out.duckdb", "table": "one"})
+    api.handler = lambda seen: 404
+    assert batchrunner.run(**job | {"output": "out.duckdb", "table": "two", "rows": "all"}).rows == 4

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 from greenlet import getcurrent, greenlet
 
-from batchrunner.alteryx.downloads.messages import DownloadRow, Replies
+from batchrunner.alteryx.downloads.messages import Replies, Rows
 
 T = TypeVar("T")
-Fetch = Callable[[Sequence[DownloadRow]], Replies]
+Fetch = Callable[[Sequence[Rows]], list[Replies]]
 Task = tuple[Mapping[str, str], Callable[[], T]]  # control values, and the work
 
 
@@ -38,10 +38,10 @@ class Iteration(greenlet):
         except IterationFailed:
             self.result = None
 
-    def wait_for(self, rows: Sequence[DownloadRow]) -> Replies:
-        """With no rows, wait until every other iteration has had all its replies."""
+    def wait_for(self, tables: Sequence[Rows]) -> list[Replies]:
+        """With no tables, wait until every other iteration has had all its replies."""
         assert self.parent is not None
-        replies: Replies = self.parent.switch(rows)
+        replies: list[Replies] = self.parent.switch(tables)
         return replies
 
 
@@ -53,11 +53,11 @@ def side_by_side(tasks: Iterable[Task[T]], fetch: Fetch, width: int) -> Iterator
     """Each task's result, in order, or None if it failed."""
     remaining = enumerate(tasks)
     while wave := [Iteration(number, *task) for number, task in islice(remaining, width)]:
-        due: dict[Iteration, Replies] = {each: [] for each in wave}
+        due: dict[Iteration, list[Replies]] = {each: [] for each in wave}
         while due:
-            waiting = {each: rows for each, replies in due.items() if (rows := each.switch(replies))}
-            found = iter(fetch([row for rows in waiting.values() for row in rows]) if waiting else ())
-            due = {each: list(islice(found, len(rows))) for each, rows in waiting.items()}
+            waiting = {each: tables for each, replies in due.items() if (tables := each.switch(replies))}
+            found = iter(fetch([rows for tables in waiting.values() for rows in tables]) if waiting else ())
+            due = {each: list(islice(found, len(tables))) for each, tables in waiting.items()}
             due = due or {each: [] for each in wave if not each.dead}
         results = [iteration.result for iteration in wave]
         if current_iteration() is not None and any(result is None for result in results):

@@ -2,23 +2,24 @@
 
 import json
 import os
-import re
 import time
+from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
-from itertools import filterfalse
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote_plus
 
 import msgspec
 import polars as pl
 
-from batchrunner.alteryx.downloads import upgrades
+from batchrunner.alteryx.downloads import format_1
 from batchrunner.alteryx.downloads.credentials import RunCredentials
-from batchrunner.alteryx.downloads.identity import KEY, Masked, identify, shared_suspects, told_apart
+from batchrunner.alteryx.downloads.key_table import key_table
+from batchrunner.alteryx.downloads.keys import ACCOUNT, KEY, Keyed, keyed, told_apart, unmark
 from batchrunner.alteryx.downloads.macro import DownloadMacro
-from batchrunner.alteryx.downloads.messages import DownloadRow, Replies, RowRequest, Source
+from batchrunner.alteryx.downloads.messages import Replies, RowRequest, Rows, Source
 from batchrunner.alteryx.downloads.repeats import Repeats
 from batchrunner.alteryx.settings import WorkflowSettings
 from batchrunner.driver import run_job
@@ -34,15 +35,11 @@ from batchrunner.model.contract import Safety
 from batchrunner.model.errors import InputError
 from batchrunner.model.job import JobOf
 from batchrunner.model.outcomes import JSON, Reply
-from batchrunner.model.secrets import HIDDEN
-from batchrunner.model.units import counted, per_second, quoted, seconds
-from batchrunner.tables.columns import unique_names
-from checkpoints import Checkpoint, CheckpointError
+from batchrunner.model.units import counted, per_second, seconds
+from checkpoints import Checkpoint, CheckpointError, locked
 
-_FACTS = ("ending", "ambiguous", "written_from", "key_salt", "origins", "shared")
+_FACTS = ("ending", "written_from", "salt", "origins", "shared")
 _FEW = 8  # each value that the run's Secrets hold slows every reply
-_UNMASKED = re.compile(r"""(?i)(?:passw\w*|secret|key|token)(?:'\s*:|"\r?\n|\s*:|\\")""")
-"""A body in a form that we cannot take apart, and that may hold a credential."""
 _read_texts = msgspec.json.Decoder(dict[str, str]).decode
 
 
@@ -80,20 +77,23 @@ class DownloadJob:
         )
         is_resumed = past["ending"] == "stopped" and job.run.refresh is None
         keeps_replies = source.in_batch_macro or is_resumed or job.run.fresh or not past["tool"]
-        self._is_of_format_1: bool = past["format_1"]
         self._expired = 0 if keeps_replies else time.time() - seconds(job.run.refresh or 0)
 
-        self._stored: dict[str, int] = {}
-        """The id of each request that earlier runs have made."""
-        sent = set()
-        with suppress(CheckpointError), Checkpoint.open(self.checkpoint) as log:
-            if past["tool"]:
-                self._stored = {_read_texts(key)[KEY]: key_id for key, key_id in log.key_ids()}
-                sent = {_read_texts(key)[KEY] for key in log.sent_keys()}
-        self._salt: str = past["key_salt"] or os.urandom(8).hex()
-        self._ambiguous = set(past["ambiguous"] or ())
+        if past["format_1"] and not job.run.dry_run:
+            with checkpoint_errors():
+                format_1.migrate_replies(self.checkpoint, credentials.secrets, keep=job.run.keep)
+        stored = []
+        if past["tool"]:
+            with checkpoint_errors(), Checkpoint.open(self.checkpoint) as log:
+                stored = [(_read_texts(key)[KEY], sent, is_old) for key, sent, is_old in log.all_keys()]
+        self._stored = {key: sent for key, sent, _ in stored}
+        """The keys of earlier runs, and whether each was sent."""
+        self._of_format_1 = {key for key, _, is_old in stored if is_old}
+        self._ambiguous = {ACCOUNT.sub("", key) for key in self._stored if " ~" in key}
+        """The keys that requests with different credentials would share."""
         self._first: dict[str, RowRequest] = {}
-        self._repeats = Repeats(self._salt, past, self._stored, sent)
+        self._salt = bytes.fromhex(past["salt"] or "") or os.urandom(16)
+        self._repeats = Repeats(self._salt, credentials, past)
         self._tables: list[pl.DataFrame] = []
         self._next_call_at = 0.0
 
@@ -111,34 +111,31 @@ class DownloadJob:
     def _done(self) -> int:
         return sum(result.done for result in self.results)
 
-    def plan(self, rows: list[DownloadRow]) -> str:
+    def plan(self, rows: Rows) -> str:
         _, keys, renamed = self._prepare(rows)
-        if self._macro.unsafe and self._macro.may_sign_in:
-            return f"A run would stop here: {self._is_it_a_sign_in('looks like a sign-in')}"
-        return str(self._run(keys, renamed))
+        question = self._macro.question
+        return f"A run would stop here: {question}" if question else str(self._run(keys, renamed))
 
-    def fetch(self, rows: list[DownloadRow]) -> Replies:
+    def fetch(self, rows: Rows) -> Replies:
         requests, keys, renamed = self._prepare(rows)
-        if self._macro.unsafe and self._macro.may_sign_in:
-            raise InputError(self._is_it_a_sign_in("looks like a sign-in"))
+        if self._macro.question:
+            raise InputError(self._macro.question)
         self._stored |= {new: self._stored.pop(old) for old, new in renamed.items()}
-        self._repeats.rename(renamed)
         if self._macro.unsafe:
-            self._repeats.check(rows, requests, self._credentials, keep=self._job.run.keep)
-            self._refuse_unkept(requests)
-        elif self._is_of_format_1 and (notice := upgrades.about_unmatched(requests, self._stored)):
-            self._watcher.tell(notice)
+            self._repeats.check(rows, requests, self._stored, keep=self._job.run.keep)
         time.sleep(max(0, self._next_call_at - time.monotonic()))
         self._advance(keys, result := self._run(keys, renamed))
         return self._replies(rows, keys[KEY], result)
 
     def finish(self, ending: str, wrote_files: bool) -> Result:
-        """A last run, with no call, lists every request of this one and says how it ended."""
-        results, keys = self.results, pl.concat(self._tables, how="diagonal")
-        facts = self._facts(ending) | ({"written_from": self._done} if wrote_files else {})
-        self._macro.safety = Safety.IDEMPOTENT  # the keys have been checked, table by table
-        job = self._job.changed(keys=keys, limit=0, refresh=None, workers=None, cluster=None)
-        last = run_job(job, Watcher(), self._execute, self._macro, Amendment(facts))
+        """Leave the checkpoint listing every request of this run, and saying how it ended."""
+        results, last = self.results, self.results[-1]
+        if len(results) > 1:
+            self._macro.safety = Safety.IDEMPOTENT  # the keys have been checked, table by table
+            job = self._job.changed(keys=pl.concat(self._tables, how="diagonal"), limit=0, refresh=None)
+            last = run_job(job, Watcher(), self._execute, self._macro)
+        with checkpoint_errors(), locked(self.checkpoint), Checkpoint.open(self.checkpoint) as log:
+            log.remember(ending=ending, **({"written_from": self._done} if wrote_files else {}))
         ages = [moment for each in results for moment in each.fetched_between or ()]
         notes = list(dict.fromkeys(note for each in results for note in each.notes))
         if last.failed and not self.lost and not self.unanswered:
@@ -156,58 +153,50 @@ class DownloadJob:
             notes=notes,
         )
 
-    def _prepare(self, rows: list[DownloadRow]) -> tuple[list[Masked], pl.DataFrame, dict[str, str]]:
+    def _prepare(self, rows: Rows) -> tuple[list[Keyed], pl.DataFrame, dict[str, str]]:
         """Make the macro. Gives the requests, their key table, and the stored keys that have new names."""
-        requests, secrets = identify(rows, self._credentials, self._salt), self._credentials.secrets
-        self._ambiguous |= {
-            each.key for each in requests if self._first.setdefault(each.key, each.request) != each.request
-        }
-        for each in requests:
+        credentials, secrets, first = self._credentials, self._credentials.secrets, self._first
+        held = zip(rows.requests, credentials.held_by(rows), strict=True)
+        requests = [keyed(request, values, credentials, self._salt) for request, values in held]
+        self._ambiguous |= {key for key, request, *_ in requests if first.setdefault(key, request) != request}
+        for row, each in enumerate(requests) if self._ambiguous else ():
             if each.key in self._ambiguous:
-                each.key = told_apart(each.key, each.request)
+                requests[row] = each._replace(key=told_apart(each.key, each.request))
+        by_key = {each.key: each for each in requests}
+        shared = [pair for pair in requests[0].suspected if all(pair in each.suspected for each in requests)]
         if len(self.results) < _FEW:  # what few there are, the whole run can mask
             known = {value for each in requests for value in each.known}
             for value in known if len(known) <= _FEW else ():
                 secrets.add_header(value)
-            for name, value in shared_suspects(requests):
+                secrets.add_header(unquote_plus(value))
+            for name, value in shared:
                 secrets.note(name, value)
-        by_key = {each.key: each for each in requests}
         self._macro = DownloadMacro(self.source, by_key, self._job.macro, self._credentials)
-        renamed = upgrades.renamed(requests, self._stored, self._ambiguous, self._credentials)
-        return requests, self._key_table(rows, requests), renamed
+        renamed = self._renamed(by_key, dict(shared if len(by_key) > 1 else ()))
+        return requests, key_table(rows, requests, self._credentials, self._control_rows), renamed
 
-    def _key_table(self, rows: list[DownloadRow], requests: list[Masked]) -> pl.DataFrame:
-        """The keys, after what lets the error log say which row each is for."""
-        numbers, hide = (
-            pl.Series("row", [row.number for row in rows], pl.UInt32),
-            self._credentials.secrets.hide,
-        )
-        if self._control_rows is not None:
-            columns = self._control_rows[numbers].get_columns()
-        else:
-            pairs, columns = list(zip(rows, requests, strict=True)), []
-            for name in filterfalse(self._credentials.is_known, rows[0].control):
-                shown = [hide(own.shown(name, row.control.get(name, ""))) for row, own in pairs]
-                columns.append(pl.Series(name, shown))
-        if any(bodies := [each.body[:200] for each in requests]):
-            columns.append(
-                pl.Series("request body", ["" if _UNMASKED.search(each) else each for each in bodies])
+    def _renamed(self, requests: dict[str, Keyed], shared: Collection[str]) -> dict[str, str]:
+        """The new key of each that was stored in format 1, or before `secrets` had named a credential."""
+        named, heirs = self._credentials.secrets.named, defaultdict(list)
+        gone = (self._stored.keys() if named else self._stored.keys() & self._of_format_1) - requests.keys()
+        unmarked = {unmark(key, named): key for key in self._stored if key in gone}
+        for key in requests.keys() - self._stored.keys() if gone else ():
+            # As in any job, what format 1 left out counts as unchanged, but only if it is no row's own.
+            fitting = (
+                former
+                for former, unsaid in format_1.former_keys(requests[key], self._credentials, self._ambiguous)
+                if former in gone and unsaid.issubset(shared if former in self._of_format_1 else ())
             )
-        if any(each.suspected for each in requests):
-            columns.append(numbers + 1)
-        names = unique_names([KEY, *(each.name for each in columns)])[1:]
-        return pl.DataFrame({**dict(zip(names, columns, strict=True)), KEY: [each.key for each in requests]})
-
-    def _facts(self, ending: str) -> dict[str, Any]:
-        facts = {"ending": ending, "ambiguous": sorted(self._ambiguous), "key_salt": self._salt}
-        return facts | self._repeats.facts
+            if former := unmarked.get(key) or next(fitting, None):
+                heirs[former].append(key)
+        return {former: keys[0] for former, keys in heirs.items() if len(keys) == 1}
 
     def _run(self, keys: pl.DataFrame, renamed: dict[str, str]) -> Result:
         spelt = {_as_stored(old): _as_stored(new) for old, new in renamed.items()}
         job = self._job.changed(keys=keys, **({"refresh": 0} if self._macro.signs_in else {}))
-        facts = self._facts("stopped")  # until `finish` says otherwise
-        amendment = Amendment(facts, spelt, self._expired, vacuum=bool(renamed or self._is_of_format_1))
-        return run_job(job, self._watcher, self._execute, self._macro, amendment)
+        # It counts as stopped until `finish` says otherwise.
+        facts = {"ending": "stopped", "salt": self._salt.hex(), **self._repeats.facts}
+        return run_job(job, self._watcher, self._execute, self._macro, Amendment(facts, spelt, self._expired))
 
     def _advance(self, keys: pl.DataFrame, result: Result) -> None:
         """The run's limit and rate span all its tables, and it starts over only once."""
@@ -221,11 +210,10 @@ class DownloadJob:
         tried = result.done + result.failed + result.in_doubt - result.reused
         limit = run.limit and (0 if result.cut_short else max(0, run.limit - tried))
         self._job, self._expired = self._job.changed(fresh=False, limit=limit, workers=None, cluster=None), 0
-        self._is_of_format_1 = False
         if rate and result.calls:
             self._next_call_at = time.monotonic() + 1 / per_second(rate)
 
-    def _replies(self, rows: list[DownloadRow], keys: pl.Series, result: Result) -> Replies:
+    def _replies(self, rows: Rows, keys: pl.Series, result: Result) -> Replies:
         """The good replies, and the error replies that the workflow may look at."""
         replies: Replies = [None] * len(keys)
         macro, errors, expected = self._macro, dict[int, Reply | None](), set()
@@ -234,10 +222,8 @@ class DownloadJob:
             if not listed[KEY].equals(keys):
                 raise InputError(f"This job is already running: another process uses {self.checkpoint}.")
             for row, is_good, status, headers, body in log.responses(ids := key_ids.to_series().to_list()):
-                if headers and (is_good or macro.unsafe):
+                if is_good or macro.unsafe:
                     (replies if is_good else errors)[row] = Reply(body, status, JSON, _read_texts(headers))
-                elif macro.unsafe and body not in upgrades.UNKEPT:
-                    errors[row] = upgrades.unwrapped(Reply(body, status), is_blob=not self.source.encoding)
             troubled = {row["id"]: (row["state"], row["error"]) for row in unfinished(log)}
         for row in (row for row, reply in enumerate(replies) if reply is None):
             if not (why := troubled.get(ids[row])) and (reply := macro.unstored.get(keys[row])):
@@ -247,39 +233,11 @@ class DownloadJob:
             if error and macro.expects(error):
                 expected.add(ids[row])
             else:
-                self.unanswered.setdefault(rows[row].number, why or ("pending", None))
+                self.unanswered.setdefault(rows.numbers[row], why or ("pending", None))
             if ids[row] in expected or self.source.handles_errors:
                 replies[row] = error
         self.lost += 0 if result.ok else max(0, result.failed - len(expected))
         return replies
-
-    def _is_it_a_sign_in(self, reason: str, otherwise: str = "") -> str:
-        flag = f"--sign-in {self.source.name}"
-        return (
-            f"this {self.source.method} {reason}, and was not sent.\n"
-            f"If it is a sign-in, to be sent in every run and its reply never stored, add {flag}=yes\n"
-            f"If it is an ordinary call, to be sent once and its reply kept, {otherwise or f'add {flag}=no'}"
-        )
-
-    @cached_property
-    def _of_format_1(self) -> dict[int, bytes]:
-        with suppress(CheckpointError), Checkpoint.open(self.checkpoint) as log:
-            ids = list(self._stored.values())
-            return {ids[at]: body for at, _, _, headers, body in log.responses(ids) if headers is None}
-        return {}
-
-    def _refuse_unkept(self, requests: list[Masked]) -> None:
-        """An unsafe call's reply that format 1 did not keep whole cannot be had again unasked."""
-        again, old = f"batchrunner reset {quoted(self.checkpoint)} --state done", self._of_format_1
-        if any(old.get(self._stored.get(each.key, 0)) in upgrades.UNKEPT for each in requests):
-            otherwise = f"take its row out, or have it sent once more: {again}"
-            raise InputError(self._is_it_a_sign_in("has gone out before with no reply kept", otherwise))
-        unsettled = old.values() if self._is_of_format_1 and not self._job.run.keep else ()
-        if rewritten := sum(upgrades.was_rewritten(body, self._credentials) for body in unsettled):
-            raise InputError(
-                f"{counted(rewritten, 'stored reply', 'stored replies')} may have {HIDDEN} in place of data. "
-                f"To use them as they are, add --keep. To send every {self.source.method} again: {again}"
-            )
 
 
 def _as_stored(key: str) -> str:

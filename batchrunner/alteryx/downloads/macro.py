@@ -8,11 +8,11 @@ from typing import Any
 from urllib.parse import unquote, unquote_plus
 
 import msgspec
+import polars as pl
 from msgspec.structs import replace
 
-from batchrunner.alteryx.downloads import upgrades
 from batchrunner.alteryx.downloads.credentials import RunCredentials, gives_a_token, sign_in_signs
-from batchrunner.alteryx.downloads.identity import KEY, USER, Masked
+from batchrunner.alteryx.downloads.keys import KEY, USER, Keyed
 from batchrunner.alteryx.downloads.messages import Source
 from batchrunner.alteryx.settings import WorkflowSettings
 from batchrunner.macros.base import Paging
@@ -27,6 +27,9 @@ from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import BINARY, JSON, Denied, ErrorReply, Failure, Key, Outcome, Reply
 from batchrunner.model.secrets import HIDDEN, Secrets
 
+_IS_IT_A_SIGN_IN = """this {0} looks like a sign-in, and was not sent.
+If it is a sign-in, to be sent in every run and its reply never stored, add --sign-in {1}=yes
+If it is an ordinary call, to be sent once and its reply kept, add --sign-in {1}=no"""
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 
 
@@ -36,7 +39,7 @@ class DownloadMacro(HttpMacro):
     def __init__(
         self,
         source: Source,
-        requests: Mapping[str, Masked],
+        requests: Mapping[str, Keyed],
         settings: WorkflowSettings,
         credentials: RunCredentials,
     ) -> None:
@@ -46,6 +49,9 @@ class DownloadMacro(HttpMacro):
         own: dict[str, Any] = {"url": f"{{{KEY}}}", "method": source.method, "paginate": "none"}
         own |= {"idempotent": True} if self.signs_in else {}
         super().__init__(HttpSettings.of(settings.as_given() | own), credentials.secrets)
+        self.question = (
+            self.unsafe and self.may_sign_in and _IS_IT_A_SIGN_IN.format(source.method, source.name)
+        )
         if read := [name for name in self.columns if name != KEY]:
             raise InputError(f"A workflow's --header cannot read a field. Give --param {read[0]}=.")
         self.columns, self._headers = (KEY,), self._template.headers((KEY,))
@@ -67,28 +73,25 @@ class DownloadMacro(HttpMacro):
         is_lone = len(requests) == 1 and not (source.in_batch_macro or source.in_loop)
         self._spares_tokens = said is None and not self.unsafe
         self._stores_nothing = self.signs_in or (self._spares_tokens and (is_lone or self.may_sign_in))
-        self._header_lines, self._secrets_of = lru_cache(64)(self._lines), lru_cache(64)(_secrets_of)
+        self._header_lines, self._secrets_of = lru_cache(64)(self._lines), lru_cache(64)(self._own_secrets)
+        self._is_secret_header = lru_cache(256)(
+            lambda n: credentials.is_known(n) or n.lower() == "set-cookie"
+        )
         self._responses: dict[Key, Response] = {}
         self._client.trusts = credentials.trusts
         if source.handles_errors or source.reads:
             self._client.overhear = lambda call, response: self._responses.update({call.keys[0]: response})
+            self._page = self._page_or_error  # type: ignore[method-assign]
 
     def check(self, keys: Iterable[tuple[int, Key]]) -> None:
-        origins, urls = set(), (each.request.url for each in self._requests.values())
-        for start in dict.fromkeys("/".join(url.split("/", 3)[:3]) for url in urls):
+        origins, urls = set(), pl.Series([each.request.url for each in self._requests.values()])
+        for start in urls.str.extract("^[^/]*//[^/]*", 0).drop_nulls().unique(maintain_order=True):
             with suppress(Failure):  # that request will fail unsent
                 origins.add(origin := split_url(USER.sub(r"\1", start))[0])
                 self._credentials.trusts(origin)  # the first row's is the first, whichever is due
         self._client.home = origins.pop() if len(origins) == 1 else None
 
     def review(self, stored: Reply, paged_as: Paging) -> Reply:
-        if stored.headers is None:  # of format 1
-            is_unkept = stored.body in upgrades.UNKEPT
-            if not self.unsafe and (is_unkept or upgrades.was_rewritten(stored.body, self._credentials)):
-                raise Failure("The reply was not kept as it came.")
-            if is_unkept:
-                return stored
-            stored = upgrades.unwrapped(stored, is_blob=not self._source.encoding)
         if stored.status == 202 and self._source.method == "GET" and self._awaits_results:
             return super().review(stored, paged_as)
         self._check(reply := replace(stored, media_type=self._media_type(stored.body)))
@@ -138,7 +141,7 @@ class DownloadMacro(HttpMacro):
         given = [*headers, *(self._headers.items() if self._credentials.trusts(origin) else ())]
         return header_lines(dict({name.lower(): (name, value) for name, value in given}.values()))
 
-    async def _page(self, call: Call, request: Request) -> tuple[Response, Reply]:
+    async def _page_or_error(self, call: Call, request: Request) -> tuple[Response, Reply]:
         """One try. An error that the workflow sees to is no reason to stop, and no sign of an outage."""
         (key,) = call.keys[0]
         self.errors.pop(key, None)
@@ -172,11 +175,13 @@ class DownloadMacro(HttpMacro):
     def _as_reply(self, response: Response) -> Reply:
         """Text is in UTF-8, whatever the tool's code page. A repeated header has a line for each value."""
         status, given, body, _ = response
-        headers: dict[str, str] = {}
-        for name, value in given.items():
-            value = value if value.isascii() else value.encode(errors="replace").decode()
-            headers[str(name)] = f"{headers[name]}\n{value}" if name in headers else value
-        if encoding := self._source.encoding:
+        headers = {str(name): value for name, value in given.items()}
+        if len(headers) < len(given) or not "".join(headers.values()).isascii():
+            lines = {name: [value for each, value in given.items() if each == name] for name in headers}
+            headers = {
+                name: "\n".join(each).encode(errors="replace").decode() for name, each in lines.items()
+            }
+        if (encoding := self._source.encoding) and not (encoding == "utf-8" and body.isascii()):
             body = body.decode(encoding, "replace").removeprefix("\ufeff").encode()
         return Reply(body, status, self._media_type(body), headers)
 
@@ -190,44 +195,40 @@ class DownloadMacro(HttpMacro):
             raise self.rules.failure(Failure, "The reply is not JSON", reply.body, reply.status)
 
     def _storable(self, key: str, reply: Reply) -> Reply:
-        reply, is_known = self._redacted(key, reply), self._credentials.is_known
-        headers = reply.headers or {}
-        masks = {name: HIDDEN for name in headers if is_known(name) or name.lower() == "set-cookie"}
-        return replace(reply, headers={**headers, **masks}) if masks else reply
+        reply = self._redacted(key, reply)
+        masks = dict.fromkeys(filter(self._is_secret_header, reply.headers or ()), HIDDEN)
+        return replace(reply, headers={**(reply.headers or {}), **masks}) if masks else reply
 
     def _redacted(self, key: str, reply: Reply) -> Reply:
-        reply, known = _redacted(reply, self.secrets), self._requests[key].known  # each row may have its own
-        return _redacted(reply, self._secrets_of(tuple(known))) if known else reply
+        return _redacted(_redacted(reply, self.secrets), self._secrets_of(self._requests[key].known))
+
+    def _own_secrets(self, known: Sequence[str]) -> Secrets:
+        """A row's known credentials, where they are too many for the run to hold."""
+        own = Secrets()
+        for value in known:
+            if self.secrets.redact_text(value).removeprefix("Bearer ") != HIDDEN:
+                own.add_header(value)
+                own.add_header(unquote_plus(value))
+        return own
 
     def _hidden(self, key: str, text: str) -> str:
-        own = self._requests[key]
-        return self.secrets.hide(self._secrets_of(tuple(own.known), tuple(own.suspected)).hide(text))
-
-
-def _secrets_of(known: Sequence[str], suspected: Sequence[tuple[str, str]] = ()) -> Secrets:
-    secrets = Secrets()
-    for value in known:
-        secrets.add_header(value)
-    for _, value in suspected:
-        secrets.suspect(value)
-        secrets.suspect(unquote_plus(value))
-    return secrets
+        own = self._own_secrets(self._requests[key].known)
+        for value in self._requests[key].suspects():
+            own.suspect(value)
+            own.suspect(unquote_plus(value))
+        return self.secrets.hide(own.hide(text))
 
 
 def _redacted(reply: Reply, secrets: Secrets) -> Reply:
     """Without any long, known credential that it echoes."""
     if not secrets.redacts:
         return reply
-
-    def without(value: Any) -> Any:
-        cleaned = secrets.redact(whole := msgspec.json.encode(value))
-        return value if cleaned is whole else msgspec.json.decode(cleaned)
-
-    body, headers = reply.body, without(reply.headers)
+    body, headers, redact = reply.body, reply.headers or {}, secrets.redact_text
     if reply.media_type != BINARY:
-        body = secrets.redact(body) if reply.media_type == JSON else without(body.decode()).encode()
-    is_same = body == reply.body and headers is reply.headers
-    return reply if is_same else replace(reply, body=body, headers=headers, redacted=True)
+        body = secrets.redact(body) if reply.media_type == JSON else redact(body.decode()).encode()
+    if body == reply.body and redact(values := "\n".join(headers.values())) == values:
+        return reply
+    return replace(reply, body=body, headers={n: redact(text) for n, text in headers.items()}, redacted=True)
 
 
 def _is_json(body: bytes, *, leniently: bool = False) -> bool:

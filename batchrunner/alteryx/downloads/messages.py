@@ -1,7 +1,9 @@
 """What a Download tool asks for."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import polars as pl
 
 from batchrunner.model.outcomes import Reply
 
@@ -40,12 +42,14 @@ class RowRequest(NamedTuple):
         )
 
 
-class DownloadRow(NamedTuple):
+class Rows(NamedTuple):
+    """The rows that have reached a Download tool."""
+
     source: Source
-    request: RowRequest
-    number: int  # of its control row, or else its own, from 0
-    control: Mapping[str, str]  # its control values
-    fields: Mapping[str, str | None]  # its fields that are named like credentials
+    requests: Sequence[RowRequest]
+    numbers: Sequence[int]  # of their control rows, or else their own, from 0
+    control: pl.DataFrame  # their control values
+    fields: pl.DataFrame  # as text; in a batch macro, only those that are named like credentials
 
 
 Replies = list[Reply | None]  # None where the request failed, or was not sent

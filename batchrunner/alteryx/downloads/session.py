@@ -1,9 +1,9 @@
 """All the Download tools of one run."""
 
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ import polars as pl
 from batchrunner.alteryx.downloads.credentials import RunCredentials
 from batchrunner.alteryx.downloads.iterations import IterationFailed, Task, current_iteration, side_by_side
 from batchrunner.alteryx.downloads.job import DownloadJob, facts_in
-from batchrunner.alteryx.downloads.messages import DownloadRow, Replies, Source
+from batchrunner.alteryx.downloads.messages import Replies, Rows, Source
 from batchrunner.alteryx.settings import WorkflowSettings
 from batchrunner.engine.loop import Execute, execute
 from batchrunner.job.files import CHECKPOINT_ENDING
@@ -77,27 +77,32 @@ class Downloads:
     def know_less_than_before(self) -> bool:
         return any(job.knows_less_than_before for job in self._jobs.values())
 
-    def replies(self, rows: list[DownloadRow]) -> Replies:
+    def replies(self, rows: Rows) -> Replies:
         """The replies to one table's requests. Within an iteration, it is all or nothing."""
-        if not rows:
+        source, iteration, count = rows.source, current_iteration(), len(rows.requests)
+        if not count:
             return []
-        source, iteration = rows[0].source, current_iteration()
         if source.user and not self._settings.macro.basic_auth:
             raise InputError(
                 "Alteryx has encrypted its password. Give it with --basic-auth 'USER:${PASSWORD}'."
             )
         if source.in_loop:
             visits = self._visits if iteration is None else iteration.visits
-            rows = [row._replace(request=row.request._replace(visit=visits[source.name])) for row in rows]
+            rows = rows._replace(
+                requests=[each._replace(visit=visits[source.name]) for each in rows.requests]
+            )
             visits[source.name] += 1
         if iteration is not None:
-            number, outer = iteration.number, iteration.control
-            rows = [row._replace(number=number, control={**outer, **row.control, **outer}) for row in rows]
+            outer = [pl.Series(name, [value] * count) for name, value in iteration.control.items()]
+            control = pl.DataFrame(height=count).hstack(
+                [*outer, *rows.control.drop(iteration.control, strict=False)]
+            )
+            rows = rows._replace(numbers=[iteration.number] * count, control=control)
         if not self.sends:
             if self._settings.run.dry_run and iteration is None and not source.in_loop:
                 self.plans[source.name] = self._job(source).plan(rows)
-            return [None] * len(rows)
-        replies = self._fetch(rows)
+            return [None] * count
+        (replies,) = self._fetch([rows])
         if iteration is not None and None in replies:
             raise IterationFailed
         return replies
@@ -135,14 +140,18 @@ class Downloads:
             return plain if tool == source.name else own
         return plain if self.tools == 1 else own
 
-    def _fetch(self, rows: Sequence[DownloadRow]) -> Replies:
+    def _fetch(self, tables: Sequence[Rows]) -> list[Replies]:
         if (iteration := current_iteration()) is not None:
-            return iteration.wait_for(rows)
-        by_source = defaultdict(list)
-        for row in rows:
-            by_source[row.source].append(row)
-        found = {source: iter(self._job(source).fetch(alike)) for source, alike in by_source.items()}
-        return [next(found[row.source]) for row in rows]
+            return iteration.wait_for(tables)
+        found = {}
+        for source in dict.fromkeys(rows.source for rows in tables):
+            _, requests, numbers, *frames = zip(
+                *(rows for rows in tables if rows.source == source), strict=True
+            )
+            control, fields = (pl.concat(each, how="diagonal") for each in frames)
+            whole = Rows(source, [*chain(*requests)], [*chain(*numbers)], control, fields)
+            found[source] = iter(self._job(source).fetch(whole))
+        return [list(islice(found[rows.source], len(rows.requests))) for rows in tables]
 
 
 def wait_for_earlier_iterations() -> None:

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 
 import polars as pl
 
-from batchrunner.alteryx.downloads.messages import DownloadRow, Replies, RowRequest, Source
+from batchrunner.alteryx.downloads.messages import Replies, RowRequest, Rows, Source
 from batchrunner.alteryx.fields import HIDDEN, ITERATION, as_text, distinct_names
 from batchrunner.model.outcomes import Reply
 
@@ -52,12 +52,12 @@ def download(
     replies: Replies = []
     if downloads:
         numbers = range(frame.height) if control is None else frame[ITERATION].to_list()
-        controls = [] if control is None else control.collect()[frame[ITERATION]].get_columns()
-        named = [each for each in frame if downloads.credentials.may_be_one(each.name)]
-        fields = [_text(each) for each in named if not each.name.startswith(HIDDEN)]
-        replies = downloads.replies(
-            list(map(DownloadRow, repeat(source), requests, numbers, _rows(controls), _rows(fields)))
-        )
+        bare = pl.DataFrame(height=frame.height)
+        controls = bare if control is None else control.collect()[frame[ITERATION]]
+        own = frame.select(~pl.selectors.starts_with(HIDDEN) - pl.selectors.binary())
+        may_be_one = downloads.credentials.may_be_one
+        fields = [_text(each) for each in own if may_be_one(each.name) or not source.in_batch_macro]
+        replies = downloads.replies(Rows(source, requests, numbers, controls, bare.hstack(fields)))
 
     names = distinct_names(["DownloadData", "DownloadHeaders"], frame.columns)
     data = pl.Series(names[0], [reply and reply.body for reply in replies], pl.Binary)
@@ -67,10 +67,6 @@ def download(
     )
     answered = pl.col(names[1]).is_not_null()
     return frame.filter(answered if control is None else answered.all().over(ITERATION)).lazy()
-
-
-def _rows(columns: Sequence[pl.Series]) -> Iterable[Mapping[str, str]]:
-    return pl.DataFrame(columns).iter_rows(named=True) if columns else repeat({})
 
 
 def _head(reply: Reply) -> str:
