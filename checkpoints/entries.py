@@ -133,18 +133,20 @@ def _write_unfinished(connection: sqlite3.Connection, entry: Entry, run_id: int 
 
 
 def write_replies(connection: sqlite3.Connection, replies: Sequence[tuple[int, StorableReply]]) -> None:
+    """sqlite3 is slow to bind None, a bool or bytes: it looks for an adapter for each."""
     by_kind = defaultdict[str, list[object]](list)
     for key_id, reply in replies:
         kind = "text" if reply.media_type == _JSON or reply.media_type.startswith("text/") else "blob"
-        headers, cost = _as_json(reply.headers), _as_json(reply.cost)
-        by_kind[kind] += key_id, reply.pages, reply.body, reply.media_type, headers, cost, reply.redirected
+        about = reply.media_type, _as_json(reply.headers), _as_json(reply.cost), int(reply.redirected)
+        by_kind[kind] += key_id, reply.pages, bytearray(reply.body), *about
     columns = "key_id, pages, body, media_type, headers, cost, redirected"
     for kind, values in by_kind.items():
-        _insert_replies(connection, columns, f"(?,?,cast(? as {kind}),?,?,?,?)", values)
+        row = f"(?, ?, cast(? as {kind}), ?, nullif(?, ''), nullif(?, ''), ?)"
+        _insert_replies(connection, columns, row, values)
 
 
-def _as_json(pairs: Mapping[str, object] | None) -> str | None:
-    return None if pairs is None else msgspec.json.encode(dict(pairs)).decode()
+def _as_json(pairs: Mapping[str, object] | None) -> str:
+    return "" if pairs is None else msgspec.json.encode(dict(pairs)).decode()
 
 
 def _insert_replies(connection: sqlite3.Connection, columns: str, row: str, values: list[object]) -> None:

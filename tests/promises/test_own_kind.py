@@ -65,7 +65,7 @@ def test_its_replies_are_checked_and_stored_with_their_cost(serve, folder, quick
     result = run(server=api.url, retry_if="busy")
     assert (result.frame.rows(), result.errors["id"].to_list()) == ([("A", False)], ["B"])
     with closing(sqlite3.connect(result.checkpoint)) as db:
-        assert db.execute("select cost from replies where key_id = 1").fetchall() == [('{"credits": 2}',)]
+        assert db.execute("select cost from replies where key_id = 1").fetchall() == [('{"credits":2}',)]
 
 
 class Odd(batchrunner.Macro):
