@@ -178,6 +178,22 @@ def test_a_setting_may_not_take_the_name_of_one_of_ours(folder, name):
         run(kind_of(None, Settings=settings), **{name: 5})
 
 
+def test_requests_may_be_gathered_in_a_worker(cli):
+    (cli.folder / "kind.py").write_text(
+        "import asyncio, batchrunner\n"
+        "class Kind(batchrunner.Macro):\n"
+        "    columns = ('id',)\n"
+        "    async def __call__(self, call):\n"
+        "        return await asyncio.gather(*(call.send(self.get, *key) for key in call.keys))\n"
+        "    async def get(self, id):\n"
+        "        await asyncio.sleep(0)\n"
+        "        return batchrunner.Reply(b'[%s]' % id.encode())\n"
+    )
+    job = ["--macro=kind.py:Kind", "--batch-size=5", "--workers=1", "-o", "out.csv"]
+    cli("run", "--keys", write_keys(range(20)), *job)
+    assert [row["value"] for row in read_csv("out.csv")] == list(map(str, range(20)))
+
+
 def test_requests_that_are_gathered_stop_soon_when_all_are_refused(folder):
     seen = []
 

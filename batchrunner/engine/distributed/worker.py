@@ -4,6 +4,7 @@ import asyncio
 import pickle
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from batchrunner.engine.loop import new_loop
@@ -15,6 +16,7 @@ from batchrunner.model.outcomes import Denied, Failure, Key, Throttled, Transien
 
 _FORGOTTEN_AFTER = 3600.0
 """A cluster's worker outlives a killed driver, whose lane it drops after so many seconds."""
+_is_sending = ContextVar("is_sending", default=False)
 
 
 class Chunk(NamedTuple):
@@ -97,7 +99,7 @@ class _Call:
 
     def __init__(self, lane: _Lane, ticket: int, keys: Sequence[Key]) -> None:
         self.keys = keys
-        self._lane, self._ticket = lane, ticket
+        self._lane, self._ticket, self._turn = lane, ticket, asyncio.Lock()
         self.task = lane.loop.create_task(self._run())
 
     async def _run(self) -> None:
@@ -110,6 +112,17 @@ class _Call:
         self._lane.report(self._ticket, news)
 
     async def send(self, request: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> T:
+        """One at a time, since the driver gives a call one permit. A request may itself send."""
+        if _is_sending.get():
+            return await self._send(request, arguments)
+        async with self._turn:
+            token = _is_sending.set(True)
+            try:
+                return await self._send(request, arguments)
+            finally:
+                _is_sending.reset(token)
+
+    async def _send(self, request: Callable[..., Awaitable[T]], arguments: tuple[Any, ...]) -> T:
         failure: Failure | None = None
         while True:
             if self.attempts:
