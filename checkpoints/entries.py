@@ -35,6 +35,8 @@ class StorableReply(Protocol):
     @property
     def empty(self) -> bool: ...
     @property
+    def dismissed(self) -> bool: ...
+    @property
     def redacted(self) -> bool: ...
 
 
@@ -85,7 +87,7 @@ def write(connection: sqlite3.Connection, entries: Sequence[Entry], run_id: int 
                 others.append((key_id, reply))
             else:
                 plain += key_id, reply.pages, reply.body
-            done[attempts, sent, status, reply.empty, reply.redacted].append(key_id)
+            done[attempts, sent, status, reply.empty + reply.dismissed, reply.redacted].append(key_id)
         elif state == "in_doubt" and error is None:
             starting.append(key_id)
         else:

@@ -279,13 +279,15 @@ class Checkpoint:
 
     def replies(
         self, key_ids: Sequence[int], *, or_none: bool = False
-    ) -> Iterable[tuple[int, int, str, bytes]]:
+    ) -> Iterable[tuple[int, int, str | None, bytes]]:
         """For each id that has a good reply, in order: its place in the list, its pages, type and body.
 
+        One that `empty_if` has dismissed has no type.
         With `or_none`, a key that is failed or in doubt and has no such reply stands as JSON's null.
         """
         return self.db.conn.execute(
-            """select wanted.key, coalesce(pages, 1), coalesce(media_type, 'application/json'),
+            """select wanted.key, coalesce(pages, 1),
+                      iif(empty = 2, null, coalesce(media_type, 'application/json')),
                       cast(coalesce(body, 'null') as blob)
                from json_each(?) as wanted
                cross join keys on keys.id = wanted.value and (done_at is not null or ? and state != 'pending')
@@ -304,11 +306,20 @@ class Checkpoint:
             [json.dumps(key_ids)],
         )
 
+    def heads(self, key_ids: Sequence[int]) -> Iterable[tuple[int | None, float | None, str | None]]:
+        """For each id, in order: the status of its good reply, its Unix time, and its headers as JSON."""
+        return self.db.conn.execute(
+            """select iif(state = 'done' or done_at is null, status, null), done_at, headers
+               from json_each(?) as wanted cross join keys on keys.id = wanted.value
+               left join replies on key_id = keys.id and done_at is not null""",
+            [json.dumps(key_ids)],
+        )
+
     def stored_replies(self) -> Iterator[Stored]:
         """Every reply, good or not. The status of a refresh that failed is not its reply's."""
         sql = """select id, done_at is not null as is_good, sent, cast(body as blob) as body,
                         iif(state = 'done' or done_at is null, status, null) as status,
-                        media_type, headers, cost, pages, redirected, redacted
+                        media_type, headers, cost, pages, redirected, redacted, empty is 2 as dismissed
                  from replies join keys on id = key_id"""
         for row in self.db.query(sql):
             row |= {name: row[name] and json.loads(row[name]) for name in ("headers", "cost")}
@@ -329,7 +340,7 @@ class Checkpoint:
             elif is_rewritten:
                 entries.write_replies(self.db.conn, [(key_id, reply)])
             if reply and error is None:
-                good[reply.empty, reply.redacted].append(key_id)
+                good[reply.empty + reply.dismissed, reply.redacted].append(key_id)
             else:
                 execute(
                     "update keys set state = 'failed', error = ?, done_at = null where id = ?",

@@ -86,7 +86,7 @@ def version_2(db: "Database") -> None:
     for statement in (
         # The input rows that it stands on; null until a run has counted them.
         "alter table keys add column input_rows integer",
-        # 1 if its good reply has no records; null until a run has looked.
+        # 1 if its good reply has no records, 2 if `empty_if` says so; null until a run has looked.
         "alter table keys add column empty integer",
         # 1 if a credential was removed from its reply.
         "alter table keys add column redacted integer not null default 0",

@@ -7,7 +7,7 @@ from batchrunner.model.errors import InputError
 from batchrunner.model.job import CodeSettings, KeySettings, OutputSettings
 from batchrunner.model.settings import File, Pairs, setting
 
-_OF_OTHER_MACROS = ("records_optional", "paginate", "batch_size")
+_OF_OTHER_MACROS = ("empty_if", "records_optional", "paginate", "batch_size")
 
 
 # fmt: off

@@ -83,7 +83,7 @@ def _check_records(log: Checkpoint, job: Job) -> None:
     rules = ReplyRules(path_only, Secrets(), reads_signs=False)
     try:
         for stored in log.stored_replies():
-            if stored.is_good:
+            if stored.is_good and not stored.reply["dismissed"]:
                 rules.review(Reply(**stored.reply))
     except Failure as failure:
         raise InputError(f"{failure.message} Correct records in {job.file}.") from None

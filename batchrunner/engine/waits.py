@@ -9,7 +9,7 @@ from collections import Counter
 from batchrunner.engine.call_state import CallState
 from batchrunner.engine.health import Health
 from batchrunner.engine.pace import Clock, Pacer
-from batchrunner.model.outcomes import Failure, Retry
+from batchrunner.model.outcomes import Busy, Failure, Retry
 
 _SAMPLE = 32  # of the new keys that asked to wait: enough that chance seldom lifts a half to most
 _TRIAL = 8  # of them at the slower pace, where each costs the job a pause
@@ -76,4 +76,4 @@ class Waits:
 
 
 def asks_to_wait(failure: Failure | None) -> bool:
-    return isinstance(failure, Retry) and failure.wait is not None
+    return isinstance(failure, Retry) and (failure.wait is not None or isinstance(failure, Busy))

@@ -1,8 +1,9 @@
 """The output: a pure function of the checkpoint's key table, its replies, and a shape."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -15,7 +16,7 @@ from batchrunner.job.error_log import unfinished
 from batchrunner.job.identity import digest
 from batchrunner.macros.documents import as_json, reader_for, split_pages
 from batchrunner.model.errors import InputError
-from batchrunner.model.job import OutputSettings
+from batchrunner.model.job import HEADER, OutputSettings
 from batchrunner.model.outcomes import JSON
 from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
 from batchrunner.model.units import counted
@@ -30,6 +31,10 @@ from checkpoints import Checkpoint
 
 _ROWS_A_QUERY = 20_000
 _CHUNK_BYTES = 2 << 20
+_ABOUT = {
+    "@status": pl.col("status"),
+    "@fetched_at": (pl.col("done_at") * 1e6).cast(pl.Int64).cast(pl.Datetime("us", "UTC")),
+}
 
 
 @dataclass(frozen=True)
@@ -116,11 +121,13 @@ def result_table(log: Checkpoint, form: Shape, *, records_only: bool = False) ->
         with log.snapshot():
             rows, ids = map(pl.read_parquet, log.key_table())
             rows = rows if log.recall("has_input") else pl.DataFrame(height=1)
+            about = [each for each in form.parents if each in _ABOUT or each.startswith(HEADER)]
+            rows = _with_heads(rows, log, ids.to_series(), about) if about else rows
             status = form.status_columns(rows.columns)
             table = flatten(
                 lambda: _chunks(log, rows, ids.to_series(), form.records, status),
                 records=form.records,
-                parents=form.parents,
+                parents=[each for each in form.parents if each not in about],
                 keep_empty=form.rows != "records" and not records_only,
                 scratch=folder,
             )
@@ -169,6 +176,24 @@ def may_hold_more(destination: Destination, last: Mapping[str, Any], keys: int) 
         return not destination.is_database  # which does not have the table yet
 
 
+def _with_heads(rows: pl.DataFrame, log: Checkpoint, ids: pl.Series, about: Sequence[str]) -> pl.DataFrame:
+    """The input's rows with the columns `_status`, `_fetched_at` and `_header.NAME` that are asked for."""
+    schema = {"status": pl.Int64, "done_at": pl.Float64, "headers": pl.String}
+    heads = pl.DataFrame(list(log.heads(ids.to_list())), schema=schema, orient="row")
+    kept = [{n.lower(): v for n, v in json.loads(each or "{}").items()} for each in heads["headers"]]
+
+    def column(parent: str) -> pl.Series:
+        if parent in _ABOUT:
+            return heads.select(_ABOUT[parent]).to_series()
+        values = [each.get(parent.removeprefix(HEADER).lower()) for each in kept]
+        if (pl.Series(values).is_null() & heads["done_at"].is_not_null()).any():
+            raise InputError(f"The replies were stored without {parent}. Name it in the run's --parent.")
+        return pl.Series([value or None for value in values], dtype=pl.String)
+
+    names = unique_names([*rows.columns, *(f"_{each[1:]}" for each in about)])[rows.width :]
+    return rows.with_columns(column(each).alias(name) for each, name in zip(about, names, strict=True))
+
+
 def _chunks(
     log: Checkpoint, rows: pl.DataFrame, ids: pl.Series, records: str | None, status: Sequence[str]
 ) -> Iterator[ReplyChunk]:
@@ -197,8 +222,12 @@ def _chunks(
             count = max(1, min(8 * count, 4_000, count * _CHUNK_BYTES // sum(map(len, bodies))))
 
 
-def _pages(pages: int, media_type: str, body: bytes, records: str | None) -> list[bytes]:
+def _pages(pages: int, media_type: str | None, body: bytes, records: str | None) -> list[bytes]:
     """A key's pages that have records, or else its first: an empty last page is no row of its own."""
+    if media_type is None:  # of a dismissed reply, only the fields above an empty list are of use
+        with suppress(ValueError, RecursionError):
+            return [b"null" if _has_records(body, records) else body]
+        return [b"null"]
     split = [as_json(page, media_type) for page in split_pages(body, pages, media_type)]
     return [page for page in split if pages == 1 or _has_records(page, records)] or split[:1]
 

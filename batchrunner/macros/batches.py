@@ -10,7 +10,7 @@ from batchrunner.macros.documents import excerpt, squashed
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
-from batchrunner.model.outcomes import Failure, Key, Outcome, Reply, Retry, Transient, Unsettled
+from batchrunner.model.outcomes import JSON, Failure, Key, Outcome, Reply, Retry, Transient, Unsettled
 from batchrunner.tables.replies import MISSING, lookup, parse
 
 _encode = msgspec.json.encode
@@ -52,6 +52,10 @@ class BatchMatcher:
         self, keys: Sequence[Key], pages: Sequence[Reply], tell: Callable[[str], None]
     ) -> list[Outcome]:
         """Each key's own reply: the batch's, holding only that key's records."""
+        if pages[0].dismissed:
+            if len(keys) > 1:  # so the batch is halved
+                raise Failure("--empty-if holds of the whole batch, perhaps for one key's sake.")
+            return [pages[0]]
         first = replace(pages[0], redacted=any(page.redacted for page in pages))
         documents = parse([page.body for page in pages])  # numbers keep their spelling
         found = [lookup(document, self._rules.records) for document in documents]
@@ -148,11 +152,11 @@ class BatchMatcher:
 
     def _outcome(self, records: list[Any], document: Any, batch: Reply) -> Outcome:
         try:
-            self._rules.test_records(document, records, batch.status)
+            is_none = self._rules.test_records(document, records, batch)
         except Failure as failure:
             return failure
         body = _encode(_with_records(document, self._rules.records, records))
-        return Reply(body, batch.status, empty=not records, redacted=batch.redacted)
+        return replace(batch, body=body, media_type=JSON, empty=is_none or not records, dismissed=is_none)
 
     def review(self, stored: Reply) -> Reply:
         """Format 1 took each number of a key's vector for a record. It is one value."""

@@ -1,11 +1,11 @@
-"""A user's tests of a reply: JMESPath, read as people mean it.
+"""A user's tests of a reply: a list of statuses, or JMESPath, read as people mean it.
 
 `!a.b` negates the whole path, a number sent as text compares as a number, and a function that meets a
-field which this reply lacks gives null.
+field which this reply lacks gives null. `status()` and `header('Name')` reach outside the body.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any, ClassVar
 
@@ -15,35 +15,67 @@ from jmespath.visitor import TreeInterpreter
 
 from batchrunner.macros.documents import excerpt
 from batchrunner.model.errors import InputError
-from batchrunner.model.outcomes import Failure
+from batchrunner.model.outcomes import Failure, Reply
 
 Node = Any
 _ADVICE = "Text goes in single quotes and other values in backticks: status == 'OK' && more == `false`."
 _NUMBER = re.compile(r"-?\d{1,100}(\.\d{1,100})?", re.ASCII)
+_STATUSES = re.compile(r"\[?[1-5]\d\d(\s*,\s*[1-5]\d\d)*\]?")
+_NO_HEAD = Reply(b"")
+_MATCHING = ("eq", "contains", "starts_with", "ends_with")
 _DESCENDING = {"subexpression", "pipe", "projection", "filter_projection", "value_projection"}
 """The nodes whose later children look into what the first one gave."""
 
 
-class Condition:
+class Expression:
+    """`head` is the reply that a document came in, with the `headers` that this reads."""
+
     def __init__(self, expression: str, setting: str) -> None:
-        self.expression, self._setting = expression, setting
+        self.expression, self.setting = expression, setting
         self._interpreter = _Interpreter()
         try:
             self._tree = _Parser().parse(expression).parsed
             _refuse_bare_values(self._tree)
+            self.headers = {_header_name(call) for call in _calls(self._tree, "header")}
             self._interpreter.visit(self._tree, {})  # an unknown function shows only when it is called
         except (JMESPathError, ValueError) as error:
             reason = str(error).splitlines()[0].rstrip(":.")
-            raise InputError(f"{setting} is not a usable JMESPath test: {reason}. {_ADVICE}") from error
+            raise InputError(f"{setting} is not usable JMESPath: {reason}. {_ADVICE}") from error
+
+    def __call__(self, document: Any, head: Reply = _NO_HEAD) -> Any:
+        return self._value(self._tree, document, head)
+
+    def _value(self, node: Node, document: Any, head: Reply) -> Any:
+        self._interpreter.head = head
+        try:
+            return self._interpreter.visit(node, document)
+        except (ValueError, OverflowError) as error:  # in a branch that only this reply reaches
+            raise Failure(f"{self.setting} cannot be applied: {excerpt(str(error))}. Correct it.") from None
+
+
+class Condition(Expression):
+    def __init__(self, test: int | str | Sequence[int], setting: str) -> None:
+        text = str(test).strip()
+        if _STATUSES.fullmatch(text):
+            text = " || ".join(f"status() == `{status}`" for status in re.findall(r"\d+", text))
+        super().__init__(text, setting)
         self.paths = set(_paths(self._tree))
         """The paths that it reads, as far as they are plain names."""
         self.fields = {path[0] for path in self.paths}
+        self._on_status = [each for each in _alternatives(self._tree) if any(_calls(each, "status"))]
+        self._on_value = [each for each in _alternatives(self._tree) if _names_a_value(each)]
 
-    def __call__(self, document: Any) -> bool:
-        try:
-            return bool(self._interpreter.visit(self._tree, document))
-        except (ValueError, OverflowError) as error:  # in a branch that only this reply reaches
-            raise Failure(f"{self._setting} cannot be applied: {excerpt(str(error))}. Correct it.") from None
+    @property
+    def reads_status(self) -> bool:
+        return bool(self._on_status)
+
+    def holds_of_error(self, document: Any, head: Reply, *, by_value: bool = True) -> bool:
+        """`!results` and `status != 'OK'` are true of any outage, and were not written for one.
+
+        So only those alternatives count that ask for the status or, with `by_value`, for a particular value.
+        """
+        meant = self._on_status + (self._on_value if by_value else [])
+        return any(self._value(each, document, head) for each in meant)
 
     def is_about(self, value: Any) -> bool:
         """Whether the value has a top-level field that the test reads."""
@@ -60,6 +92,8 @@ class _Parser(Parser):
 
 
 class _Interpreter(TreeInterpreter):
+    head = _NO_HEAD
+
     def visit_comparator(self, node: Node, value: Any) -> Any:
         sides = [self.visit(child, value) for child in node["children"]]
         is_order = node["value"] not in ("eq", "ne")
@@ -74,6 +108,10 @@ class _Interpreter(TreeInterpreter):
             return None
 
     def visit_function_expression(self, node: Node, value: Any) -> Any:
+        if node["value"] == "status":
+            return self.head.status
+        if node["value"] == "header":
+            return (self.head.headers or {}).get(_header_name(node)) or None
         try:
             return super().visit_function_expression(node, value)
         except (JMESPathTypeError, TypeError):
@@ -87,6 +125,35 @@ def _number(value: Any) -> Decimal | None:
 
 def _children(node: Node) -> list[Node]:
     return [child for child in node.get("children", ()) if isinstance(child, dict)]
+
+
+def _calls(node: Node, function: str) -> Iterator[Node]:
+    if node["type"] == "function_expression" and node["value"] == function:
+        yield node
+    for child in _children(node):
+        yield from _calls(child, function)
+
+
+def _header_name(call: Node) -> str:
+    match call["children"]:
+        case [{"type": "literal", "value": str(name)}]:
+            return name.lower()
+    raise ValueError("header takes a name in single quotes, as in header('X-Status')")
+
+
+def _alternatives(node: Node) -> list[Node]:
+    is_either = node["type"] == "or_expression"
+    return [each for child in _children(node) for each in _alternatives(child)] if is_either else [node]
+
+
+def _names_a_value(node: Node) -> bool:
+    """Whether it can be true only of a reply that holds a certain text or number."""
+    kind, children = node["type"], _children(node)
+    if kind in ("comparator", "function_expression") and node["value"] in _MATCHING:
+        return any(child["type"] == "literal" and child["value"] for child in children)
+    if kind == "or_expression":
+        return all(map(_names_a_value, children))
+    return kind in ("and_expression", *_DESCENDING) and any(map(_names_a_value, children))
 
 
 def _paths(node: Node) -> Iterator[tuple[str, ...]]:

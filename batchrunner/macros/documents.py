@@ -34,6 +34,14 @@ def decode(body: bytes) -> Any:
         return json.loads(body.decode())
 
 
+def error_document(body: bytes) -> Any:
+    """An error's body as the job's tests see it: JSON, or else the text as `body`."""
+    try:
+        return decode(body)
+    except (ValueError, RecursionError):
+        return {"body": body.decode(errors="replace")}
+
+
 def outline(body: bytes) -> Any:
     """`decode`, but a long list stays `Raw`: checked, and not built. That takes a tenth of the time."""
     try:

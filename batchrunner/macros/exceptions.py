@@ -9,7 +9,7 @@ from typing import Any
 from batchrunner.macros.documents import excerpt
 from batchrunner.macros.http.statuses import judge
 from batchrunner.model.errors import Stop
-from batchrunner.model.outcomes import Denied, Failure, Retry, Throttled, Transient, Unreachable
+from batchrunner.model.outcomes import Denied, Failure, Reply, Retry, Throttled, Transient, Unreachable
 from batchrunner.model.secrets import without_suspects
 
 # The name must end in what went wrong: a ConnectionStringError or an InvalidTimeoutValue will not pass.
@@ -30,7 +30,7 @@ def failure_from(error: BaseException, hide: Callable[[str], str]) -> Failure | 
     if isinstance(error, Failure) and not isinstance(error, Retry):  # a macro's own verdict
         error.took_no_effect = isinstance(error, Throttled | Denied | Unreachable)
         return error
-    kind, status, wait, body = Failure, None, None, b""
+    kind, status, wait, body, headers = Failure, None, None, b"", dict[str, str]()
     for cause in _causes(error):
         if isinstance(cause, Stop):
             return Stop(hide(str(cause)) or "The function raised Stop.")
@@ -49,6 +49,7 @@ def failure_from(error: BaseException, hide: Callable[[str], str]) -> Failure | 
     detail += without_suspects(hide(body[:_MOST_TEXT].decode(errors="replace")))[:4000]
     message = f"{type(error).__name__}: {excerpt(hide(str(error)), 300)}".removesuffix(": ")
     failure = kind(message, status=status, detail=detail, wait=wait)
+    failure.response = Reply(body, status, headers=headers) if status else None
     # No status can tell: the request that failed may have followed one that worked.
     failure.took_no_effect = isinstance(error, Retry)
     return failure

@@ -90,7 +90,7 @@ class OwnMacro(CodeMacro):
         try:
             replies = list(await self._macro(call))
         except Exception as error:
-            raise self._failure(error) from None
+            return [self.rules.reconsider(self._failure(error), len(call.keys) == 1)]
         if len(replies) != len(call.keys) or not all(isinstance(each, Reply | Exception) for each in replies):
             raise Failure(f"{type(self._macro).__name__} must return a list with one Reply for each key.")
         if not self._has_sent:
@@ -109,23 +109,27 @@ class OwnMacro(CodeMacro):
                 result = await request(*arguments)
             return self._checked(result) if isinstance(result, Reply) else result
         except Exception as error:
-            raise failure_from(error, self._credentials.hide) from None
+            return self.rules.reconsider(failure_from(error, self._credentials.hide), is_first=False)
 
     def _judged(self, reply: Reply | Exception) -> Outcome:
         try:
             if isinstance(reply, Exception):
-                raise self._failure(reply)
+                return self.rules.reconsider(self._failure(reply))
             return self._checked(reply)
         except Failure as failure:
             return failure
 
     def _checked(self, reply: Reply) -> Reply:
+        if reply.dismissed:  # already, inside its try
+            return reply
+        headers = {name.lower(): value for name, value in (reply.headers or {}).items()}
         if (status := reply.status or 0) >= 300 and type(reply.body) is bytes:
-            headers = {name.lower(): value for name, value in (reply.headers or {}).items()}
             kind, wait = judge(status, headers, reply.body)
             failure = self.rules.failure(kind, f"HTTP {status}", reply.body, status)
-            failure.wait = wait
-            raise failure
+            failure.wait, failure.response = wait, replace(reply, headers=headers)
+            return self.rules.reconsider(failure)
+        if self.rules.kept_headers:
+            reply = replace(reply, headers={**(reply.headers or {}), **self.rules.kept(headers)})
         media_type = reply.media_type.partition(";")[0].strip().lower()
         is_json = media_type.endswith(("/json", "+json"))
         return self.rules.check(replace(reply, media_type=JSON if is_json else media_type))

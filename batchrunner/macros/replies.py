@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from batchrunner.macros.documents import (
     as_json,
     decode,
+    error_document,
     excerpt,
     is_list,
     items_of,
@@ -26,12 +27,26 @@ from batchrunner.macros.signs.fields import may_tell_of_pages
 from batchrunner.macros.signs.pages import Sign, read_signs
 from batchrunner.macros.signs.request import Asked
 from batchrunner.model.job import MacroSettings
-from batchrunner.model.outcomes import JSON, ErrorReply, Failure, RecordsMissing, Reply, Transient, Unsettled
+from batchrunner.model.outcomes import (
+    JSON,
+    Busy,
+    ErrorReply,
+    Failure,
+    RecordsMissing,
+    Reply,
+    Throttled,
+    Unsettled,
+)
 from batchrunner.model.secrets import Secrets
 from batchrunner.tables.replies import MISSING, lookup
 
+if TYPE_CHECKING:  # JMESPath is imported only for a job that has tests
+    from batchrunner.macros.conditions import Condition
+
 EDITION = 2
 """Goes up when these rules change, so that stored replies are judged again."""
+ERROR = "text/x-error"
+"""The media type under which an error is stored, when it only says that the key has no records."""
 _HEADROOM = 300
 """Levels of nesting that the parser must have to spare, so that the export can read what passes here."""
 IF_IT_IS_DATA = "if that is data, add --errors-are-data"
@@ -57,15 +72,17 @@ class ReplyRules:
         paging = settings.paginate, getattr(settings, "stop_if", None)
         self.fingerprint = [EDITION, self.records, self.records_optional, *tests, *paging]
         self.fingerprint.append(sorted(settings.secrets))
-        self._tests = []
-        for flag, kind, test in (
-            ("--retry-if", Transient, settings.retry_if),
-            ("--fail-if", Failure, settings.fail_if),
+        self.kept_headers = settings.parent_headers
+        """Those that are stored with a reply, in lower case. One that did not come is stored as empty."""
+        self._tests: list[tuple[Condition, type[Failure] | None]] = []
+        for flag, test, kind in (
+            ("--retry-if", settings.retry_if, Busy),
+            ("--empty-if", settings.empty_if, None),
+            ("--fail-if", settings.fail_if, Failure),
         ):
             if test is not None:
-                from batchrunner.macros.conditions import Condition
-
-                self._tests.append((Condition(test, flag), kind, f"The reply matched your {flag} test"))
+                self._tests.append((self.condition(test, flag), kind))
+        self.fingerprint += settings.empty_if, sorted(self.kept_headers)
         self._batched = settings.batch_size is not None
         self._is_a_part = self._batched or settings.paginate not in (None, "none")
         self.can_page = False
@@ -78,18 +95,30 @@ class ReplyRules:
         self._usual: Callable[[bytes], bool | None] | None = None
         self._may_learn = not (self._tests or self._batched)
 
-    def accept(self, body: bytes, status: int | None = None, headers: Mapping[str, str] = {}) -> Reply:
+    def condition(self, test: Any, flag: str) -> "Condition":
+        from batchrunner.macros.conditions import Condition
+
+        condition = Condition(test, flag)
+        self.kept_headers |= condition.headers
+        return condition
+
+    def accept(
+        self, body: bytes, status: int | None = None, headers: Mapping[str, str] = {}, is_first: bool = True
+    ) -> Reply:
         """The body as a reply that is fit to store, or else a raised Failure.
 
-        The records of a batch are tested later, key by key. `headers` are those that tell of pages.
+        The records of a batch are tested later, key by key. `headers` are those that tell of pages. Only
+        the first page can say that a key has no records.
         """
         if self._usual and not headers and (empty := self._usual(body)) is not None:
             redacted = self.secrets.redact(body)
             return Reply(redacted, status, empty=empty, redacted=redacted is not body)
-        return self._accept(body, status, headers, is_stored=False)
+        return self._accept(Reply(body, status), body, headers, is_first, is_stored=False)
 
-    def check(self, reply: Reply, headers: Mapping[str, str] = {}, *, is_stored: bool = False) -> Reply:
-        """`accept`, for one page of any media type."""
+    def check(
+        self, reply: Reply, headers: Mapping[str, str] = {}, is_first: bool = True, *, is_stored: bool = False
+    ) -> Reply:
+        """`accept`, for one page of any media type, and with its own headers."""
         if type(reply.body) is not bytes:
             raise Failure(f"A Reply's body must be bytes, not {type(reply.body).__name__}.")
         try:
@@ -102,26 +131,65 @@ class ReplyRules:
             if found.redacted:
                 body = found.body if reply.media_type == JSON else decode(found.body)["body"].encode()
             kept = reply.headers and {name: self.secrets.hide(text) for name, text in reply.headers.items()}
-            redacted = found.redacted or reply.redacted
-            return replace(reply, body=body, headers=kept, empty=found.empty, redacted=redacted)
+            marks = {"empty": found.empty, "dismissed": found.dismissed}
+            return replace(reply, body=body, headers=kept, redacted=found.redacted or reply.redacted, **marks)
 
         try:
-            return judged(self._accept(document, reply.status, headers, is_stored))
+            return judged(self._accept(reply, document, headers, is_first, is_stored))
         except Failure as failure:
             failure.reply = failure.reply and judged(failure.reply)
             raise
 
+    def reconsider(self, failure: Exception, is_first: bool = True) -> Reply:
+        """An error that the tests take for "no records", as a reply. Any other is raised as they see it."""
+        if not (self._tests and isinstance(failure, Failure) and (response := failure.response)):
+            raise failure
+        document = error_document(response.body)
+        is_plain = not isinstance(failure, Throttled) and response.status not in (401, 407)
+        for test, kind in self._tests:
+            # An error fails its key anyway, if it lasts. Only its status can say that it will.
+            if not test.holds_of_error(document, response, by_value=is_plain and kind is not Failure):
+                continue
+            if kind:
+                raise (failure if isinstance(failure, Throttled) and kind is Busy else failure.recast(kind))
+            if is_first:  # an error may echo anything, so not even a suspected credential stays in it
+                text = self.secrets.hide(response.body.decode(errors="replace"))
+                kept = {name: self.secrets.hide(v) for name, v in self.kept(response.headers or {}).items()}
+                return Reply(text.encode(), response.status, ERROR, kept, empty=True, dismissed=True)
+        raise failure
+
+    def kept(self, headers: Mapping[str, str]) -> dict[str, str]:
+        return {name: headers.get(name, "") for name in self.kept_headers}
+
     def review(self, stored: Reply) -> Reply:
         """A stored reply as these rules would store it, or else a raised Failure."""
+        if stored.headers is not None or stored.status:  # a function's has none to give
+            for name in sorted(self.kept_headers - {name.lower() for name in stored.headers or ()}):
+                raise Unsettled(
+                    f"The stored replies were kept without their header {name}. Run again to call these keys "
+                    "once more, or leave out the setting that reads it."
+                )
+        if stored.media_type == ERROR:
+            failure = self.failure(Failure, f"HTTP {stored.status}", stored.body, stored.status)
+            failure.response = stored
+            return self.reconsider(failure)
         pages = split_pages(stored.body, stored.pages, stored.media_type)
-        return joined([self.check(replace(stored, body=page, pages=1), is_stored=True) for page in pages])
+        alone = len(pages) == 1
+        return joined(
+            [self.check(replace(stored, body=page, pages=1), {}, alone, is_stored=True) for page in pages]
+        )
 
-    def _accept(self, body: bytes, status: int | None, headers: Mapping[str, str], is_stored: bool) -> Reply:
+    def _accept(
+        self, head: Reply, body: bytes, headers: Mapping[str, str], is_first: bool, is_stored: bool
+    ) -> Reply:
+        status = head.status
         try:
             _check_text(body)
             document = self._read(body)
         except ValueError:
-            raise self.failure(Failure, _NOT_JSON, body, status) from None
+            failure = self.failure(Failure, _NOT_JSON, body, status)
+            failure.response = head
+            return self.reconsider(failure, is_first)
         except RecursionError:
             raise Failure("The reply is nested many hundreds of levels deep.", status=status) from None
         records = lookup(document, self.records)
@@ -129,10 +197,13 @@ class ReplyRules:
         redacted = self.secrets.redact(body)
         reply = Reply(redacted, status, empty=empty, redacted=redacted is not body)
 
-        for test, kind, matched in self._tests:
+        for test, kind in self._tests:
             of_records = self._batched and test.fields and not test.is_about(document)
-            if not of_records and test(document):
-                raise self.failure(kind, matched, body, status)
+            if not of_records and test(document, head):
+                if kind:
+                    raise self._matched(test, kind, body, status)
+                if is_first and not (empty and self._announces_more(document, headers)):
+                    return replace(reply, empty=True, dismissed=True)
         if self.looks_for_errors:
             self._refuse_an_error(document, reply, is_whole=not headers)
         if records is MISSING and not self.records_optional:
@@ -142,8 +213,13 @@ class ReplyRules:
             raise missing if headers else self._keeping(missing, reply)
         if self.doubts_vectors and _VECTOR.fullmatch(body):
             raise self._keeping(Unsettled(_ONE_OR_MANY, status=status), reply)
-        if self._batched and is_stored and type(records) is list:
-            self.test_records(document, records, status)
+        if (
+            self._batched
+            and is_stored
+            and type(records) is list
+            and self.test_records(document, records, head)
+        ):
+            return replace(reply, empty=True, dismissed=True)
         if self.expects_one_page:
             counts = not (self._batched and is_stored)
             signs = read_signs(document, self.records, asked=self.asked, counts=counts, headers=headers)
@@ -174,18 +250,29 @@ class ReplyRules:
         failure.reply = None if self._is_a_part else reply
         return failure
 
-    def test_records(self, document: Any, records: list[Any], status: int | None) -> None:
-        """Raise a Failure unless one key's records, out of a batch's reply, are good."""
-        for test, kind, matched in self._tests:
-            for record in records if test.fields else ():
-                if test.is_about(record) or not test.is_about(document):
-                    body = msgspec.json.encode(record)
-                    if test(decode(body)):
-                        raise self.failure(kind, matched, body, status)
+    def _announces_more(self, document: Any, headers: Mapping[str, str]) -> bool:
+        """The first pages of a filtered scan may well be empty."""
+        return bool(read_signs(document, self.records, asked=self.asked, headers=headers).more)
+
+    def _matched(self, test: "Condition", kind: type[Failure], body: bytes, status: int | None) -> Failure:
+        return self.failure(kind, f"The reply matched your {test.setting} test", body, status)
+
+    def test_records(self, document: Any, records: list[Any], head: Reply) -> bool:
+        """Raise a Failure unless one key's records in a batch are good. True if they only say "none"."""
+        for test, kind in self._tests:
+            if not test.fields:
+                continue
+            asked = [each for each in records if test.is_about(each) or not test.is_about(document)]
+            matching = [body for body in map(msgspec.json.encode, asked) if test(decode(body), head)]
+            if matching and kind:
+                raise self._matched(test, kind, matching[0], head.status)
+            if matching and len(matching) == len(records):
+                return True
         if self.looks_for_errors and len(records) == 1 and reported_error(records[0], has_records=None):
             record = decode(msgspec.json.encode(records[0]))  # in which fractions are floats
             if field := reported_error(record, has_records=None):
-                raise self._reported(record, field, status)
+                raise self._reported(record, field, head.status)
+        return False
 
     def unfetched(self, sign: Sign, status: int | None) -> Unsettled:
         """The failure of a reply that announces a page which the job does not fetch."""

@@ -18,6 +18,7 @@ from batchrunner.model.settings import (
     Positive,
     Rate,
     Settings,
+    Test,
     as_typed,
     internal,
     is_given,
@@ -25,6 +26,7 @@ from batchrunner.model.settings import (
 )
 
 WORKFLOW_SUFFIXES = (".yxmd", ".yxwz", ".yxzp", ".yxmc")
+HEADER = "@header."
 Name = Annotated[str | int, Kind("NAME", "a name or a number")]
 
 
@@ -41,6 +43,13 @@ class WithParams(Settings):
 class WithRecords(Settings):
     group = "Reply"
     records: str | None = setting("The dotted path of the records in a reply.", "PATH")
+    parents: Sequence[str] = setting(
+        "Add this field from above the records; or @status, @fetched_at or @header.NAME.", "PATH", default=(),
+        spelt="--parent", group="Output")
+
+    @property
+    def parent_headers(self) -> set[str]:
+        return {each.removeprefix(HEADER).lower() for each in self.parents if each.startswith(HEADER)}
 
 
 class WithCluster(Settings):
@@ -94,8 +103,9 @@ class MacroSettings(WithRecords, WithParams):
     """It makes a table of whole tables, so its output cannot be built from a checkpoint's replies."""
 
     records_optional: bool = setting("A reply without that path has no records.", default=False)
-    fail_if: str | None = setting("A JMESPath test that fails a reply.", "TEST")
-    retry_if: str | None = setting("A JMESPath test that has a reply retried.", "TEST")
+    empty_if: Test | None = setting("Statuses, or a JMESPath test, that mean: this key has no records.")
+    fail_if: Test | None = setting("Statuses, or a JMESPath test, that fail a key at once.")
+    retry_if: Test | None = setting("Statuses, or a JMESPath test, that mean: try again later.")
     errors_are_data: bool = setting(
         "Accept a reply that seems to report an error, or to be a sign-in page.", default=False)
     paginate: str | None = setting(
@@ -151,8 +161,6 @@ class OutputSettings(WithRecords, WithParams):
     rows: Literal["answered", "all", "records"] = setting(
         "The input rows to write: answered, all (failed too), or records (none empty).", default="answered")
     select: Sequence[str] = setting("Keep this column, perhaps renamed.", "[NEW=]COLUMN", default=())
-    parents: Sequence[str] = setting(
-        "Add this field from above the records.", "PATH", default=(), spelt="--parent")
     types: Pairs = setting(
         "Give a column a type, such as date or decimal(12,2).", "COLUMN=TYPE", default={}, spelt="--type")
     sql: str | None = setting("A last DuckDB query over the table result.", "QUERY")
@@ -222,7 +230,7 @@ class QuerySettings(MacroSettings):
     """Of a job that is nothing but its SQL."""
 
     purpose, takes_tables = "a query", True
-    without = (*(MacroSettings.about().keys() - {"params"}), "parents", "rows", "workers", "cluster")
+    without = (*(MacroSettings.about().keys() - {"params"}), "rows", "workers", "cluster")
     not_inherited = ("select", "types", "sql", "partition_by", "checkpoint", "keys", "keys_sql")
 
 

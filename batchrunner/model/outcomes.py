@@ -10,6 +10,7 @@ Failure            the key failed; the run goes on
 ├── Throttled      too fast: the job slows, and the key loses no attempt
 └── Transient      worth another try
     ├── Retry      the same, in a function's own opinion; with a wait, for many keys, a rate limit
+    │   └── Busy   `retry_if` holds: for many keys, a rate limit
     ├── Overloaded  the API is down or else too busy: a rate limit, if other calls pass
     └── Unreachable  nothing was sent, and the key cannot be the reason
         └── Misaddressed  an unknown host or an untrusted certificate
@@ -42,6 +43,8 @@ class Reply(msgspec.Struct, frozen=True, gc=False):
     redirected: bool = False
     empty: bool = False
     """It has no records. The job's checks find that out."""
+    dismissed: bool = False
+    """`empty_if` holds of it, so nothing in it is a record."""
     redacted: bool = False
     """They have removed a known credential from it."""
     no_store: bool = False
@@ -51,6 +54,8 @@ class Reply(msgspec.Struct, frozen=True, gc=False):
 class Failure(Exception):
     reply: Reply | None = None
     """A key's whole reply, which is kept in case other settings accept it."""
+    response: Reply | None = None
+    """What came, with all its headers in lower case, for the job's tests to look at. It is never stored."""
     took_no_effect = False
     """The macro's word that even an unsafe call may be made again."""
 
@@ -89,7 +94,9 @@ class Failure(Exception):
 
     def recast(self, kind: type["Failure"], message: str = "") -> "Failure":
         """The same evidence, with another meaning."""
-        return kind(message or self.message, status=self.status, detail=self.detail, wait=self.wait)
+        failure = kind(message or self.message, status=self.status, detail=self.detail, wait=self.wait)
+        failure.response, failure.took_no_effect = self.response, self.took_no_effect
+        return failure
 
 
 class RecordsMissing(Failure):
@@ -122,6 +129,10 @@ class Transient(Failure):
 
 class Retry(Transient):
     """Raise this in a function to have its key tried again, perhaps after `wait` seconds."""
+
+
+class Busy(Retry):
+    pass
 
 
 class Overloaded(Transient):

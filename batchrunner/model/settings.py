@@ -68,6 +68,7 @@ Duration = Annotated[
 ]
 Rate = Annotated[float | str, Kind("RATE", "a rate such as 600/min", holds=per_second)]
 Size = Annotated[int | str, Kind("SIZE", "a size such as 64MB", holds=byte_count)]
+Test = Annotated[int | str | list[int], Kind("TEST", "statuses such as 404,410, or a JMESPath test")]
 Pairs = Annotated[
     Mapping[Any, Any],
     Kind("NAME=VALUE", 'a table of names and values, such as { name = "value" }', "pairs", _are_plain),

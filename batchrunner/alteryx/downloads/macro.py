@@ -81,7 +81,7 @@ class DownloadMacro(HttpMacro):
         self._client.trusts = credentials.trusts
         if source.handles_errors or source.reads:
             self._client.overhear = lambda call, response: self._responses.update({call.keys[0]: response})
-            self._page = self._page_or_error  # type: ignore[method-assign]
+            self._page = self._page_or_error  # type: ignore[method-assign, assignment]
 
     def check(self, keys: Iterable[tuple[int, Key]]) -> None:
         origins, urls = set(), pl.Series([each.request.url for each in self._requests.values()])
@@ -141,7 +141,7 @@ class DownloadMacro(HttpMacro):
         given = [*headers, *(self._headers.items() if self._credentials.trusts(origin) else ())]
         return header_lines(dict({name.lower(): (name, value) for name, value in given}.values()))
 
-    async def _page_or_error(self, call: Call, request: Request) -> tuple[Response, Reply]:
+    async def _page_or_error(self, call: Call, request: Request) -> tuple[Response | None, Reply]:
         """One try. An error that the workflow sees to is no reason to stop, and no sign of an outage."""
         (key,) = call.keys[0]
         self.errors.pop(key, None)
@@ -160,7 +160,7 @@ class DownloadMacro(HttpMacro):
         finally:
             self._responses.pop((key,), None)
 
-    def _reply(self, call: Call, asked: Request, response: Response) -> Reply:
+    def _reply(self, call: Call, asked: Request, response: Response, is_first: bool) -> Reply:
         if response.request is not asked:
             self._text(asked, response, response.body[:1000].decode("latin-1"))  # refuses a sign-in page
         (key,), reply = call.keys[0], self._as_reply(response)
@@ -174,7 +174,7 @@ class DownloadMacro(HttpMacro):
 
     def _as_reply(self, response: Response) -> Reply:
         """Text is in UTF-8, whatever the tool's code page. A repeated header has a line for each value."""
-        status, given, body, _ = response
+        status, given, body, *_ = response
         headers = {str(name): value for name, value in given.items()}
         if len(headers) < len(given) or not "".join(headers.values()).isascii():
             lines = {name: [value for each, value in given.items() if each == name] for name in headers}
@@ -189,7 +189,10 @@ class DownloadMacro(HttpMacro):
         return BINARY if not self._source.encoding else JSON if _is_json(body) else "text/plain"
 
     def _check(self, reply: Reply) -> None:
-        if reply.media_type == JSON or (self._has_tests and _is_json(reply.body)):
+        if self.rules.kept_headers and _is_json(reply.body):
+            headers = {name.lower(): value for name, value in (reply.headers or {}).items()}
+            self.rules.check(Reply(reply.body, reply.status, headers=self.rules.kept(headers)))
+        elif reply.media_type == JSON or (self._has_tests and _is_json(reply.body)):
             self.rules.accept(reply.body, reply.status)
         elif self._has_tests or (self._source.expects_json and not _is_json(reply.body, leniently=True)):
             raise self.rules.failure(Failure, "The reply is not JSON", reply.body, reply.status)

@@ -134,7 +134,7 @@ class FunctionMacro(CodeMacro):
                     raise
                 result = failure_from(error, self._credentials.hide)
         if isinstance(result, Failure | Stop):
-            raise result
+            return self.rules.reconsider(result)
         return self.rules.accept(result)
 
     def _invoke(self, keys: Sequence[Key]) -> Any:

@@ -93,7 +93,9 @@ class Client:
                     "put the new address in the URL.",
                     status=response.status,
                 )
-            raise failure_for(response, self._secrets)
+            failure = failure_for(response, self._secrets)
+            failure.response = response.as_reply()
+            raise failure
         if left := quota(response.headers):
             call.quota(*left)
         return response
@@ -115,11 +117,12 @@ class Client:
     async def _send(self, request: Request, commit: _Commit | None = None) -> Response:
         wire = self._wire
         link = wire.idle_link(request.origin, unsafe=commit is not None)
+        is_second_try = False
         if link and not commit:
             try:
                 return await wire.exchange(link, request, self.most_bytes)
             except Dropped:  # the server closed it while it stood idle: no fault of anyone's
-                link = None
+                link, is_second_try = None, True
         try:
             link = link or await wire.new_link(request.origin)
         except Unreachable as failure:
@@ -134,7 +137,8 @@ class Client:
             except BaseException:
                 wire.discard(link)
                 raise
-        return await wire.exchange(link, request, self.most_bytes)
+        response = await wire.exchange(link, request, self.most_bytes)
+        return response._replace(is_second_try=True) if is_second_try else response
 
     async def _follow(self, response: Response) -> Response:
         for _ in range(_MOST_REDIRECTS):

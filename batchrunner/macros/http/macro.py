@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,9 +14,9 @@ from batchrunner.macros.documents import as_json, decode, split_pages
 from batchrunner.macros.http import web_pages
 from batchrunner.macros.http.client import Client, oauth_for
 from batchrunner.macros.http.hosts import Hosts
-from batchrunner.macros.http.link import too_large
 from batchrunner.macros.http.messages import Request, Response
-from batchrunner.macros.http.pages import LINKED, Page, Paginator, next_link, paging_headers
+from batchrunner.macros.http.page_styles import next_link
+from batchrunner.macros.http.pages import LINKED, Page, Pages, Paginator, paging_headers
 from batchrunner.macros.http.request import RequestTemplate, describe, safety_of
 from batchrunner.macros.http.settings import HttpSettings
 from batchrunner.macros.replies import IF_IT_IS_DATA, ReplyRules, joined
@@ -23,6 +24,7 @@ from batchrunner.macros.signs.pages import Sign
 from batchrunner.macros.signs.request import asked_in
 from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call
+from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import (
     JSON,
     ErrorReply,
@@ -34,12 +36,12 @@ from batchrunner.model.outcomes import (
     Reply,
     Retry,
     Transient,
+    Unreachable,
 )
 from batchrunner.model.secrets import HIDDEN, Secrets
 
 _HTML = "text/html"
 _NOT_READY = "HTTP 202 Accepted: the result is not ready yet."
-MOST_PAGES = 100_000
 
 
 class HttpMacro(JobMacro):
@@ -58,9 +60,10 @@ class HttpMacro(JobMacro):
             basic_auth=settings.basic_auth,
             batched=settings.batch_size is not None,
         )
+        stop_if = None if settings.stop_if is None else str(settings.stop_if)
         paging = {
             "paginate": settings.paginate,
-            "stop_if": settings.stop_if,
+            "stop_if": stop_if,
             "text": settings.text and "true",
         }
         shown = template.shown | {name: value for name, value in paging.items() if value}
@@ -69,7 +72,7 @@ class HttpMacro(JobMacro):
         self.rules.asked = asked_in(template.shown.values())
         self.rules.doubts_vectors = not (settings.records or settings.batch_size or settings.paginate)
         self.columns = tuple(scope.columns)
-        self.paging = (settings.paginate, settings.stop_if)
+        self.paging = (settings.paginate, stop_if)
         self.safety = safety_of(template.method, settings.idempotent)
 
         self._client = Client(settings, secrets, home=template.url.origin, oauth=oauth_for(settings, scope))
@@ -90,6 +93,8 @@ class HttpMacro(JobMacro):
             self._paginator = Paginator(
                 settings.paginate, settings.stop_if, self.rules, self._client, template
             )
+        elif template.has_page and not self._first_page_only:
+            raise InputError("{@page} needs --paginate: page, offset or cursor:PATH.")
         self._tell: Callable[[str], None] | None = None
 
     @property
@@ -114,23 +119,28 @@ class HttpMacro(JobMacro):
         if self._as_text and stored.media_type == JSON and stored.pages == 1:  # as format 1 kept it
             stored = _of_text(decode(stored.body)["body"], stored.status)
         reply = self.rules.review(stored)
+        if reply.dismissed:
+            return reply
         paged_alike = paged_as == self.paging
         # A batch's stored reply has the fields of its first page, whatever came after.
         if self._paginator and not (self._matcher and paged_alike):
             # With no paginate, a Link header would have failed the key.
-            no_link = paged_as[0] is None and self._paginator.style == "link"
+            no_link = paged_as[0] is None and self._paginator.style.name == "link"
             bodies = _documents(reply)
             self._paginator.review(bodies, paged_alike=paged_alike or no_link, counts=not self._matcher)
         return self._matcher.review(reply) if self._matcher else reply
 
     def preview(self, keys: Sequence[Key]) -> str:
         request = self._request(keys)
-        return describe(self._paginator.first(request) if self._paginator else request, self.secrets)
+        return describe(
+            self._paginator.style.start(keys, request)[0] if self._paginator else request, self.secrets
+        )
 
     async def close(self) -> None:
         await self._client.close()
         if self._paginator and self._tell and not self._paginator.path_seen:
-            self._tell(f"No reply had {self._paginator.path!r}, so each key has one page. Check --paginate.")
+            path = self._paginator.style.path
+            self._tell(f"No reply had {path!r}, so each key has one page. Check --paginate.")
 
     async def __call__(self, call: Call) -> Sequence[Outcome]:
         if call.sent and self.unsafe and not self._idempotency_header:
@@ -154,22 +164,35 @@ class HttpMacro(JobMacro):
     async def _batch(self, call: Call, keys: Sequence[Key]) -> Reply:
         return (await self._page(call, self._request(keys)))[1]
 
-    async def _page(self, call: Call, request: Request) -> tuple[Response, Reply]:
-        response = await self._fetch(call, request)
+    async def _page(
+        self, call: Call, request: Request, is_first: bool = True
+    ) -> tuple[Response | None, Reply]:
+        """With no response, the reply is an error that stands for no records."""
+        try:
+            response = await self._fetch(call, request)
+        except Failure as failure:
+            return None, self.rules.reconsider(failure, is_first)
         if response.status != 200 or "Link" in response.headers:
             self._refuse_a_part(response)
         try:
-            return response, self._reply(call, request, response)
-        except Transient as failure:
-            if self._fetch == self._client.fetch_once:  # answered, so it may have taken effect
-                raise Failure(failure.message, status=failure.status, detail=failure.detail) from None
+            return response, self._reply(call, request, response, is_first)
+        except Failure as failure:
+            if isinstance(failure, Transient) and self._fetch == self._client.fetch_once:
+                raise failure.recast(Failure) from None  # answered, so it may have taken effect
+            if not is_first and not isinstance(failure, Transient):
+                failure.response = response.as_reply()
             raise
 
-    def _reply(self, call: Call, asked: Request, response: Response) -> Reply:
-        headers = paging_headers(response) if self.rules.expects_one_page else {}
+    def _reply(self, call: Call, asked: Request, response: Response, is_first: bool) -> Reply:
+        rules = self.rules
+        headers = paging_headers(response) if rules.expects_one_page else {}
         if self._as_text:
-            return self.rules.check(self._text(asked, response, response.text()), headers)
-        return self.rules.accept(self._json(response), response.status, headers)
+            reply = self._text(asked, response, response.text())
+        elif rules.kept_headers:
+            reply = Reply(self._json(response), response.status)
+        else:
+            return rules.accept(self._json(response), response.status, headers, is_first)
+        return rules.check(replace(reply, headers=rules.kept(response.headers) or None), headers, is_first)
 
     def _refuse_a_part(self, response: Response) -> None:
         status, request = response.status, response.request
@@ -195,7 +218,7 @@ class HttpMacro(JobMacro):
         return replace(reply, redirected=True)
 
     def _json(self, response: Response) -> bytes:
-        status, _, body, request = response
+        status, _, body, request, _ = response
         if not body and (status != 200 or request.method != "GET"):
             return b"null"
         return body if body.isascii() and 0 not in body[:2] else response.text().encode()  # a zero: UTF-16
@@ -211,46 +234,41 @@ class HttpMacro(JobMacro):
             failure.resumable = True
             raise
 
-    async def _all_pages(self, call: Call, first: Request, paginator: Paginator) -> list[Reply]:
-        pages: list[Reply] = []
-        seen: set[object] = set()
-        size = 0
+    async def _all_pages(self, call: Call, request: Request, paginator: Paginator) -> list[Reply]:
+        pages = Pages(self._client.most_bytes)
         last: Page | None = None
-        request: Request | None = paginator.first(first)
-        while request is not None:
-            seen.add(request)
+        due: tuple[Request, Any] | None = paginator.style.start(call.keys, request)
+
+        async def fetch(request: Request) -> tuple[Response | None, Reply] | None:
+            """Inside the try, so that the engine takes the end of the pages for an answer."""
             try:
-                response, page = await call.send(self._page, call, request)
+                return await self._page(call, request, is_first=last is None)
             except Failure as failure:
                 if last and paginator.is_past_the_end(last, failure):
-                    break
-                if pages:
-                    failure.message = f"Page {len(pages) + 1}: {failure.message}"
-                if pages and isinstance(failure, RecordsMissing):
+                    return None
+                if last:
+                    pages.may_have_lost_one |= isinstance(failure, Transient) and not isinstance(
+                        failure, Unreachable
+                    )
+                    failure.message = f"Page {last.pages_before + 2}: {failure.message}"
+                if last and isinstance(failure, RecordsMissing):
                     failure.message += " If the API leaves out an empty list, add --records-optional."
                 raise
+
+        while due and (fetched := await call.send(fetch, due[0])):
+            (request, position), (response, reply) = due, fetched
+            if response is None or reply.dismissed:
+                return [reply]
             self._tell = call.tell
-            # The body as it came: a cursor or link may hold the credential that `page` hides.
-            body = _documents(page)[0] if self._as_text else self._json(response)
-            latest = paginator.page(body, last, response)
-            if second := paginator.second_if_repeated(request, latest):
-                request = second
+            # The body as it came: a cursor or link may hold the credential that `reply` hides.
+            body = _documents(reply)[0] if self._as_text else self._json(response)
+            page = paginator.page(body, last, response, position)
+            if paginator.is_the_first_again(page):
+                due = paginator.style.at(2, call.keys, request), 2
                 continue
-            last = latest
-            content = hash(repr(last.records)) if last.records and not last.is_empty else None
-            request = paginator.following(request, last)
-            if content in seen or request in seen or len(pages) == MOST_PAGES:
-                raise Failure(
-                    f"Pagination loop: page {len(pages) + 1} repeats an earlier page or leads back to one. "
-                    "Check --paginate, or say which page is the last with --stop-if.",
-                    status=response.status,
-                )
-            if (size := size + len(page.body)) > self._client.most_bytes:
-                raise too_large(self._client.most_bytes, response.status)
-            pages.append(page)
-            if content is not None:
-                seen.add(content)
-        return pages
+            due, last = paginator.following(call.keys, request, page), page
+            pages.add(request, page, reply, due and due[0])
+        return pages.replies
 
 
 def _of_text(text: str, status: int | None, labelled: str | None = None) -> Reply:

@@ -10,7 +10,7 @@ from urllib.parse import quote, urljoin
 from multidict import CIMultiDictProxy
 
 from batchrunner._version import __version__
-from batchrunner.model.outcomes import Failure
+from batchrunner.model.outcomes import Failure, Reply
 
 _DEFAULT_HEADERS = {
     "User-Agent": f"batchrunner/{__version__}",
@@ -72,6 +72,11 @@ class Response(NamedTuple):
     body: bytes
     request: Request
     """The last one, after any redirects."""
+    is_second_try: bool = False
+    """An old connection was closed under the first."""
+
+    def as_reply(self) -> Reply:
+        return Reply(self.body, self.status, headers={n.lower(): v for n, v in self.headers.items()})
 
     def text(self) -> str:
         labelled, charsets = _charsets(self.headers.get("Content-Type", ""))

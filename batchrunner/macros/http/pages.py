@@ -1,46 +1,28 @@
 """Paging: from one page's response, the request for the next. Pages end only on evidence."""
 
 import difflib
-import json
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs
 
-import msgspec
-
-from batchrunner.macros.documents import decode, paths
+from batchrunner.macros.documents import decode, error_document, paths
 from batchrunner.macros.http.client import Client
+from batchrunner.macros.http.link import too_large
 from batchrunner.macros.http.messages import Request, Response
+from batchrunner.macros.http.page_styles import PageStyle, next_link
 from batchrunner.macros.http.request import RequestTemplate
-from batchrunner.macros.http.urls import with_parameter
 from batchrunner.macros.replies import ReplyRules
-from batchrunner.macros.signs.fields import HEADERS, next_among
+from batchrunner.macros.signs.fields import HEADERS
 from batchrunner.macros.signs.pages import Sign, Signs, read_signs
-from batchrunner.model.errors import InputError
-from batchrunner.model.outcomes import ErrorReply, Failure, Unsettled
-from batchrunner.tables.replies import MISSING, grouped, lookup, parse
+from batchrunner.model.outcomes import ErrorReply, Failure, Key, Reply, Throttled, Transient, Unsettled
+from batchrunner.tables.replies import MISSING, grouped, lookup
 
-_HOW = re.compile(
-    r"link|next:(?P<next>.+)|cursor:(?P<cursor>.+)=(?P<sent_as>.+)"
-    r"|page:(?P<page>.+?)(?:=(?P<start>\d{1,9}|auto))?"
-    r"|offset:(?P<offset>.+?)(?:=(?P<from>\d{1,9}))?(?:\+(?P<step>[1-9]\d{0,8}))?"
-)
+MOST_PAGES = 100_000
 _MOST_EMPTY_PAGES = 200
 """In a row. A filtered scan may well have some, but an API that links on for ever has only those."""
 _LOOKS_FOR_A_TYPO = 100
 """The replies in which a name like the cursor's is looked for, while none has the cursor itself."""
-_LINK = re.compile(r'<([^>]*)>((?:\s*;\s*[\w*-]+\s*(?:=\s*(?:"[^"]*"|[^\s,;]*))?)*)')
-_REL = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s,;]*))', re.IGNORECASE)
-
-
-def next_link(response: Response) -> str | None:
-    for header in response.headers.getall("Link", ()):
-        for address, parameters in _LINK.findall(header):
-            if (rel := _REL.search(parameters)) and "next" in (rel[1] or rel[2] or "").lower().split():
-                return str(address)
-    return None
 
 
 def paging_headers(response: Response) -> dict[str, str]:
@@ -60,6 +42,8 @@ class Page:
     before: "Page | None" = None
     response: Response | None = None
     """None if it is read from the checkpoint."""
+    position: Any = None
+    """The cursor, number or offset that it was asked for by."""
 
     def __post_init__(self) -> None:
         before = self.before
@@ -80,96 +64,122 @@ class Page:
         return self.response and self.response.status
 
 
+class Pages:
+    """The pages of one key so far, which must not go round in a circle."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self.replies: list[Reply] = []
+        self.may_have_lost_one = False
+        """A request was made again, although the API may have answered it."""
+        self._is_a_scroll = False
+        """The cursor never changes, since the API itself keeps the place."""
+        self._seen: set[object] = set()
+        self._most_bytes, self._size = most_bytes, 0
+
+    def add(self, request: Request, page: Page, reply: Reply, following: Request | None) -> None:
+        assert page.response
+        content = hash(repr(page.records)) if page.records and not page.is_empty else None
+        self._is_a_scroll |= following == request
+        leads_back = content is None if following == request else following in self._seen
+        if content in self._seen or leads_back or len(self.replies) == MOST_PAGES:
+            raise Failure(
+                f"Pagination loop: page {len(self.replies) + 1} repeats an earlier page or leads back to "
+                "one. Check --paginate, or say which page is the last with --stop-if.",
+                status=page.status,
+            )
+        self.may_have_lost_one |= page.response.is_second_try and bool(self.replies)
+        if self._is_a_scroll and self.may_have_lost_one:
+            raise Failure(
+                "A page was asked for twice. Its cursor never changes, so the API may have moved on "
+                "meanwhile. Run again to fetch this key from its first page.",
+                status=page.status,
+            )
+        self._size += len(reply.body)
+        if self._size > self._most_bytes:
+            raise too_large(self._most_bytes, page.response.status)
+        self.replies.append(reply)
+        self._seen |= {request} if content is None else {request, content}
+
+
 class Paginator:
     def __init__(
-        self, how: str, stop_if: str | None, rules: ReplyRules, client: Client, template: RequestTemplate
+        self, how: str, stop_if: Any, rules: ReplyRules, client: Client, template: RequestTemplate
     ) -> None:
-        match = _HOW.fullmatch(how.strip())
-        if not match:
-            raise InputError(
-                f"--paginate {how!r} is none of: "
-                "link, next:PATH, cursor:PATH=PARAM, page:PARAM, offset:PARAM."
-            )
-        self.style = how.strip().partition(":")[0]
-        self.path: str | None = match["next"] or match["cursor"]
-        self.path_seen = self.path is None
-        self._parameter = match["sent_as"] or match["page"] or match["offset"]
-        self._step = int(match["step"]) if match["step"] else None
-        self._stop_if = None
-        if stop_if is not None:
-            from batchrunner.macros.conditions import Condition
-
-            self._stop_if = Condition(stop_if, "--stop-if")
+        self.style = style = PageStyle(how, template)
+        self.path_seen = style.path is None
+        self._stop_if = None if stop_if is None else rules.condition(stop_if, "--stop-if")
         self._paths_seen: set[tuple[str, ...]] = set()
         """Of those that the stop test reads."""
         self._has_turned = False
-        self._finds_first = match["start"] == "auto"
-        first = match["start"] or match["from"] or self.style == "page"
-        self._first = None if self._finds_first else int(first)
+        self._finds_first = style.is_counted and style.first is None
         self._looks_left = _LOOKS_FOR_A_TYPO
         self._rules = rules
         self._client = client
         self._credentials = template.url.credentials
 
-    def page(self, body: bytes, before: Page | None, response: Response | None = None) -> Page:
+    def page(
+        self, body: bytes, before: Page | None, response: Response | None = None, position: Any = None
+    ) -> Page:
         document = decode(body)
         if self._stop_if:
             self._paths_seen |= self._stop_if.paths_in(document)
-        return Page(document, lookup(document, self._rules.records), before, response)
+        return Page(document, lookup(document, self._rules.records), before, response, position)
 
     @property
     def doubts_the_stop_test(self) -> bool:
         """No reply so far has had a field that it reads."""
         return bool(self._stop_if and self._stop_if.paths and not self._paths_seen)
 
-    def first(self, request: Request) -> Request:
-        is_counted = self.style in ("page", "offset") and self._first is not None
-        if is_counted and _get(request, self._parameter) is None:
-            return _set(request, self._parameter, self._first)
-        return request
-
-    def second_if_repeated(self, request: Request, page: Page) -> Request | None:
+    def is_the_first_again(self, page: Page) -> bool:
         """With `auto`, page 1 follows a request with no number. If they are alike, the API counts from 1."""
-        if not (self._finds_first and page.before and str(_get(request, self._parameter)) == "1"):
-            return None
+        if not (self._finds_first and page.before and page.position == 1):
+            return False
         if not page.is_empty and page.records == page.before.records:
-            self._first = 1
-            return _set(request, self._parameter, 2)
+            self.style.first = 1
+            return True
         both = grouped([page.before.records, page.records])
         old, new = ({repr(lookup(each, "id", each)) for each in records} for records in both)
         if old & new:
             raise Unsettled(
                 "Page 1 is partly like the page with no number. Say where the API starts counting: "
-                f"--paginate page:{self._parameter}=1, or page:{self._parameter}=0.",
+                f"--paginate {self.style.spelt('=1')}, or {self.style.spelt('=0')}.",
                 status=page.status,
             )
-        return None
+        return False
 
-    def following(self, request: Request, page: Page) -> Request | None:
-        """None after the last page."""
+    def following(self, keys: Sequence[Key], request: Request, page: Page) -> tuple[Request, Any] | None:
+        """The next page's request and position; None after the last page."""
         assert page.response is not None
-        pointer = self._pointer(page)
+        style, position = self.style, self._pointer(page)
         self._refuse_an_overlap(page)
-        if (page.is_empty and self._is_the_end(page, pointer)) or self._stops_at(page):
+        if (page.is_empty and self._is_the_end(page, position)) or self._stops_at(page):
             return None
-        if self.style in ("page", "offset") and not page.is_empty:
-            following = self._counted(request, page)
-        elif pointer is None:
+        if style.is_counted and not page.is_empty:
+            position = self._counted(page)
+        elif position is None:
             self._refuse_an_early_end(page)
             return None
-        elif self.style == "cursor":
-            following = _set(request, self._parameter, pointer)
-        elif isinstance(pointer, str):
-            following = self._linked(page.response, pointer)
-        else:
-            raise Failure(f"{self.path!r} holds no URL. For a token or number, use cursor:PATH=PARAM.")
         self._has_turned = True
-        return following
+        if style.is_counted or style.name == "cursor":
+            return style.at(position, keys, request), position
+        if not isinstance(position, str):
+            raise Failure(f"{style.path!r} holds no URL. For a token or number, use cursor:PATH=PARAM.")
+        return self._linked(page.response, position), position
 
     def is_past_the_end(self, page: Page, failure: Failure | None = None) -> bool:
         """Whether this failure, or a 404, of the page after this one means that there is none."""
         signs = self._signs(page)
-        if self.style != "page" or signs.more:
+        error = None if failure is None or isinstance(failure, Throttled) else failure.response
+        if error and self._stop_if and self._stop_if.holds_of_error(error_document(error.body), error):
+            if signs.more and signs.promises_more:
+                raise Failure(
+                    f"HTTP {error.status} ends the pages, by --stop-if, but page {page.pages_before + 1} "
+                    f"announces more: {self._rules.words(signs.more)}. Ask for less in each key, or end "
+                    "early on purpose with a test that is true of a page.",
+                    status=error.status,
+                )
+            return True
+        if self.style.name != "page" or signs.more or isinstance(failure, Transient):
             return False
         status = failure.status if failure else 404
         if signs.is_last:
@@ -190,7 +200,9 @@ class Paginator:
         signs = self._signs(empty)
         if signs.more and signs.more.paginate.endswith("=0"):
             self._refuse_an_early_end(empty)  # whatever the stop test says: the first page is missing
-        return pointer is not None and signs.is_last
+        return pointer is not None and (
+            signs.is_last or (pointer == empty.position and not signs.promises_more)
+        )
 
     def review(self, bodies: Sequence[bytes], *, paged_alike: bool, counts: bool) -> None:
         """Raise a Failure unless the stored pages are all. `paged_alike`: these settings fetched them."""
@@ -200,36 +212,40 @@ class Paginator:
         assert page is not None
         if self._stops_at(page):
             return
-        signs = self._signs(page, counts=counts)
+        signs, test = self._signs(page, counts=counts), self._stop_if
+        came_back = page.is_empty and page.before and self._pointer(page) == self._pointer(page.before)
+        ended_unseen = test and (test.reads_status or test.headers)
+        if paged_alike and (came_back or ended_unseen) and not signs.promises_more:
+            return
         if signs.more:
             raise Failure(f"The stored reply is not the last page: {self._rules.words(signs.more)}.")
-        if self.style in ("page", "offset"):
+        if self.style.is_counted:
             ended_in_404 = paged_alike and self.is_past_the_end(page) and not self.doubts_the_stop_test
             is_last = page.is_empty or signs.is_last or ended_in_404
         else:
-            is_last = self._pointer(page) is None and (paged_alike or self.style != "link" or signs.is_last)
+            is_last = self._pointer(page) is None and (
+                paged_alike or not self.style.reads_headers or signs.is_last
+            )
         if not is_last:
             raise Failure("The stored reply may not be the last page.")
 
     def _pointer(self, page: Page) -> Any:
-        if self.style == "link":
-            return page.response and next_link(page.response)
-        pointer = _pointer(page.document, self.path) if self.path else MISSING
+        pointer = self.style.pointer(page.document, page.response)
         self.path_seen |= pointer is not MISSING
         return None if pointer is MISSING or pointer is False or pointer == "" else pointer
 
     def _stops_at(self, page: Page) -> bool:
         """A test of fields that no reply has is no evidence. Nor is a short page that announces more."""
         test = self._stop_if
-        if test is None or self.doubts_the_stop_test or not test(page.document):
+        if test is None or self.doubts_the_stop_test or (test.headers and not page.response):
+            return False
+        if not test(page.document, page.response.as_reply() if page.response else Reply(b"")):
             return False
         is_unsure = "length(" in test.expression or self._paths_seen != test.paths
         return not (is_unsure and not page.is_empty and self._signs(page).more)
 
     def _signs(self, page: Page, *, counts: bool = True) -> Signs:
-        if page.response and not page.is_empty and next_link(page.response):
-            return Signs(LINKED)
-        return read_signs(
+        signs = read_signs(
             page.document,
             self._rules.records,
             asked=self._rules.asked,
@@ -238,13 +254,15 @@ class Paginator:
             counts=counts and not self._rules.asked.starts_late,
             headers=paging_headers(page.response) if page.response else {},
         )
+        is_linked = page.response and not page.is_empty and next_link(page.response)
+        return signs._replace(more=LINKED, is_last=False) if is_linked else signs
 
     def _refuse_an_early_end(self, page: Page) -> None:
         if (sign := self._signs(page).more or self._misspelt(page)) is None:
             return
-        is_from_0 = sign.paginate.endswith("=0") and self.style == "page" and self._first
+        is_from_0 = sign.paginate.endswith("=0") and self.style.name == "page" and self.style.first
         if is_from_0 or (sign.is_pointer and not self._has_turned):  # the setting is wrong for every key
-            sign = sign._replace(paginate=f"page:{self._parameter}=0") if is_from_0 else sign
+            sign = sign._replace(paginate=self.style.spelt("=0")) if is_from_0 else sign
             raise self._rules.unfetched(sign, page.status)
         raise Failure(
             f"The pages end at page {page.pages_before + 1}, but that page announces more: "
@@ -254,25 +272,25 @@ class Paginator:
 
     def _misspelt(self, page: Page) -> Sign | None:
         """A field that is named almost like the pointer which no reply has."""
-        if self.path_seen or not self.path or not self._looks_left:
+        style = self.style
+        if self.path_seen or not style.path or not self._looks_left:
             return None
         self._looks_left -= 1
         leaves = {path.rpartition(".")[2].lower(): path for path in paths(page.document, 200).split(", ")}
-        for leaf in difflib.get_close_matches(self.path.rpartition(".")[2].lower(), leaves, cutoff=0.85):
+        for leaf in difflib.get_close_matches(style.path.rpartition(".")[2].lower(), leaves, cutoff=0.85):
             if type(value := lookup(page.document, leaves[leaf])) in (str, int) and value:
-                sent_as = f"={self._parameter}" if self.style == "cursor" else ""
-                how = f"{self.style}:{leaves[leaf]}{sent_as}"
-                return Sign(f"it has no {self.path}, but {leaves[leaf]} is {value!r}", how, is_pointer=True)
+                how = f"{style.name}:{leaves[leaf]}" + (f"={style.parameter}" if style.parameter else "")
+                return Sign(f"it has no {style.path}, but {leaves[leaf]} is {value!r}", how, is_pointer=True)
         return None
 
-    def _counted(self, request: Request, page: Page) -> Request:
+    def _counted(self, page: Page) -> int:
         if type(page.records) is not list and not self._stop_if:
             raise Failure("The last page is known by its empty list. Name the list with --records.")
-        step = self._step or (page.size if self.style == "offset" else 1)
+        style = self.style
         try:
-            return _set(request, self._parameter, int(_get(request, self._parameter) or 0) + step)
+            return int(page.position or 0) + (style.step or (page.size if style.name == "offset" else 1))
         except (TypeError, ValueError):
-            raise Failure(f"The request's first {self._parameter!r} must be a whole number.") from None
+            raise Failure(f"The request's first {style.parameter!r} must be a whole number.") from None
 
     def _refuse_an_overlap(self, page: Page) -> None:
         """An API that filters rows out of a page still counts them in its offsets."""
@@ -285,23 +303,24 @@ class Paginator:
                 f"Page {page.pages_before + 1} only repeats part of the page before. Check --paginate.",
                 status=page.status,
             )
-        tails = (old[at:] for at, item in enumerate(old) if item == new[0] and self.style == "offset")
+        style = self.style
+        tails = (old[at:] for at, item in enumerate(old) if item == new[0] and style.name == "offset")
         if not (overlap := next((len(tail) for tail in tails if tail == new[: len(tail)]), 0)):
             return
         # After a full page, or among bare values, records that are alike are just that.
         size = self._rules.asked.size
-        was_full = len(old) == (self._step or size)
+        was_full = len(old) == (style.step or size)
         if has_ids or (not was_full and (size or type(new[0]) is dict)):
             # Not the size that was asked for: the API may cap it, and too long a step would skip rows.
-            step, start = max(page.largest, (self._step or len(old)) + overlap), self._first or 0
-            how = f"offset:{self._parameter}{f'={start}' * bool(start)}+{step}"
+            step, start = max(page.largest, (style.step or len(old)) + overlap), style.first or 0
+            how = style.spelt(f"={start}+{step}" if start else f"+{step}")
             advice = (
                 f'If it leaves out rows that its offsets count, step by its page size: paginate = "{how}" '
                 f"(--paginate {how}), and add --keep."
             )
             raise (Failure if was_full else Unsettled)(
                 f"Page {page.pages_before + 1} starts with the end of the page before. If the API's offsets "
-                f"count from 1, use --paginate offset:{self._parameter}=1. "
+                f"count from 1, use --paginate {style.spelt('=1')}. "
                 + ("If its data moved meanwhile, run again." if was_full else advice),
                 status=page.status,
             )
@@ -315,41 +334,3 @@ class Paginator:
             if parse_qs(pair).keys().isdisjoint(given):
                 new = new._replace(target=new.target + ("&" if "?" in new.target else "?") + pair)
         return new
-
-
-def _pointer(document: Any, path: str) -> Any:
-    """It may be in a list: of its last item, `data.-1.id`, or of the link to the next, `links.next.href`."""
-    outer, _, inner = path.partition(".next.")
-    if inner and type(links := lookup(document, outer)) is list:
-        return lookup(next_among(links), inner)
-    outer, last, inner = f".{path}.".partition(".-1.")
-    if last and type(items := lookup(document, outer[1:])) is list:
-        return lookup(items[-1], inner[:-1]) if items else None
-    return lookup(document, path)
-
-
-def _json_body(request: Request) -> Any:
-    return parse([request.body])[0] if request.body and request.body.startswith(b"{") else MISSING
-
-
-def _get(request: Request, name: str) -> Any:
-    if (value := lookup(_json_body(request), name)) is not MISSING:
-        return value
-    form = request.body.decode() if request.body and not request.body.startswith(b"{") else ""
-    return parse_qs(f"{request.target.partition('?')[2]}&{form}").get(name, [None])[0]
-
-
-def _set(request: Request, name: str, value: Any) -> Request:
-    """The parameter goes in the body if the body has such a field, and otherwise in the query."""
-    body = _json_body(request)
-    outer, _, inner = name.rpartition(".")
-    if not outer and type(variables := lookup(body, "variables")) is dict and name in variables:
-        outer = "variables"  # GraphQL's
-    if isinstance(holder := lookup(body, outer), Mapping) and inner in holder:
-        holder[inner] = value  # type: ignore[index]
-        return request._replace(body=msgspec.json.encode(body))
-    text = value if isinstance(value, str) else json.dumps(value)
-    if body is MISSING and name in parse_qs(form := (request.body or b"").decode(), keep_blank_values=True):
-        return request._replace(body=with_parameter(form, name, text).encode())
-    path, _, query = request.target.partition("?")
-    return request._replace(target=f"{path}?{with_parameter(query, name, text)}")

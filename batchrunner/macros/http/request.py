@@ -26,6 +26,8 @@ def safety_of(method: str, idempotent: bool | None) -> Safety:
 
 
 class RequestTemplate:
+    has_page = False
+
     def __init__(
         self,
         scope: Scope,
@@ -76,7 +78,7 @@ class RequestTemplate:
             raise InputError(failure.message) from None
         self._lines = None if any(header.varies for header in self._headers.values()) else lines
 
-    def render(self, keys: Sequence[Key]) -> Request:
+    def render(self, keys: Sequence[Key], page: Any = None) -> Request:
         origin, target = self.url.render(keys)
         lines = self._lines or header_lines(self.headers(tuple(map(",".join, zip(*keys, strict=True)))))
         return Request(self.method, origin, target, lines, self._body(keys) if self._body else None)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar
 
 from batchrunner.model.errors import InputError
 from batchrunner.model.job import MacroSettings, WithBatchMatch, WithCluster
-from batchrunner.model.settings import Couples, File, Kind, Pairs, Size, setting
+from batchrunner.model.settings import Couples, File, Kind, Pairs, Size, Test, setting
 
 AUTH = ("basic_auth", "oauth_url", "oauth_client_id", "oauth_client_secret", "oauth_scope")
 Json = Annotated[
@@ -49,7 +49,8 @@ class HttpSettings(ConnectionSettings, WithBatchMatch, WithCluster):
         "Send a stable value for each key in this header, and retry on the strength of it.", "HEADER")
     text: bool = setting(
         "Take the reply as text, in the column body, instead of as JSON.", default=False, group="Reply")
-    stop_if: str | None = setting("A JMESPath test that is true of the last page.", "TEST", group="Reply")
+    stop_if: Test | None = setting(
+        "A JMESPath test that is true of the last page, or the statuses that follow it.", group="Reply")
     # fmt: on
 
     def __post_init__(self) -> None:

@@ -14,7 +14,7 @@ Choice = Annotated[
 # fmt: off
 class RemoteSettings(ConnectionSettings):
     group, purpose = "Remote", "a remote job"
-    without = ("retry_if", "errors_are_data", "paginate", "batch_size", "workers", "cluster")
+    without = ("empty_if", "retry_if", "errors_are_data", "paginate", "batch_size", "workers", "cluster")
     not_inherited = ("idempotent", "records", "parents", "fail_if")
     alteryx_server: Table | None = setting("Start a job on Alteryx Server for each key.")
     digdag: Table | None = setting("Start a Digdag attempt for each key.")

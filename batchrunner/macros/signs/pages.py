@@ -45,6 +45,8 @@ class Signs(NamedTuple):
     more: Sign | None = None
     is_last: bool = False
     """The reply says that it is."""
+    promises_more: bool = False
+    """By a flag or a count. A mere pointer may stand on every page, the last one too."""
 
 
 _SILENT, _LAST = Signs(), Signs(is_last=True)
@@ -72,7 +74,7 @@ def read_signs(
     flag, goes_on = page.flag()
     if goes_on:
         pointer = page.pointer(sure=True) or page.pointer(sure=False)
-        return Signs((pointer or page.counter(flag))._replace(stop_if=_stop_test(flag)))
+        return Signs((pointer or page.counter(flag))._replace(stop_if=_stop_test(flag)), promises_more=True)
     pages, pages_left = page.pages_left(pages_before, counts)
     total, records_left = page.records_left(records_before) if counts else (None, False)
     if records_left and pages and page.size == 0 and page.number == pages.number:
@@ -80,15 +82,16 @@ def read_signs(
     if flag or (pages and not pages_left):
         return _LAST
 
+    is_short = bool(pages_left or records_left)
     # Many APIs give a cursor with every page, so one counts only until pages have been followed to their end.
     if (pointer := page.pointer(sure=True)) and not (pages_before and page.size == 0):
-        return Signs(pointer)
+        return Signs(pointer, promises_more=is_short)
     if not pages_left and (page.has_null_pointer or (total and not records_left)):
         return _LAST
     if not pages_before and (pointer := page.pointer(sure=False)):
-        return Signs(pointer)
-    if pages_left or records_left:
-        return Signs(page.counter(pages if pages_left else total))
+        return Signs(pointer, promises_more=is_short)
+    if is_short:
+        return Signs(page.counter(pages if pages_left else total), promises_more=True)
     return Signs(page.lone_cursor())
 
 

@@ -1,0 +1,129 @@
+"""The setting `paginate`: where a page names the next, and where that goes in the request."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import parse_qs
+
+import msgspec
+
+from batchrunner.macros.http.messages import Request, Response
+from batchrunner.macros.http.request import RequestTemplate
+from batchrunner.macros.http.urls import with_parameter
+from batchrunner.macros.signs.fields import next_among
+from batchrunner.model.errors import InputError
+from batchrunner.model.outcomes import Key, Reply
+from batchrunner.tables.replies import MISSING, lookup, parse
+
+_HOW = re.compile(
+    r"link|next:(?P<next>.+)|cursor:(?P<cursor>.+?)(?:(?<![=!<>])=(?P<sent_as>[^='`\"()|&]+))?"
+    r"|page(?::(?P<page>.+?))?(?:=(?P<start>\d{1,9}|auto))?"
+    r"|offset(?::(?P<offset>.+?))?(?:=(?P<from>\d{1,9}))?(?:\+(?P<step>[1-9]\d{0,8}))?"
+)
+_OF_JMESPATH = re.compile(r"[\[(|&\"]")
+_LINK = re.compile(r'<([^>]*)>((?:\s*;\s*[\w*-]+\s*(?:=\s*(?:"[^"]*"|[^\s,;]*))?)*)')
+_REL = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s,;]*))', re.IGNORECASE)
+_NO_RESULTS = re.compile(r';\s*results\s*=\s*"?false', re.IGNORECASE)
+
+
+def next_link(response: Response) -> str | None:
+    for header in response.headers.getall("Link", ()):
+        for address, parameters in _LINK.findall(header):
+            if (rel := _REL.search(parameters)) and "next" in (rel[1] or rel[2] or "").lower().split():
+                return None if _NO_RESULTS.search(parameters) else str(address)
+    return None
+
+
+class PageStyle:
+    """A page's position is its cursor, number or offset."""
+
+    def __init__(self, how: str, template: RequestTemplate) -> None:
+        if not (match := _HOW.fullmatch(how.strip())):
+            raise InputError(
+                f"--paginate {how!r} is none of: "
+                "link, next:PATH, cursor:PATH=PARAM, page:PARAM, offset:PARAM."
+            )
+        self.name = re.split(r"\W", match[0])[0]
+        self.is_counted = self.name in ("page", "offset")
+        self.path: str | None = match["next"] or match["cursor"]
+        self.parameter: str | None = match["sent_as"] or match["page"] or match["offset"]
+        self.step = int(match["step"]) if match["step"] else None
+        start = match["start"] or match["from"] or self.name == "page"
+        self.first = int(start) if self.is_counted and start != "auto" else None
+        self._template, self._expression = template, None
+        if self.path and _OF_JMESPATH.search(self.path):
+            from batchrunner.macros.conditions import Expression
+
+            self._expression = Expression(self.path, "--paginate")
+        self.reads_headers = self.name == "link" or bool(self._expression and self._expression.headers)
+        needs_a_place = self.name not in ("link", "next") and not self.parameter
+        if needs_a_place and not template.has_page:
+            raise InputError(
+                f"--paginate {how} does not say where the page goes. Name a parameter, as in page:PARAM or "
+                "cursor:PATH=PARAM, or put {@page} in the request."
+            )
+        if template.has_page and not needs_a_place:
+            raise InputError("With {@page} in the request, --paginate is page, offset or cursor:PATH alone.")
+
+    def spelt(self, rest: str) -> str:
+        """A counted style, with another ending such as `=0`."""
+        return f"{self.name}:{self.parameter}{rest}" if self.parameter else self.name + rest
+
+    def pointer(self, document: Any, response: Response | None) -> Any:
+        """The next page's link or cursor, or MISSING."""
+        if self.name == "link":
+            return response and next_link(response)
+        if self._expression:
+            found = self._expression(document, response.as_reply() if response else Reply(b""))
+            return MISSING if found is None else found
+        return _pointer(document, self.path) if self.path else MISSING
+
+    def start(self, keys: Sequence[Key], request: Request) -> tuple[Request, Any]:
+        """The first page's request and position. The request itself may name that."""
+        if self.parameter and (given := _get(request, self.parameter)) is not None:
+            return request, given
+        return (request if self.first is None else self.at(self.first, keys, request)), self.first
+
+    def at(self, position: Any, keys: Sequence[Key], request: Request) -> Request:
+        if self.parameter:
+            return _set(request, self.parameter, position)
+        return self._template.render(keys, position)
+
+
+def _pointer(document: Any, path: str) -> Any:
+    """It may be in a list: of its last item, `data.-1.id`, or of the link to the next, `links.next.href`."""
+    outer, _, inner = path.partition(".next.")
+    if inner and type(links := lookup(document, outer)) is list:
+        return lookup(next_among(links), inner)
+    outer, last, inner = f".{path}.".partition(".-1.")
+    if last and type(items := lookup(document, outer[1:])) is list:
+        return lookup(items[-1], inner[:-1]) if items else None
+    return lookup(document, path)
+
+
+def _json_body(request: Request) -> Any:
+    return parse([request.body])[0] if request.body and request.body.startswith(b"{") else MISSING
+
+
+def _get(request: Request, name: str) -> Any:
+    if (value := lookup(_json_body(request), name)) is not MISSING:
+        return value
+    form = request.body.decode() if request.body and not request.body.startswith(b"{") else ""
+    return parse_qs(f"{request.target.partition('?')[2]}&{form}").get(name, [None])[0]
+
+
+def _set(request: Request, name: str, value: Any) -> Request:
+    """The parameter goes in the body if the body has such a field, and otherwise in the query."""
+    body = _json_body(request)
+    outer, _, inner = name.rpartition(".")
+    if not outer and type(variables := lookup(body, "variables")) is dict and name in variables:
+        outer = "variables"  # GraphQL's
+    if isinstance(holder := lookup(body, outer), Mapping) and inner in holder:
+        holder[inner] = value  # type: ignore[index]
+        return request._replace(body=msgspec.json.encode(body))
+    text = value if isinstance(value, str) else json.dumps(value)
+    if body is MISSING and name in parse_qs(form := (request.body or b"").decode(), keep_blank_values=True):
+        return request._replace(body=with_parameter(form, name, text).encode())
+    path, _, query = request.target.partition("?")
+    return request._replace(target=f"{path}?{with_parameter(query, name, text)}")

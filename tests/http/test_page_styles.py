@@ -1,0 +1,121 @@
+"""The next page's value comes from any expression, and pages end as real APIs end them."""
+
+from collections import Counter
+
+import pytest
+
+from tests.support import reply
+
+ITEMS = [{"n": n} for n in range(25)]
+
+
+def page_at(seen, name="after"):
+    start = int(seen.query.get(name, 0))
+    return ITEMS[start : start + 10], start + 10 if start + 10 < len(ITEMS) else None
+
+
+def all_rows(result):
+    return result.ok and result.frame["n"].to_list() == list(range(25))
+
+
+def test_a_cursor_in_a_header(serve, fetch):
+    def builds(seen):
+        items, following = page_at(seen, "continuationToken")
+        return reply({"value": items}, **({"x_ms_continuationtoken": following} if following else {}))
+
+    url = serve(builds).url + "/{id}"
+    job = {"records": "value", "paginate": "cursor:header('X-Ms-ContinuationToken')=continuationToken"}
+    assert all_rows(fetch(url, **job))
+    assert fetch(url, **job, fail_if="broken").calls == 0
+
+
+@pytest.mark.parametrize(
+    "how", ["next:link[?relation == 'next'].url | [0]", "cursor:link[?relation=='next'] | [0].at=after"]
+)
+def test_a_pointer_by_an_expression(serve, fetch, how):
+    def bundle(seen):
+        items, at = page_at(seen)
+        links = [
+            {"relation": "self", "url": seen.target},
+            {"relation": "next", "url": f"?after={at}", "at": at},
+        ]
+        return {"entry": items, "link": links[: 2 if at else 1]}
+
+    assert all_rows(fetch(serve(bundle).url + "/{id}", records="entry", paginate=how))
+
+
+def test_a_link_that_is_marked_as_having_no_results(serve, fetch):
+    def issues(seen):
+        items, at = page_at(seen)
+        return reply(items, link=f'<?after={at or 99}>; rel="next"; results="{str(bool(at)).lower()}"')
+
+    result = fetch(serve(issues).url + "/{id}", paginate="link")
+    assert all_rows(result) and result.calls == 3
+
+
+def test_a_cursor_that_comes_back_with_an_empty_page(serve, fetch):
+    def feed(seen):
+        items, at = page_at(seen)
+        return {"items": items, "next_cursor": str(at or len(ITEMS))}
+
+    url, job = serve(feed).url + "/{id}", {"records": "items", "paginate": "cursor:next_cursor=after"}
+    assert all_rows(fetch(url, **job))
+    assert fetch(url, **job, fail_if="broken").calls == 0
+
+
+def test_it_is_no_end_while_the_page_says_that_there_is_more(serve, fetch):
+    api = serve(lambda seen: {"items": page_at(seen)[0] * (not seen.query), "next": "10", "has_more": True})
+    assert "loop" in fetch(api.url + "/{id}", records="items", paginate="cursor:next=after").first_error
+
+
+def scroll(lose=None):
+    served = Counter()
+
+    def handler(seen):
+        served[seen.key] = served[seen.key] + 1 if seen.query else 0
+        if seen.number == lose:
+            return seen.hang_up()
+        return {"data": ITEMS[10 * served[seen.key] :][:10], "scroll_param": "same"}
+
+    return handler
+
+
+def test_a_cursor_that_never_changes_is_no_loop(serve, fetch):
+    assert all_rows(fetch(serve(scroll()).url + "/{id}", records="data", paginate="cursor:scroll_param=s"))
+
+
+@pytest.mark.parametrize("lose", [2, 3])
+def test_a_page_that_such_a_cursor_may_have_skipped_fails_the_key(serve, fetch, lose):
+    url, job = serve(scroll(lose)).url + "/{id}", {"records": "data", "paginate": "cursor:scroll_param=s"}
+    assert "asked for twice" in fetch(url, **job).first_error
+    assert all_rows(fetch(url, **job))
+
+
+@pytest.mark.parametrize(
+    ("status", "test"), [(400, 400), (500, "500"), (400, "code == 'past_end'"), (200, "code == 'past_end'")]
+)
+def test_an_error_ends_the_pages(serve, fetch, status, test):
+    def posts(seen):
+        items = ITEMS[10 * int(seen.query["page"]) - 10 :][:10]
+        return {"posts": items} if items else reply({"code": "past_end", "error": "no such page"}, status)
+
+    result = fetch(serve(posts).url + "/{id}", records="posts", paginate="page:page", stop_if=test)
+    assert all_rows(result) and result.calls == 4
+
+
+def test_no_status_ends_pages_that_count_more_or_have_not_begun(serve, fetch):
+    api = serve(lambda s: {"hits": ITEMS[:10], "total_count": 25} if s.target == "/A?page=1" else 400)
+    result = fetch(api.url + "/{id}", list("AB"), records="hits", paginate="page:page", stop_if=400)
+    assert result.failed == 2 and "announces more" in result.first_error
+
+
+def test_only_a_first_page_can_say_that_a_key_is_empty(serve, fetch):
+    api = serve(lambda seen: {"items": ITEMS[:10], "next": "?after=10"} if seen.target == "/A" else 404)
+    result = fetch(api.url + "/{id}", list("AB"), records="items", paginate="next:next", empty_if=404)
+    assert (result.errors["id"].to_list(), result.frame["id"].to_list()) == (["A"], ["B"])
+
+
+def test_an_empty_first_page_that_links_on_is_no_empty_key(serve, fetch):
+    api = serve(lambda seen: {"items": ITEMS if seen.query else [], "nextPageToken": not seen.query and "p2"})
+    job = {"records": "items", "paginate": "cursor:nextPageToken=pageToken", "empty_if": "!items"}
+    assert all_rows(fetch(api.url + "/{id}", **job))
