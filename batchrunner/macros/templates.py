@@ -14,6 +14,10 @@ from batchrunner.model.secrets import HIDDEN, Secrets, looks_random, looks_secre
 
 _TOKEN = re.compile(r"\{\{|\}\}|\$\{(?P<variable>\w+)\}|\{(?P<name>[^{}]*)\}|[{}]")
 
+LOGIN_TOKEN = "{@token}"
+TOKEN_MARK = "token" + os.urandom(16).hex()
+"""Holds the place of the login's token until each try. No encoding alters it, and no value can guess it."""
+
 
 class Constant(NamedTuple):
     """The value of a param or an environment variable: the same for every key."""
@@ -111,6 +115,9 @@ class Scope:
             self.secrets.suspect(value)
             self.secrets.note(variable, value, is_header=False)
             return Constant(self._set_apart(token[0], value, is_known)), token[0]
+
+        if token[0] == LOGIN_TOKEN:
+            return Constant(self._set_apart(LOGIN_TOKEN, TOKEN_MARK, True)), LOGIN_TOKEN
 
         name, form = _name_and_form(token["name"], where, forms)
         folded, suffix = name.casefold(), f":{form}" if form else ""
