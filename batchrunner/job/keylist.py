@@ -44,8 +44,9 @@ class KeyList:
         self._texts = [as_text(column) for column in given] if macro.unsafe else sent
         from_python = not isinstance(settings.keys, str | PathLike) and settings.keys_sql is None
         self._values = given if macro.takes_objects and from_python else sent
-        self.is_empty = pl.repeat(bool(given), self.rows.height, eager=True)
-        for text in self._texts:
+        needed = [text for text in self._texts if text.name not in map(folded, macro.may_be_blank)]
+        self.is_empty = pl.repeat(bool(needed), self.rows.height, eager=True)
+        for text in needed:
             self.is_empty &= text.str.strip_chars() == ""
         self.ids = pl.Series(dtype=pl.UInt32)
         """The checkpoint's id for each row's key, once `enlist` has run."""

@@ -46,6 +46,8 @@ class Identity:
 class JobMacro(Macro):
     optional_columns: tuple[str, ...] = ()
     """Columns that it reads too, if the key table has them."""
+    may_be_blank: Sequence[str] = ()
+    """Columns that have no say in whether a key is empty."""
     reads_every_column = False
     takes_objects = False
     """It wants the values of a Python table as they are, not as text."""

@@ -3,13 +3,15 @@
 Templates are split once, before any value is known, so a value is never itself expanded.
 """
 
+import json
 import os
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from batchrunner.model.errors import InputError
+from batchrunner.model.outcomes import Key
 from batchrunner.model.secrets import HIDDEN, Secrets, looks_random, looks_secret
 
 _TOKEN = re.compile(r"\{\{|\}\}|\$\{(?P<variable>\w+)\}|\{(?P<name>[^{}]*)\}|[{}]")
@@ -17,6 +19,20 @@ _TOKEN = re.compile(r"\{\{|\}\}|\$\{(?P<variable>\w+)\}|\{(?P<name>[^{}]*)\}|[{}
 LOGIN_TOKEN = "{@token}"
 TOKEN_MARK = "token" + os.urandom(16).hex()
 """Holds the place of the login's token until each try. No encoding alters it, and no value can guess it."""
+PAGE = -1
+"""The place of `{@page}`, which follows a key's own values."""
+
+
+class Position(str):
+    """A page's cursor or number as text, which remembers its JSON value. Blank if there is none yet."""
+
+    value: Any
+
+    @classmethod
+    def of(cls, value: Any) -> "Position":
+        text = cls("" if value is None else value if isinstance(value, str) else json.dumps(value))
+        text.value = value
+        return text
 
 
 class Constant(NamedTuple):
@@ -24,6 +40,10 @@ class Constant(NamedTuple):
 
     value: str
     form: str = ""
+    optional: bool = False
+
+    def values(self, keys: Sequence[Key]) -> list[str]:
+        return [self.value]
 
 
 class Column(NamedTuple):
@@ -32,9 +52,22 @@ class Column(NamedTuple):
     name: str
     form: str = ""
     """What follows the colon in `{name:number}`."""
+    optional: bool = False
+
+    def values(self, keys: Sequence[Key]) -> list[str]:
+        """One for each key of a batch, which has only one page."""
+        return [keys[0][PAGE]] if self.place == PAGE else [key[self.place] for key in keys]
 
 
 Part = str | Constant | Column
+
+
+def absence(parts: Sequence[Part]) -> Callable[[Sequence[Key]], bool] | None:
+    """The test of whether a field is left out: its placeholders are all optional and blank. None: never."""
+    placeholders = [part for part in parts if not isinstance(part, str)]
+    if not (placeholders and all(part.optional for part in placeholders)):
+        return None
+    return lambda keys: not any(value.strip() for part in placeholders for value in part.values(keys))
 
 
 @dataclass(frozen=True)
@@ -42,6 +75,8 @@ class Template:
     parts: list[Part]
     shown: str
     """The template as it identifies the job: plain params filled in, and HIDDEN if it is a credential."""
+
+    separator: str = ","
 
     @property
     def varies(self) -> bool:
@@ -54,6 +89,14 @@ class Template:
             for part in self.parts
         )
 
+    def joined(self, keys: Sequence[Key]) -> str:
+        """The plain text for a batch."""
+        if len(keys) == 1:
+            return self.fill(keys[0])
+        return "".join(
+            part if isinstance(part, str) else self.separator.join(part.values(keys)) for part in self.parts
+        )
+
 
 class Scope:
     """Gives the names in one job's templates their meaning, and notes what they used."""
@@ -64,6 +107,12 @@ class Scope:
         self._secrets_elsewhere = secrets_elsewhere
         """Only a cluster's workers need the credentials, and they read their own."""
         self.columns: list[str] = []
+        self.required: set[str] = set()
+        """The columns, in lower case, that stand somewhere without `:optional`."""
+        self.pages = 0
+        """How often a template has held `{@page}`."""
+        self.separator: str | None = None
+        """The setting `batch_separator`."""
         self.variables: dict[str, str] = {}
         """The environment variables, and the params that may be credentials. A known one is HIDDEN."""
         self.credentials = 0
@@ -88,15 +137,14 @@ class Scope:
             part, label = self._part(token, where, forms, in_credential)
             parts += literal, part
             shown += literal, label
-        template = Template(
-            [part for part in [*parts, text[end:]] if part != ""], "".join(shown) + text[end:]
-        )
+        parts = [part for part in [*parts, text[end:]] if part != ""]
+        template = Template(parts, "".join(shown) + text[end:], self.separator or ",")
         if not template.varies:
             self.secrets.note(name, template.fill(), is_header=is_header)
         self.secrets.scan(_TOKEN.sub("{}", text))
         is_suspected = looks_secret(name) and not template.varies
         self.credentials += in_credential or is_suspected or self.secrets.hide(text) != text
-        return Template(template.parts, HIDDEN) if in_credential and not template.varies else template
+        return replace(template, shown=HIDDEN) if in_credential and not template.varies else template
 
     def setting(self, text: str, where: str) -> str:
         """An auth setting with its environment variables filled in. A brace in a password is just a brace."""
@@ -119,20 +167,26 @@ class Scope:
         if token[0] == LOGIN_TOKEN:
             return Constant(self._set_apart(LOGIN_TOKEN, TOKEN_MARK, True)), LOGIN_TOKEN
 
-        name, form = _name_and_form(token["name"], where, forms)
-        folded, suffix = name.casefold(), f":{form}" if form else ""
+        name, form, optional = _name_and_forms(token["name"], where, forms)
+        folded, suffix = name.casefold(), (f":{form}" if form else "") + ":optional" * optional
+        if folded == "@page":
+            if "optional" not in forms:
+                raise InputError(f"{{@page}} cannot stand there in {where}: it is for a request's values.")
+            self.pages += 1
+            return Column(PAGE, folded, form, optional=True), f"{{{folded}{suffix}}}"
         if folded in self._params:
             value, is_known = self._params[folded], secret or self.secrets.is_known(name, is_header=False)
             if is_known or looks_secret(name):
-                return Constant(
-                    self._set_apart(f"{{{folded}}}", value, is_known), form
-                ), f"{{{folded}{suffix}}}"
+                self._set_apart(f"{{{folded}}}", value, is_known)
+                return Constant(value, form, optional), f"{{{folded}{suffix}}}"
             self.credentials += looks_random(value)
-            return Constant(value, form), value + suffix
+            return Constant(value, form, optional), value + suffix
         known = [column.casefold() for column in self.columns]
         if folded not in known:
             self.columns.append(name)
-        return Column([*known, folded].index(folded), name, form), f"{{{folded}{suffix}}}"
+        if not optional:
+            self.required.add(folded)
+        return Column([*known, folded].index(folded), name, form, optional), f"{{{folded}{suffix}}}"
 
     def _set_apart(self, label: str, value: str, is_known: bool) -> str:
         """Keep a value out of the template's own identity, so that `secrets` can later name it alone."""
@@ -154,20 +208,23 @@ class Scope:
         return value
 
 
-def _name_and_form(inside: str | None, where: str, forms: Collection[str]) -> tuple[str, str]:
-    name, colon, form = (inside or "").rpartition(":")
-    if not colon or form.strip() not in _FORMS:
-        name, form = inside or "", ""
+def _name_and_forms(inside: str | None, where: str, allowed: Collection[str]) -> tuple[str, str, bool]:
+    """The name, its form if any, and whether it is optional."""
+    name, forms = inside or "", set[str]()
+    while ":" in name and (last := name.rpartition(":")[2].strip()) in _FORMS:
+        name = name.rpartition(":")[0]
+        forms.add(last)
     if not name.strip() or '"' in name:
         raise InputError(
             f"{where} has a brace that opens or closes no placeholder. "
             "Write {{ and }} for literal braces."
         )
-    if form and form.strip() not in forms:
-        raise InputError(
-            f"{{{inside}}} cannot stand there in {where}: :{form} is for {_FORMS[form.strip()]}."
-        )
-    return name.strip(), form.strip()
+    for form in sorted(forms.difference(allowed)):
+        raise InputError(f"{{{inside}}} cannot stand there in {where}: :{form} is for {_FORMS[form]}.")
+    form, *others = sorted(forms - {"optional"}) or [""]
+    if others:
+        raise InputError(f"{{{inside}}} in {where} cannot be both :{form} and :{others[0]}. Choose one.")
+    return name.strip(), form, "optional" in forms
 
 
 _FORMS = {
@@ -175,4 +232,5 @@ _FORMS = {
     "json": "a whole string of a JSON body",
     "path": "a URL's path",
     "repeat": "a query or form value",
+    "optional": "a request's values",
 }

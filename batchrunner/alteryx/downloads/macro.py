@@ -54,7 +54,7 @@ class DownloadMacro(HttpMacro):
         )
         if read := [name for name in self.columns if name != KEY]:
             raise InputError(f"A workflow's --header cannot read a field. Give --param {read[0]}=.")
-        self.columns, self._headers = (KEY,), self._template.headers((KEY,))
+        self.columns, self._headers = (KEY,), self._template.headers([(KEY,)])
         shown = {"tool": source.name, "method": source.method, "reply": source.encoding or "Blob"}
         for name, text in self._headers.items():
             if template := self.identity.shown.get(label := f"header {name.lower()}"):

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from batchrunner.macros.templates import Column, Constant, Scope, Template
+from batchrunner.macros.templates import PAGE, Column, Constant, Scope, Template, absence
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key
 from batchrunner.model.secrets import HIDDEN
@@ -16,6 +16,8 @@ Build = Callable[[Sequence[Key]], Any]
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
 _DEEPEST = 50
+_ABSENT = object()
+"""What a member or an item that is left out is built as."""
 
 
 class JsonTemplate:
@@ -23,7 +25,7 @@ class JsonTemplate:
 
     def __init__(self, source: Any, scope: Scope, *, batched: bool) -> None:
         self._scope = scope
-        self._placeholders = 0
+        self._placeholders = self._optionals = 0
         self._build, shown = self._compile(_parsed(source), "", batched, 0)
         self.shown = msgspec.json.format(msgspec.json.encode(shown, order="sorted")).decode()
 
@@ -31,6 +33,13 @@ class JsonTemplate:
         return msgspec.json.encode(self._build(keys))
 
     def _compile(self, node: Any, name: str, batched: bool, depth: int) -> tuple[Build, Any]:
+        before = self._optionals
+        build, shown = self._node(node, name, batched, depth)
+        if self._optionals == before or isinstance(node, str):
+            return build, shown
+        return lambda keys: _pruned(build(keys), is_root=not depth), shown
+
+    def _node(self, node: Any, name: str, batched: bool, depth: int) -> tuple[Build, Any]:
         if depth > _DEEPEST:
             raise InputError(f"--json is nested more than {_DEEPEST} levels deep.")
         if isinstance(node, Mapping):
@@ -46,9 +55,13 @@ class JsonTemplate:
                 return lambda keys: [items[0][0]([key]) for key in keys], shown
             return lambda keys: [build(keys) for build, _ in items], shown
         if isinstance(node, str):
-            template = self._scope.compile(node, "--json", name=name, forms=["number", "json"])
-            self._placeholders += template.varies
-            return _string(template, batched), template.shown
+            template = self._scope.compile(node, "--json", name=name, forms=["number", "json", "optional"])
+            self._placeholders += any(type(p) is Column and p.place != PAGE for p in template.parts)
+            build = json_value(template, batched and self._scope.separator is None, batched)
+            if depth and (is_absent := absence(template.parts)):
+                self._optionals += 1
+                return lambda keys: _ABSENT if is_absent(keys) else build(keys), template.shown
+            return build, template.shown
         if type(node) is int and self._scope.secrets.note(name, str(node), is_header=False):
             return lambda _: node, HIDDEN
         return lambda _: node, node
@@ -67,7 +80,17 @@ class JsonTemplate:
     def _repeats_inside(node: list[Any]) -> bool:
         """`[["{id}"]]` and `[{"ids": ["{id}"]}]` repeat in their innermost array."""
         inner = node[0].values() if isinstance(node[0], Mapping) else node
-        return any(isinstance(item, list) and len(item) == 1 and "{" in str(item[0]) for item in inner)
+        lone = (str(item[0]) for item in inner if isinstance(item, list) and len(item) == 1)
+        return any("{" in text.replace("{@page", "") for text in lone)
+
+
+def _pruned(built: dict[str, Any] | list[Any], *, is_root: bool) -> Any:
+    """Without what is left out. If nothing remains, it is left out itself."""
+    if isinstance(built, list):
+        kept: Any = [item for item in built if item is not _ABSENT]
+    else:
+        kept = {name: item for name, item in built.items() if item is not _ABSENT}
+    return kept if kept or is_root else _ABSENT
 
 
 def _parsed(source: Any) -> Any:
@@ -82,9 +105,12 @@ def _parsed(source: Any) -> Any:
         ) from None
 
 
-def _string(template: Template, batched: bool) -> Build:
+def json_value(template: Template, lists_texts: bool, batched: bool) -> Build:
+    """What a JSON string that is this template stands for."""
     match template.parts:
-        case [Column(place=place, form=form)]:
+        case [Column(place=place, form=form)] if place == PAGE:
+            return lambda keys: _FORMS[form](keys[0][PAGE]) if form else keys[0][PAGE].value
+        case [Column(place=place, form=form)] if form or lists_texts or not batched:
             convert = _FORMS[form]
             if batched:
                 return lambda keys: [convert(key[place]) for key in keys]
@@ -104,7 +130,7 @@ def _text(template: Template) -> Build:
     if not template.varies:
         constant = template.fill()
         return lambda _: constant
-    return lambda keys: template.fill(tuple(map(",".join, zip(*keys, strict=True))))
+    return template.joined
 
 
 def _number(value: str) -> Raw | None:

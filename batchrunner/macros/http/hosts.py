@@ -16,7 +16,7 @@ _MOST_LISTED = 20
 
 class Hosts:
     def __init__(self, template: RequestTemplate, settings: HttpSettings) -> None:
-        self._url = template.url
+        self._template = template
         self._has_credentials = template.has_credentials or settings.oauth_url is not None
         self._trusted = settings.trust_hosts
 
@@ -27,7 +27,7 @@ class Hosts:
         origins: dict[str, None] = {}
         for key in keys:
             with suppress(Failure):  # that key will fail unsent
-                origins[self._url.render([key])[0]] = None
+                origins[self._template.origin(key)] = None
         hosts = list(dict.fromkeys(map(_host, origins)))
         if not self._trusted and len(hosts) <= 1:
             return hosts[0] if hosts else None

@@ -50,6 +50,7 @@ class HttpMacro(JobMacro):
     def __init__(self, settings: HttpSettings, secrets: Secrets | None = None) -> None:
         secrets = secrets or Secrets(settings.secrets)
         scope = Scope(settings.param_texts, secrets, secrets_elsewhere=settings.cluster is not None)
+        scope.separator = settings.batch_separator
         self._template = template = RequestTemplate(
             scope,
             settings.url,
@@ -59,11 +60,13 @@ class HttpMacro(JobMacro):
             form=settings.form,
             basic_auth=settings.basic_auth,
             batched=settings.batch_size is not None,
+            paged=True,
         )
         stop_if = None if settings.stop_if is None else str(settings.stop_if)
         paging = {
             "paginate": settings.paginate,
             "stop_if": stop_if,
+            "batch_separator": settings.batch_separator,
             "text": settings.text and "true",
         }
         shown = template.shown | {name: value for name, value in paging.items() if value}
@@ -72,6 +75,7 @@ class HttpMacro(JobMacro):
         self.rules.asked = asked_in(template.shown.values())
         self.rules.doubts_vectors = not (settings.records or settings.batch_size or settings.paginate)
         self.columns = tuple(scope.columns)
+        self.may_be_blank = [name for name in scope.columns if name.casefold() not in scope.required]
         self.paging = (settings.paginate, stop_if)
         self.safety = safety_of(template.method, settings.idempotent)
 

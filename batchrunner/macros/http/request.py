@@ -7,7 +7,7 @@ from typing import Any
 from batchrunner.macros.http.bodies import JsonTemplate
 from batchrunner.macros.http.messages import NEGOTIATING, Request, header_lines
 from batchrunner.macros.http.urls import UrlTemplate, form_template, without_credentials
-from batchrunner.macros.templates import Scope
+from batchrunner.macros.templates import Position, Scope, absence
 from batchrunner.model.contract import Safety
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key
@@ -26,8 +26,6 @@ def safety_of(method: str, idempotent: bool | None) -> Safety:
 
 
 class RequestTemplate:
-    has_page = False
-
     def __init__(
         self,
         scope: Scope,
@@ -39,11 +37,12 @@ class RequestTemplate:
         form: Mapping[str, str] = {},
         basic_auth: str | None = None,
         batched: bool = False,
+        paged: bool = False,
     ) -> None:
         self.method = (method or ("POST" if json is not None or form else "GET")).upper()
         if not re.fullmatch(r"[A-Z-]+", self.method):
             raise InputError(f"--method must be a name such as GET or POST, not {method!r}.")
-        before = scope.credentials
+        before, pages_before = scope.credentials, scope.pages
         self.url = UrlTemplate(url, scope)
         self.shown = {"method": self.method, "url": self.url.shown}
         """The request as it identifies the job."""
@@ -69,22 +68,43 @@ class RequestTemplate:
         for name, value in headers.items():
             self._fixed_headers.pop(name.title(), None)
             before = scope.credentials
-            self._headers[name] = header = scope.compile(as_typed(value), f"The header {name}", name=name)
+            header = scope.compile(as_typed(value), f"The header {name}", name=name, forms=["optional"])
+            self._headers[name] = header, absence(header.parts)
             self.shown[f"header {name.lower()}"] = header.shown
             self.has_credentials |= scope.credentials > before and name.lower() not in NEGOTIATING
+        self.has_page = scope.pages > pages_before
+        if self.has_page and not paged:
+            raise InputError("{@page} is only for the request of a job with --url and --paginate.")
+        blank = ("",) * (len(scope.columns) + 1)
         try:
-            lines = header_lines(self.headers(("",) * len(scope.columns)))
+            header_lines(self._fixed_headers | {n: h.fill(blank) for n, (h, _) in self._headers.items()})
         except Failure as failure:
             raise InputError(failure.message) from None
-        self._lines = None if any(header.varies for header in self._headers.values()) else lines
+        varies = any(header.varies for header, _ in self._headers.values())
+        self._lines = None if varies else header_lines(self.headers([blank]))
 
     def render(self, keys: Sequence[Key], page: Any = None) -> Request:
+        if self.has_page:
+            keys = _on_page(keys, page)
         origin, target = self.url.render(keys)
-        lines = self._lines or header_lines(self.headers(tuple(map(",".join, zip(*keys, strict=True)))))
+        lines = self._lines or header_lines(self.headers(keys))
         return Request(self.method, origin, target, lines, self._body(keys) if self._body else None)
 
-    def headers(self, key: Key) -> dict[str, str]:
-        return self._fixed_headers | {name: header.fill(key) for name, header in self._headers.items()}
+    def origin(self, key: Key) -> str:
+        return self.url.render(_on_page([key], None) if self.has_page else [key])[0]
+
+    def headers(self, keys: Sequence[Key]) -> dict[str, str]:
+        own = {
+            name: header.joined(keys)
+            for name, (header, is_absent) in self._headers.items()
+            if not (is_absent and is_absent(keys))
+        }
+        return self._fixed_headers | own
+
+
+def _on_page(keys: Sequence[Key], page: Any) -> list[Key]:
+    position = Position.of(page)
+    return [(*key, position) for key in keys]
 
 
 def describe(request: Request, secrets: Secrets) -> str:

@@ -39,7 +39,7 @@ class HttpSettings(ConnectionSettings, WithBatchMatch, WithCluster):
     group, purpose = "Macro", "a job with --url"
     exclusive: ClassVar[Couples] = (
         ("json", "form"), ("idempotency_key", "batch_size"), ("text", "records"), ("text", "batch_size"))
-    needs: ClassVar[Couples] = (("stop_if", "paginate"),)
+    needs: ClassVar[Couples] = (("stop_if", "paginate"), ("batch_separator", "batch_size"))
     url: str = setting(
         "The URL to call. {name} is a column or param, ${NAME} an environment variable.", "TEMPLATE")
     method: str | None = setting("The HTTP method. Default: GET, or POST with a body.", "NAME")
@@ -51,9 +51,13 @@ class HttpSettings(ConnectionSettings, WithBatchMatch, WithCluster):
         "Take the reply as text, in the column body, instead of as JSON.", default=False, group="Reply")
     stop_if: Test | None = setting(
         "A JMESPath test that is true of the last page, or the statuses that follow it.", group="Reply")
+    batch_separator: str | None = setting(
+        "The text between a batch's values. Default: a comma.", group="Reply")
     # fmt: on
 
     def __post_init__(self) -> None:
+        if self.batch_separator == "":
+            raise InputError("--batch-separator is empty, so a batch's values would run together.")
         if self.idempotency_key and self.paginate not in (None, "none"):
             raise InputError("--idempotency-key and --paginate cannot be used together, unless that is none.")
         if self.idempotency_key and not self.idempotency_key.replace("-", "").isalnum():

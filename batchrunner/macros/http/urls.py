@@ -5,16 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urlsplit
 
 from batchrunner.macros.http.messages import legal, split_url
-from batchrunner.macros.templates import Column, Constant, Part, Scope
+from batchrunner.macros.templates import PAGE, Column, Constant, Part, Scope, absence
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key
 from batchrunner.model.secrets import HIDDEN, looks_secret
 
 Render = Callable[[Sequence[Key]], str]
 Encode = Callable[[str], str]
+_Field = tuple[Sequence[Part], list[str | Render]]
+"""The parts of a parameter's value, and the pieces of its `name=value`."""
 
 _OUTSIDE_BRACES = r"(?![^{}]*\})"
-_USER = re.compile(r"^(\w+://)([^/?#]*)@")
+_USER = re.compile(r"^(\w+://)([^/?#]*)(?<!\{)@")
 
 
 class UrlTemplate:
@@ -24,29 +26,41 @@ class UrlTemplate:
         self.user: str | None = None
         """`user:password`, if the URL held them."""
 
-        template = scope.compile(self._without_user(base), "--url", forms=["path"])
+        template = scope.compile(self._without_user(base), "--url", forms=["path", "optional"])
+        glue = _glue(template.separator)
         pieces: list[str | Render] = []
-        for part in template.parts:
+        host, *segments = _host_and_segments(template.parts)
+        for part in host:
             sketch = "".join(piece if isinstance(piece, str) else "x://x" for piece in pieces)
-            in_path = "/" in sketch.partition("://")[2].replace("x://x", "x")
-            pieces.append(_piece(part, _in_path if in_path else _in_host if sketch else str.strip, in_path))
+            in_path = "/" in sketch.partition("://")[2].replace("x://x", "x")  # a param may have begun it
+            if not isinstance(part, str) and part.optional and not in_path:
+                raise InputError("{@page} and {name:optional} cannot stand in the URL's host.")
+            encode = _in_path if in_path else _in_host if sketch else str.strip
+            pieces.append(_piece(part, encode, glue, in_path=in_path))
+        for segment in segments:
+            pieces += _unless_absent(segment, [_piece(part, _in_path, glue) for part in segment])
+        self._has_one_host = not any(isinstance(part, Column) for part in host)
+        self.column = host[0].name if len(host) == 1 and isinstance(host[0], Column) else None
+        """The column that holds the address, if one does."""
 
         self.credentials: list[str] = []
         """Each `name=value` of the query that is named like a credential."""
         shown: list[str] = []
+        fields: list[_Field] = []
         for pair in re.split(f"&{_OUTSIDE_BRACES}", query[0]) if query else ():
             name, equals, value = pair.partition("=")
             field = scope.compile(name + equals, "--url")
-            content = scope.compile(value, "--url", name=unquote(name), forms=["repeat"])
-            own = [_piece(part, _in_query, repeat=f"&{legal(name)}=") for part in field.parts + content.parts]
-            pieces += "&" if shown else _query_mark(template.parts), *own
+            content = scope.compile(value, "--url", name=unquote(name), forms=["repeat", "optional"])
+            again = f"&{legal(name)}="
+            own = [_piece(part, _in_query, glue, repeat=again) for part in field.parts + content.parts]
+            fields.append((content.parts, own))
             shown.append(field.shown + content.shown)
             if not content.varies and (looks_secret(unquote(name)) or content.shown == HIDDEN):
                 self.credentials.append(_joined(own)([]))
             for spelling in () if content.varies else (unquote, unquote_plus):  # a typed one is encoded
                 scope.secrets.note(unquote(name), spelling(content.fill()), is_header=False)
         self.shown = template.shown + ("?" + "&".join(shown) if shown else "")
-        self._compile(pieces)
+        self._compile(pieces + _query(fields, _query_mark(template.parts)))
         match template.parts:
             case [Constant(value=address), *_]:  # a variable or param that holds a whole URL
                 for name, value in parse_qsl(address.partition("?")[2]):
@@ -63,10 +77,14 @@ class UrlTemplate:
         self.origin: str | None = None
         """None if it depends on the key."""
         try:
-            if fixed == len(pieces) or re.search(r"://.*[/?]", start):
+            if self._has_one_host or re.search(r"://.*[/?]", start):
                 self.origin, target = split_url(self._without_user(start))  # as a variable may hold one
                 _ = urlsplit(self.origin).port
-                pieces = [target, *pieces[fixed:]]
+                if fixed == len(pieces) or re.search(r"://.*[/?]", start):
+                    pieces = [target, *pieces[fixed:]]
+                else:  # the whole path may be left out
+                    rest = _joined(pieces[fixed:])
+                    pieces = [lambda keys: "/" + rest(keys).removeprefix("/")]
             elif start:
                 split_url(start + "x")
         except Failure as failure:
@@ -84,15 +102,16 @@ class UrlTemplate:
 
 def form_template(fields: Mapping[str, str], scope: Scope) -> tuple[Render, str]:
     """A form body, and how the checkpoint shows it."""
-    pieces: list[str | Render] = []
+    compiled: list[_Field] = []
     shown = []
     for name, value in fields.items():
-        content = scope.compile(value, f"--form {name}", name=name, forms=["repeat"])
-        start = f"&{_in_query(name)}="
+        content = scope.compile(value, f"--form {name}", name=name, forms=["repeat", "optional"])
+        start, glue = f"{_in_query(name)}=", _glue(content.separator)
         literals_too = [Constant(part) if isinstance(part, str) else part for part in content.parts]
-        pieces += start if pieces else start[1:], *(_piece(p, _in_query, repeat=start) for p in literals_too)
+        own = [_piece(part, _in_query, glue, repeat=f"&{start}") for part in literals_too]
+        compiled.append((content.parts, [start, *own]))
         shown.append(f"{name}={content.shown}")
-    return _joined(pieces), "&".join(shown)
+    return _joined(_query(compiled, "")), "&".join(shown)
 
 
 def with_parameter(query: str, name: str, value: str) -> str:
@@ -118,13 +137,51 @@ def _query_mark(base: Sequence[Part]) -> str | Render:
     return "?"
 
 
-def _piece(part: Part, encode: Encode, in_path: bool = True, repeat: str = "") -> str | Render:
+def _host_and_segments(parts: Sequence[Part]) -> list[list[Part]]:
+    """What comes before the path, and then each segment with its leading slash."""
+    groups: list[list[Part]] = [[]]
+    for part in parts:
+        if isinstance(part, str):
+            first, *others = re.split(r"(?=/)" if groups[1:] else r"(?<!:)(?<!:/)(?=/)", part)
+            groups[-1] += filter(None, [first])
+            groups += ([other] for other in others)
+        else:
+            groups[-1].append(part)
+    return groups
+
+
+def _unless_absent(parts: Sequence[Part], pieces: list[str | Render]) -> list[str | Render]:
+    if (is_absent := absence(parts)) is None:
+        return pieces
+    render = _joined(pieces)
+    return [lambda keys: "" if is_absent(keys) else render(keys)]
+
+
+def _query(fields: Sequence[_Field], mark: str | Render) -> list[str | Render]:
+    """The fields that are there, with `mark` before the first."""
+    pieces = [piece for parts, own in fields for piece in _unless_absent(parts, ["&", *own])]
+    if not pieces or pieces[0] == "&":
+        return pieces and [mark, *pieces[1:]]
+    start, render = _joined([mark]), _joined(pieces)
+    return [lambda keys: (query := render(keys)) and start(keys) + query[1:]]
+
+
+def _glue(separator: str) -> str:
+    return quote(separator, safe=",;")
+
+
+def _piece(part: Part, encode: Encode, glue: str, *, in_path: bool = True, repeat: str = "") -> str | Render:
     if isinstance(part, str):
         return legal(part) if in_path else part
     if part.form == "path":
         encode = _across_segments
+    if part.optional:
+        strict = encode
+        encode = lambda value: value and strict(value)  # noqa: E731
     if isinstance(part, Column):
-        place, glue = part.place, repeat if part.form == "repeat" else ","
+        place, glue = part.place, repeat if part.form == "repeat" else glue
+        if place == PAGE:
+            return lambda keys: encode(keys[0][PAGE])
         return lambda keys: (
             encode(keys[0][place]) if len(keys) == 1 else glue.join([encode(key[place]) for key in keys])
         )

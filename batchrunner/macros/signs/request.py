@@ -10,7 +10,7 @@ _SIZE = re.compile(
 )
 _STARTS_LATE = re.compile(
     rf"(?i)(?<![a-z_])(page(_?(number|no|token))?|offset|skip|start(_?at|_?index)?|cursor|after){_IS}"
-    r"""(?![01*]?"?(?:[&,\s}]|$)|null|\d{4}-)"""
+    r"""(?![01*]?"?(?:[&,\s}]|$)|null|\d{4}-|"?\{@page)"""
 )
 
 
