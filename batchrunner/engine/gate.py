@@ -129,16 +129,16 @@ class Gate:
     async def _is_to_blame(self, call: CallState, failure: Failure) -> bool:
         """For a call that is out of tries. It waits until other keys show, or none is left to."""
         alone, since = False, self._now()
-        while (verdict := self._verdict(call, failure, since, alone)) is None:
+        while (verdict := await self._verdict(call, failure, since, alone)) is None:
             await call.rest(_BETWEEN_VERDICTS)
             alone = not (self.in_flight or self._queued)
         if not verdict and asks_to_wait(failure):
             await call.rest(failure.wait or 0)
         return verdict
 
-    def _verdict(self, call: CallState, failure: Failure, since: float, alone: bool) -> bool | None:
+    async def _verdict(self, call: CallState, failure: Failure, since: float, alone: bool) -> bool | None:
         if asks_to_wait(call.last_failure) and not (call.convicted or call.past):  # the first of many?
-            if self._refusals.waits.spares(call):
+            if await self._refusals.waits.spares(call):
                 return False
             return True if alone or self.health.newest_answer > since else None
         return self.health.verdict(call, failure, alone) if isinstance(failure, Transient | Denied) else True

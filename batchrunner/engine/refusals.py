@@ -26,6 +26,8 @@ class Refusals:
         self._pacer, self._health, self._now = pacer, health, now
         self._refused: set[CallState] = set()
         """The calls that were refused since the last answer."""
+        self._outrun: set[CallState] = set()
+        """Those that a canary has passed once, which under a limit may be luck."""
         self._since = -math.inf
         self._overloaded = 0
 
@@ -72,7 +74,10 @@ class Refusals:
         if not (struck_out or (alone and call.refusals > _STRIKES)):
             return False
         if isinstance(refusal, Retry):  # a function's wait may be far too short, so it proves nothing
-            if (passed := await self._health.canary()) is False:
+            if (passed := await self._health.canary()) and call not in self._outrun:
+                self._outrun.add(call)
+                passed = False
+            if passed is False:
                 call.forget_refusals()
             return few and self._now() - self._since > _LAST_CHANCE if passed is None else passed
         # With nobody left to compare with: it waited as told, in vain, or a canary passes where it did not.

@@ -20,7 +20,7 @@ _SPARE_ROUNDS = 4  # of retries; even where a limit refuses every second call, h
 
 class Waits:
     def __init__(self, pacer: Pacer, health: Health, now: Clock) -> None:
-        self.are_refusals = self._slow = self._slowed_in_vain = False
+        self.are_refusals = self._slow = self._slowed_in_vain = self._are_a_stretch = False
         self._pacer, self._health, self._now = pacer, health, now
         self._waiting: dict[CallState, int] = {}
         """For each, the job's count of answers when it first asked."""
@@ -39,8 +39,7 @@ class Waits:
         if self._slow and call.number > self._paused_after:  # those in flight by then prove nothing
             self._pauses, self._paused_after = self._pauses + 1, self._pacer.sent
             if self._pauses >= _TRIAL and self._share(_TRIAL) > _MANY:
-                self._slow, self._slowed_in_vain = False, True
-                self._pacer.forget_limit(self._now())
+                self._give_up_slowing()
         elif self._share(_SAMPLE) > _MOST:
             self._slow_down()
         return self._slow
@@ -50,21 +49,33 @@ class Waits:
         if self._waiting.pop(call, None) is not None and passed:
             self._last_through = self._health.answers
 
-    def spares(self, call: CallState) -> bool:
+    async def spares(self, call: CallState) -> bool:
         """For a key that is out of retries. True if a limit may be the cause, so that it gets more."""
         if self.are_refusals:
             return True
         answers = self._health.answers - self._waiting[call]
         others_get_through = self._last_through > self._waiting[call]
         share = self._share(max(_STUCK_KEYS, len(self._turns)))
-        is_stuck = share >= _NEARLY_ALL and answers <= len(self._waiting)
+        is_stuck = share >= _NEARLY_ALL and answers <= len(self._waiting) and not self._are_a_stretch
         if not (others_get_through or is_stuck or self._slow):
             return False
         if others_get_through and self._share(_TRIAL) > _MANY:
             self._slow_down()
         self._spared[call] += 1
-        self.are_refusals = is_stuck and len(self._spared) >= max(_STUCK_KEYS, answers)
+        if is_stuck and len(self._spared) >= max(_STUCK_KEYS, answers):
+            await self._settle()
         return self.are_refusals or self._spared[call] <= _SPARE_ROUNDS
+
+    async def _settle(self) -> None:
+        """A stretch of bad keys looks like a limit, but no limit that holds them all lets two others pass."""
+        self.are_refusals = True
+        if not self._last_through and await self._health.canary() and await self._health.canary():
+            self.are_refusals, self._are_a_stretch = False, True
+            self._give_up_slowing()
+
+    def _give_up_slowing(self) -> None:
+        self._slow, self._slowed_in_vain = False, True
+        self._pacer.forget_limit(self._now())
 
     def _slow_down(self) -> None:
         if not (self._slow or self._slowed_in_vain):
