@@ -22,6 +22,7 @@ _ADVICE = "Text goes in single quotes and other values in backticks: status == '
 _NUMBER = re.compile(r"-?\d{1,100}(\.\d{1,100})?", re.ASCII)
 _STATUSES = re.compile(r"\[?[1-5]\d\d(\s*,\s*[1-5]\d\d)*\]?")
 _NO_HEAD = Reply(b"")
+_TRUTH = {"true": True, "false": False}
 _MATCHING = ("eq", "contains", "starts_with", "ends_with")
 _DESCENDING = {"subexpression", "pipe", "projection", "filter_projection", "value_projection"}
 """The nodes whose later children look into what the first one gave."""
@@ -62,6 +63,7 @@ class Condition(Expression):
         self.paths = set(_paths(self._tree))
         """The paths that it reads, as far as they are plain names."""
         self.fields = {path[0] for path in self.paths}
+        self.paths |= {("header()", name) for name in self.headers}
         self._on_status = [each for each in _alternatives(self._tree) if any(_calls(each, "status"))]
         self._on_value = [each for each in _alternatives(self._tree) if _names_a_value(each)]
 
@@ -81,9 +83,10 @@ class Condition(Expression):
         """Whether the value has a top-level field that the test reads."""
         return type(value) is dict and not self.fields.isdisjoint(value)
 
-    def paths_in(self, document: Any) -> set[tuple[str, ...]]:
+    def paths_in(self, document: Any, head: Reply = _NO_HEAD) -> set[tuple[str, ...]]:
         """Those of its paths that the document has in full. A test of none may rest on a typo."""
-        return {path for path in self.paths if _has(document, path)}
+        sent = {("header()", name) for name in self.headers if (head.headers or {}).get(name)}
+        return sent | {path for path in self.paths if _has(document, path)}
 
 
 class _Parser(Parser):
@@ -97,6 +100,8 @@ class _Interpreter(TreeInterpreter):
     def visit_comparator(self, node: Node, value: Any) -> Any:
         sides = [self.visit(child, value) for child in node["children"]]
         is_order = node["value"] not in ("eq", "ne")
+        if {*map(type, sides)} == {bool, str} and any(_calls(node, "header")):
+            sides = [_TRUTH.get(str(side).lower(), side) for side in sides]
         # As texts, "0870" and "870" are different ids.
         if str in map(type, sides) and (is_order or type(sides[0]) is not type(sides[1])):
             numbers = [_number(side) for side in sides]
@@ -111,7 +116,8 @@ class _Interpreter(TreeInterpreter):
         if node["value"] == "status":
             return self.head.status
         if node["value"] == "header":
-            return (self.head.headers or {}).get(_header_name(node)) or None
+            text = (self.head.headers or {}).get(_header_name(node), "")
+            return _TRUTH.get(text.lower(), text or None)
         try:
             return super().visit_function_expression(node, value)
         except (JMESPathTypeError, TypeError):

@@ -37,7 +37,7 @@ from batchrunner.model.outcomes import (
     Throttled,
     Unsettled,
 )
-from batchrunner.model.secrets import Secrets
+from batchrunner.model.secrets import Secrets, without_suspects
 from batchrunner.tables.replies import MISSING, lookup
 
 if TYPE_CHECKING:  # JMESPath is imported only for a job that has tests
@@ -84,7 +84,8 @@ class ReplyRules:
                 self._tests.append((self.condition(test, flag), kind))
         self.fingerprint += settings.empty_if, sorted(self.kept_headers)
         self._batched = settings.batch_size is not None
-        self._is_a_part = self._batched or settings.paginate not in (None, "none")
+        self._is_paged = settings.paginate not in (None, "none")
+        self._is_a_part = self._batched or self._is_paged
         self.can_page = False
         """Whether a `paginate` could fetch the other pages."""
         self.asked = Asked()
@@ -130,7 +131,7 @@ class ReplyRules:
             body = reply.body
             if found.redacted:
                 body = found.body if reply.media_type == JSON else decode(found.body)["body"].encode()
-            kept = reply.headers and {name: self.secrets.hide(text) for name, text in reply.headers.items()}
+            kept = reply.headers and self._redacted(reply.headers)
             marks = {"empty": found.empty, "dismissed": found.dismissed}
             return replace(reply, body=body, headers=kept, redacted=found.redacted or reply.redacted, **marks)
 
@@ -153,13 +154,16 @@ class ReplyRules:
             if kind:
                 raise (failure if isinstance(failure, Throttled) and kind is Busy else failure.recast(kind))
             if is_first:  # an error may echo anything, so not even a suspected credential stays in it
-                text = self.secrets.hide(response.body.decode(errors="replace"))
-                kept = {name: self.secrets.hide(v) for name, v in self.kept(response.headers or {}).items()}
+                text = without_suspects(self.secrets.hide(response.body.decode(errors="replace")))
+                kept = self._redacted(self.kept(response.headers or {}))
                 return Reply(text.encode(), response.status, ERROR, kept, empty=True, dismissed=True)
         raise failure
 
     def kept(self, headers: Mapping[str, str]) -> dict[str, str]:
         return {name: headers.get(name, "") for name in self.kept_headers}
+
+    def _redacted(self, headers: Mapping[str, str]) -> dict[str, str]:
+        return {name: self.secrets.redact_text(text) for name, text in headers.items()}
 
     def review(self, stored: Reply) -> Reply:
         """A stored reply as these rules would store it, or else a raised Failure."""
@@ -197,15 +201,24 @@ class ReplyRules:
         redacted = self.secrets.redact(body)
         reply = Reply(redacted, status, empty=empty, redacted=redacted is not body)
 
-        for test, kind in self._tests:
-            of_records = self._batched and test.fields and not test.is_about(document)
-            if not of_records and test(document, head):
-                if kind:
-                    raise self._matched(test, kind, body, status)
-                if is_first and not (empty and self._announces_more(document, headers)):
-                    return replace(reply, empty=True, dismissed=True)
+        holding = (
+            (test, kind)
+            for test, kind in self._tests
+            if not (self._batched and test.fields and not test.is_about(document)) and test(document, head)
+        )
+        is_none = False
+        for test, kind in holding:
+            if kind:
+                raise self._matched(test, kind, body, status)
+            is_none = is_first and self._has_nothing(test, document, head, records, headers)
+            # `!results` is true of an error too, so it is believed only once the other checks have passed.
+            error = reported_error(document, has_records=None)
+            if is_none and (test.holds_of_error(document, head) or error in test.fields):
+                return replace(reply, empty=True, dismissed=True)
         if self.looks_for_errors:
             self._refuse_an_error(document, reply, is_whole=not headers)
+        if is_none:
+            return replace(reply, empty=True, dismissed=True)
         if records is MISSING and not self.records_optional:
             found = paths(document)
             has = f"It has: {found}." if found else "It has no fields, so it needs no --records."
@@ -250,9 +263,16 @@ class ReplyRules:
         failure.reply = None if self._is_a_part else reply
         return failure
 
-    def _announces_more(self, document: Any, headers: Mapping[str, str]) -> bool:
-        """The first pages of a filtered scan may well be empty."""
-        return bool(read_signs(document, self.records, asked=self.asked, headers=headers).more)
+    def _has_nothing(
+        self, test: "Condition", document: Any, head: Reply, records: Any, headers: Mapping[str, str]
+    ) -> bool:
+        """Whether to believe an `empty_if` that holds."""
+        if records in (None, []) and self._is_paged:  # the first pages of a filtered scan may well be empty
+            return False
+        if records in (None, [], MISSING):
+            return not read_signs(document, self.records, asked=self.asked, headers=headers).more
+        # No record is dropped for want of a field that may be misspelt.
+        return not (self.records and test.paths) or bool(test.paths_in(document, head))
 
     def _matched(self, test: "Condition", kind: type[Failure], body: bytes, status: int | None) -> Failure:
         return self.failure(kind, f"The reply matched your {test.setting} test", body, status)

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from batchrunner import Stopped
 from tests.support import reply
 
 ITEMS = [{"n": n} for n in range(25)]
@@ -119,3 +120,56 @@ def test_an_empty_first_page_that_links_on_is_no_empty_key(serve, fetch):
     api = serve(lambda seen: {"items": ITEMS if seen.query else [], "nextPageToken": not seen.query and "p2"})
     job = {"records": "items", "paginate": "cursor:nextPageToken=pageToken", "empty_if": "!items"}
     assert all_rows(fetch(api.url + "/{id}", **job))
+
+
+def numbered(seen, first=1):
+    return ITEMS[10 * (int(seen.query["page"]) - first) :][:10]
+
+
+@pytest.mark.parametrize("promise", [{"total_count": 25}, {"total_pages": 3}, {"has_more": True}])
+def test_a_bare_empty_page_takes_back_no_promise(serve, fetch, promise):
+    api = serve(
+        lambda seen: {"items": []} if seen.query["page"] == "3" else {"items": numbered(seen), **promise}
+    )
+    assert "announces more" in fetch(api.url + "/{id}", records="items", paginate="page:page").first_error
+
+
+@pytest.mark.parametrize("test", ["!header('X-Mor')", "!header('X-More')", "header('x-more') == `false`"])
+def test_a_header_ends_the_pages_only_by_what_it_says(serve, fetch, test):
+    api = serve(lambda seen: reply(numbered(seen), x_more=seen.query["page"] < "3"))
+    result = fetch(api.url + "/{id}", paginate="page:page", stop_if=test)
+    assert all_rows(result) and result.calls == (4 if "Mor'" in test else 3)
+
+
+def test_a_first_page_that_says_it_is_not_stops_the_run(serve, fetch):
+    api = serve(lambda seen: {"content": numbered(seen, 0), "first": seen.query["page"] == "0"})
+    with pytest.raises(Stopped, match="page:page=0"):
+        fetch(api.url + "/{id}", records="content", paginate="page:page")
+    assert all_rows(fetch(api.url + "/{id}", records="content", paginate="page:page=0"))
+
+
+def test_lists_that_all_end_alike_show_that_the_pointer_is_misnamed(serve, fetch):
+    job, keys = {"paginate": "cursor:header('X-Aftr')=after"}, list(map(str, range(20)))
+    with pytest.raises(Stopped, match="exactly 10 records"):
+        fetch(serve(lambda seen: ITEMS[:10]).url + "/{id}", keys, **job)
+    assert fetch(
+        serve(lambda seen: ITEMS[: 10 + int(seen.key) % 7]).url + "/{id}", keys, **job, fresh=True
+    ).ok
+
+
+def test_so_does_a_lost_second_page_that_was_the_last(serve, fetch):
+    pages = iter([{"data": ITEMS[:10], "scroll": "same"}, 502, {"data": [], "scroll": "same"}])
+    result = fetch(serve(lambda seen: next(pages)).url + "/{id}", records="data", paginate="cursor:scroll=s")
+    assert "asked for twice" in result.first_error
+
+
+def test_a_cursor_that_is_ignored_is_no_scroll(serve, fetch):
+    api = serve(lambda seen: {"request": seen.number, "items": ITEMS, "next": "p2"})
+    assert "loop" in fetch(api.url + "/{id}", paginate="cursor:next=wrong").first_error
+    assert len(api.seen) == 2
+
+
+def test_page_1_is_known_again_although_a_field_has_moved(serve, fetch):
+    api = serve(lambda seen: [{"name": name, "at": seen.number} for name in "ab" if seen.number < 3])
+    with pytest.raises(Stopped, match="partly like"):
+        fetch(api.url + "/{id}", paginate="page:page=auto")

@@ -85,6 +85,31 @@ def test_a_test_for_absence_takes_no_error_for_an_empty_reply(serve, fetch, stat
     assert result.errors["id"].to_list() == ["C"]
 
 
+def test_nor_one_that_comes_with_status_200(serve, fetch):
+    bodies = {
+        "A": {"results": []},
+        "B": {"results": [], "error_message": "Over quota"},
+        "C": {"note": "none"},
+    }
+    result = fetch(
+        serve(lambda seen: bodies[seen.key]).url + "/{id}",
+        list("ABC"),
+        records="results",
+        empty_if="!results",
+    )
+    assert result.errors["id"].to_list() == ["B"]
+
+
+def test_a_test_of_the_error_itself_is_believed(serve, fetch):
+    api = serve(lambda seen: {"success": False, "message": "No such address"})
+    assert fetch(api.url + "/{id}", empty_if="!success").input_rows.empty == 1
+
+
+def test_a_misspelt_test_drops_no_record(serve, fetch):
+    api = serve(lambda seen: {"results": [{"n": 1}]})
+    assert fetch(api.url + "/{id}", records="results", empty_if="!result").frame["n"].to_list() == [1]
+
+
 @pytest.mark.parametrize("status", [429, 503])
 @pytest.mark.parametrize("test", ["error", "status != 'OK'", "status == 'error'"])
 def test_fail_if_leaves_a_passing_error_its_retries(serve, fetch, status, test):
@@ -103,6 +128,19 @@ def test_fail_if_with_a_status_ends_the_retries(serve, fetch):
 def test_retry_if_sees_an_error(serve, fetch, body):
     api = serve(lambda seen: 409 if seen.attempt < 3 else {"n": 1})
     assert fetch(api.url + "/{id}", retry_if=409, json=body).calls == 3
+
+
+def test_an_unsafe_call_that_took_effect_is_not_retried_by_a_test(serve, fetch):
+    api = serve(lambda seen: reply({}, 303, location="/receipt") if seen.method == "POST" else 404)
+    assert fetch(api.url + "/{id}", retry_if=404, json={}).failed == 1
+    assert [seen.method for seen in api.seen] == ["POST", "GET"]
+
+
+def test_a_header_that_is_kept_is_not_masked_on_a_guess(serve, fetch, monkeypatch):
+    monkeypatch.setenv("REGION", "eu-west-1")
+    api = serve(lambda seen: reply({"n": 1}, x_region="eu-west-1"))
+    frame = fetch(api.url + "/${REGION}/{id}", parents=["@header.X-Region"]).frame
+    assert frame["_header.X-Region"].to_list() == ["eu-west-1"]
 
 
 def test_an_unsafe_call_in_doubt_is_not_retried_by_a_test(serve, fetch):
@@ -147,6 +185,13 @@ def test_a_few_keys_of_which_it_always_holds_are_no_rate_limit(serve, fetch):
     assert (result.failed, result.calls) == (10, 500 + 10 * 4)
     with sqlite3.connect(result.checkpoint) as db:
         assert db.execute("select max(pace) from samples").fetchone() == (None,)
+
+
+def test_nor_is_a_long_stretch_of_them(serve, fetch):
+    api = serve(lambda seen: {"state": "BUSY" if 100 <= int(seen.key) < 200 else "OK"})
+    job = {"retry_if": "state == 'BUSY'", "concurrency": 8, "retries": 1}
+    result = fetch(api.url + "/{id}", list(map(str, range(300))), **job)
+    assert (result.done, result.failed) == (200, 100)
 
 
 def test_headers_are_tested_kept_and_shown(serve, fetch):

@@ -78,6 +78,7 @@ class Client:
                 if first and call.sent:
                     call.withdraw()
                 raise
+            failure.response = None  # no test may have it sent again
             if isinstance(failure, Transient | Throttled | Denied) or (failure.status or 0) >= 500:
                 raise InDoubt(failure.message, status=failure.status, detail=failure.detail) from failure
             raise

@@ -1,12 +1,14 @@
 """Paging: from one page's response, the request for the next. Pages end only on evidence."""
 
 import difflib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qs
 
-from batchrunner.macros.documents import decode, error_document, paths
+from batchrunner.macros.documents import decode, error_document, paths, squashed
 from batchrunner.macros.http.client import Client
 from batchrunner.macros.http.link import too_large
 from batchrunner.macros.http.messages import Request, Response
@@ -21,8 +23,28 @@ from batchrunner.tables.replies import MISSING, grouped, lookup
 MOST_PAGES = 100_000
 _MOST_EMPTY_PAGES = 200
 """In a row. A filtered scan may well have some, but an API that links on for ever has only those."""
+_SHORTEST_FULL_PAGE, _ALIKE = 10, 5
+"""So many lists of one length, and none longer, are hardly chance."""
+_AFTER_THE_FIRST = dict.fromkeys(["first", "isfirst", "firstpage", "isfirstpage"], False)
+_AFTER_THE_FIRST |= dict.fromkeys(["hasprev", "hasprevious", "hasprevpage", "haspreviouspage"], True)
 _LOOKS_FOR_A_TYPO = 100
 """The replies in which a name like the cursor's is looked for, while none has the cursor itself."""
+
+
+def _columns(records: Sequence[Any]) -> list[list[str]]:
+    """The values of each field that tells the records apart."""
+    names = records[0] if len(records) > 1 and type(records[0]) is dict else ()
+    columns = ([repr(lookup(each, name)) for each in records] for name in names)
+    return [column for column in columns if len(set(column)) == len(records)]
+
+
+def _says_one_came_before(document: Any) -> str | None:
+    for name, value in document.items() if type(document) is dict else ():
+        if type(value) is bool and _AFTER_THE_FIRST.get(squashed(name)) is value:
+            return f"{name} is {str(value).lower()}"
+        if type(value) is dict and (flag := _says_one_came_before(value)):
+            return f"{name}.{flag}"
+    return None
 
 
 def paging_headers(response: Response) -> dict[str, str]:
@@ -44,6 +66,7 @@ class Page:
     """None if it is read from the checkpoint."""
     position: Any = None
     """The cursor, number or offset that it was asked for by."""
+    pointer: Any = None
 
     def __post_init__(self) -> None:
         before = self.before
@@ -58,6 +81,10 @@ class Page:
     @property
     def is_empty(self) -> bool:
         return self.records is MISSING or self.records is None or self.records == []
+
+    @cached_property
+    def head(self) -> Reply:
+        return self.response.as_reply() if self.response else Reply(b"")
 
     @property
     def status(self) -> int | None:
@@ -79,8 +106,10 @@ class Pages:
     def add(self, request: Request, page: Page, reply: Reply, following: Request | None) -> None:
         assert page.response
         content = hash(repr(page.records)) if page.records and not page.is_empty else None
-        self._is_a_scroll |= following == request
-        leads_back = content is None if following == request else following in self._seen
+        came_back = page.pointer is not None and page.pointer == page.position
+        self._is_a_scroll |= following == request or (came_back and page.pages_before == 1)
+        has_moved_on = content is not None and type(page.records) is list
+        leads_back = not has_moved_on if following == request else following in self._seen
         if content in self._seen or leads_back or len(self.replies) == MOST_PAGES:
             raise Failure(
                 f"Pagination loop: page {len(self.replies) + 1} repeats an earlier page or leads back to "
@@ -111,6 +140,7 @@ class Paginator:
         self._paths_seen: set[tuple[str, ...]] = set()
         """Of those that the stop test reads."""
         self._has_turned = False
+        self._sizes: Counter[int] = Counter()
         self._finds_first = style.is_counted and style.first is None
         self._looks_left = _LOOKS_FOR_A_TYPO
         self._rules = rules
@@ -121,9 +151,10 @@ class Paginator:
         self, body: bytes, before: Page | None, response: Response | None = None, position: Any = None
     ) -> Page:
         document = decode(body)
-        if self._stop_if:
-            self._paths_seen |= self._stop_if.paths_in(document)
-        return Page(document, lookup(document, self._rules.records), before, response, position)
+        page = Page(document, lookup(document, self._rules.records), before, response, position)
+        if self._stop_if and self._paths_seen != self._stop_if.paths:
+            self._paths_seen |= self._stop_if.paths_in(document, page.head)
+        return page
 
     @property
     def doubts_the_stop_test(self) -> bool:
@@ -135,11 +166,10 @@ class Paginator:
         if not (self._finds_first and page.before and page.position == 1):
             return False
         if not page.is_empty and page.records == page.before.records:
-            self.style.first = 1
             return True
-        both = grouped([page.before.records, page.records])
-        old, new = ({repr(lookup(each, "id", each)) for each in records} for records in both)
-        if old & new:
+        old, new = grouped([page.before.records, page.records])
+        ids = [{repr(lookup(each, "id", each)) for each in records} for records in (old, new)]
+        if ids[0] & ids[1] or any(column in _columns(new) for column in _columns(old)):
             raise Unsettled(
                 "Page 1 is partly like the page with no number. Say where the API starts counting: "
                 f"--paginate {self.style.spelt('=1')}, or {self.style.spelt('=0')}.",
@@ -150,7 +180,9 @@ class Paginator:
     def following(self, keys: Sequence[Key], request: Request, page: Page) -> tuple[Request, Any] | None:
         """The next page's request and position; None after the last page."""
         assert page.response is not None
-        style, position = self.style, self._pointer(page)
+        style = self.style
+        page.pointer = position = self._pointer(page)
+        self._refuse_a_late_start(page)
         self._refuse_an_overlap(page)
         if (page.is_empty and self._is_the_end(page, position)) or self._stops_at(page):
             return None
@@ -158,6 +190,7 @@ class Paginator:
             position = self._counted(page)
         elif position is None:
             self._refuse_an_early_end(page)
+            self._refuse_an_unseen_pointer(page)
             return None
         self._has_turned = True
         if style.is_counted or style.name == "cursor":
@@ -186,8 +219,8 @@ class Paginator:
             return status in (400, 404, 416, 422) or isinstance(failure, ErrorReply)
         # A stop test that reads something beside the records is the API's own word that more will come.
         root = (self._rules.records or "").partition(".")[0]
-        promised = self._stop_if and any(path[0] != root for path in self._stop_if.paths_in(page.document))
-        return status == 404 and not promised
+        read = self._stop_if.paths_in(page.document, page.head) if self._stop_if else ()
+        return status == 404 and all(path[0] == root for path in read)
 
     def _is_the_end(self, empty: Page, pointer: Any) -> bool:
         """Some APIs point on from every page. An empty one is the last if it says so in another way."""
@@ -239,7 +272,7 @@ class Paginator:
         test = self._stop_if
         if test is None or self.doubts_the_stop_test or (test.headers and not page.response):
             return False
-        if not test(page.document, page.response.as_reply() if page.response else Reply(b"")):
+        if not test(page.document, page.head):
             return False
         is_unsure = "length(" in test.expression or self._paths_seen != test.paths
         return not (is_unsure and not page.is_empty and self._signs(page).more)
@@ -254,6 +287,9 @@ class Paginator:
             counts=counts and not self._rules.asked.starts_late,
             headers=paging_headers(page.response) if page.response else {},
         )
+        if page.is_empty and page.before and signs == Signs():  # silence takes back no promise
+            earlier = self._signs(page.before, counts=counts)
+            return earlier if earlier.promises_more else signs
         is_linked = page.response and not page.is_empty and next_link(page.response)
         return signs._replace(more=LINKED, is_last=False) if is_linked else signs
 
@@ -269,6 +305,23 @@ class Paginator:
             f"{self._rules.words(sign)}. Check --paginate, or say which page is the last with --stop-if.",
             status=page.status,
         )
+
+    def _refuse_a_late_start(self, page: Page) -> None:
+        is_ours = page.before is None and page.position == self.style.first == 1
+        if is_ours and self.style.name == "page" and (flag := _says_one_came_before(page.document)):
+            raise self._rules.unfetched(Sign(f"{flag} on page 1", self.style.spelt("=0")), page.status)
+
+    def _refuse_an_unseen_pointer(self, page: Page) -> None:
+        """Where no reply has the pointer, and the longest lists are all equally long, they were cut there."""
+        if self.path_seen or page.size < _SHORTEST_FULL_PAGE:
+            return
+        self._sizes[page.size] += 1
+        if page.size == max(self._sizes) and self._sizes[page.size] >= max(_ALIKE, self._sizes.total() / 3):
+            raise Unsettled(
+                f"No reply has had {self.style.path!r}, and {self._sizes[page.size]} of them end after "
+                f"exactly {page.size} records. Check --paginate. If they are whole, use --paginate none.",
+                status=page.status,
+            )
 
     def _misspelt(self, page: Page) -> Sign | None:
         """A field that is named almost like the pointer which no reply has."""
