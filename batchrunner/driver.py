@@ -145,12 +145,15 @@ def _result(
         notes.append(
             f"{counted(redacted, 'reply', 'replies')} echoed a credential, which now reads {HIDDEN}."
         )
+    spending = calling.ledger.spending if calling.ledger else None
     return Result(
         **counts._asdict(),
         ok=not (calling.failed if calling.cut_short else troubled),
         reused=reused.replies,
         fetched_between=(reused.oldest, reused.newest) if reused.oldest and reused.newest else None,
         calls=calling.calls,
+        meters=spending.totals if spending else {},
+        unconfirmed=spending.unconfirmed if spending else {},
         rows=written.rows,
         input_rows=InputRows.of(log),
         seconds=time.time() - began,
@@ -159,7 +162,7 @@ def _result(
         error_log=files.error_log if troubled else None,
         first_error=next(unfinished(log))["error"] if troubled else None,
         held=log.count_held() if troubled else 0,
-        notes=notes,
+        notes=[*calling.costs(), *notes],
         cut_short=calling.cut_short,
         shape=Shape.of(sink),
     )

@@ -254,12 +254,16 @@ class Checkpoint:
 
     # Their outcomes
 
-    def record(self, group: Sequence[Entry], samples: Sequence[Mapping[str, Any]] = ()) -> None:
+    def record(
+        self, group: Sequence[Entry], samples: Sequence[Mapping[str, Any]] = (), facts: Mapping[str, Any] = {}
+    ) -> None:
         """Commit a group: each reply with its done mark, or nothing."""
         connection, now = self.db.conn, time.time()
         with explained(self.path), connection:
             connection.execute("begin immediate")
             entries.write(connection, group, self._run_id, now)
+            for name, value in facts.items():
+                connection.execute("insert or replace into job values (?, ?)", [name, json.dumps(value)])
             for sample in samples:
                 connection.execute(
                     """insert into samples values (:run_id, :at, :done, :failed, :calls, :retried,

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -19,7 +19,11 @@ class GroupWriter:
     Then the calls that are in flight or unsaved, which a kill would repeat, are at most twice the workers.
     """
 
-    def __init__(self, log: Checkpoint, backlog: int) -> None:
+    def __init__(
+        self, log: Checkpoint, backlog: int, facts: Callable[[], Mapping[str, Any]] | None = None
+    ) -> None:
+        """`facts` gives what to remember with each group."""
+        self._facts = facts
         self._log = log
         self._backlog = backlog
         self._loop = asyncio.get_running_loop()
@@ -90,7 +94,8 @@ class GroupWriter:
         if self._error is not None:
             return
         calls, group = self._gathered, self._gathering
-        saving = self._loop.run_in_executor(self._thread, self._log.record, self._entries, self._samples)
+        news = self._entries, self._samples, self._facts() if self._facts else {}
+        saving = self._loop.run_in_executor(self._thread, self._log.record, *news)
         self._entries, self._samples, self._gathering = [], [], asyncio.Event()
         self._gathered, self._writing, self._hurry, self._linger = 0, True, False, None
         saving.add_done_callback(lambda _: self._written(calls, group, saving.exception()))

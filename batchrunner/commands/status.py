@@ -1,7 +1,7 @@
 """Where a job stands."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,8 @@ from batchrunner.commands.locate import FoundStep
 from batchrunner.commands.words import ago, figure, iso, percent, printable
 from batchrunner.job.advice import not_done, reset_advice
 from batchrunner.job.rows import InputRows
+from batchrunner.job.spending import spending_in
+from batchrunner.model.meters import in_all
 from batchrunner.model.units import counted, span
 from checkpoints import Checkpoint, Counts, is_running, reading
 
@@ -60,6 +62,9 @@ class Status:
     rate: float | None = None
     """Keys a second of late, while it calls."""
     input_rows: InputRows = field(default_factory=InputRows)
+    meters: Mapping[str, float] = field(default_factory=dict)
+    unconfirmed: Mapping[str, float] = field(default_factory=dict)
+    """For calls that gave no cost. Not while it runs, since those in flight are among them."""
 
     @classmethod
     def of(cls, step: FoundStep) -> "Status":
@@ -71,7 +76,13 @@ class Status:
                 tally, runs = reading.tally(log, running=running), _runs(log, running)
                 rate = _recent_rate(log, runs[-1]) if runs and runs[-1].ending == "running" else None
                 input_rows = InputRows.of(log, running=running)
-        return cls(step, *tally, running, runs, rate, input_rows)
+                spending = spending_in(log) if log.recall("spending") else None
+        used = (spending.totals, {} if running else spending.unconfirmed) if spending else ({}, {})
+        return cls(step, *tally, running, runs, rate, input_rows, *used)
+
+    @property
+    def used(self) -> str:
+        return in_all(self.meters, self.unconfirmed)
 
     @property
     def total(self) -> int:
@@ -120,6 +131,8 @@ class Status:
         yield done + not_done(counts)
         if any(self.input_rows):
             yield str(self.input_rows)
+        if self.meters:
+            yield self.used
         if self.runs:
             yield from _run_lines(self.runs[-1])
         if self.oldest_reply and self.newest_reply and not self.running:
@@ -148,6 +161,8 @@ class Status:
             "seconds_left": self.seconds_left,
             "oldest_reply": iso(self.oldest_reply),
             "newest_reply": iso(self.newest_reply),
+            "meters": self.meters,
+            "unconfirmed": self.unconfirmed,
             "runs": len(self.runs),
             "last_run": self.runs[-1].as_json() if self.runs else None,
             "checkpoint": self.step.checkpoint and str(self.step.checkpoint),

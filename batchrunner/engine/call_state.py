@@ -1,6 +1,7 @@
 """What has happened to one call. The rest of the engine reads it, and changes it only through its methods."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from batchrunner.model.outcomes import Failure, Retry, Unreachable
@@ -27,6 +28,13 @@ class CallState:
     """Its failures are the key's own, and no sign of an outage."""
     past: Past | None = None
     """Set if it failed in an earlier run, or was unfinished when that run stopped."""
+    cost: Mapping[str, float] | None = None
+    """What the try in flight has used up, by meter."""
+
+    @property
+    def size(self) -> int:
+        """The length of its keys, which a cost may grow with."""
+        raise NotImplementedError
 
     @property
     def deadline(self) -> float:
@@ -43,6 +51,10 @@ class CallState:
     def sending(self, number: int) -> None:
         self.attempts += 1
         self.number = number
+
+    def spend(self, cost: Mapping[str, float]) -> None:
+        before = self.cost or {}
+        self.cost = {**before, **{name: before.get(name, 0) + more for name, more in cost.items()}}
 
     def failed(self, failure: Failure) -> None:
         self.last_failure = failure

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from batchrunner.engine.call_state import CallState
 from batchrunner.engine.health import Health
@@ -14,6 +14,9 @@ from batchrunner.engine.pace import Clock, Pacer
 from batchrunner.engine.refusals import Refusals, time_in, too_long
 from batchrunner.engine.waits import asks_to_wait
 from batchrunner.model.outcomes import Denied, Failure, InDoubt, Retry, Transient
+
+if TYPE_CHECKING:
+    from batchrunner.engine.ledger import Ledger
 
 T = TypeVar("T")
 Request = Callable[..., Awaitable[T]]
@@ -37,6 +40,7 @@ class Gate:
         self.pacer, self.health, self.traffic = pacer, health, Traffic()
         self.in_flight = self._queued = 0
         self.closed = False
+        self.ledger: Ledger | None = None
         self._retries, self._tell, self._now = retries, tell, now
         self._refusals = Refusals(pacer, health, now)
         self._queue = asyncio.Lock()
@@ -46,6 +50,9 @@ class Gate:
 
     async def send(self, call: CallState, request: Request[T], arguments: tuple[Any, ...]) -> T:
         failing_since = None
+        if self.ledger:
+            self.ledger.refuse_nesting()
+            request = partial(self.ledger.metered, call, request)
         while True:
             try:
                 try:
@@ -97,17 +104,23 @@ class Gate:
             while True:
                 await self.health.wait(call)
                 async with nullcontext() if call.refusals else self._newcomers, self._queue:
-                    while (delay := self.pacer.delay(now := self._now())) > 0:
+                    while (delay := await self._delay(call)) > 0:
+                        now = self._now()
                         if delay > 1 / self.pacer.rate(now):  # not just the user's own slow rate
                             self._announce_wait(delay, now)
                         await asyncio.sleep(min(delay, _LONGEST_NAP))
-                    self.pacer.take(now)
+                    self.pacer.take(self._now())
                 if self.closed:
                     await asyncio.Event().wait()  # until the pool cancels us
                 if not self.health.down or self.health.prober is call:
                     return
         finally:
             self._queued -= 1
+
+    async def _delay(self, call: CallState) -> float:
+        if self.ledger and not self.closed:
+            await self.ledger.room(call)
+        return self.pacer.delay(self._now())
 
     async def _absorb(self, call: CallState, failure: Failure, started: float) -> None:
         """Return if the failure is not the key's, and raise it otherwise."""

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from batchrunner.engine.call_state import CallState, Past
 from batchrunner.engine.gate import Gate
@@ -28,8 +28,11 @@ from batchrunner.model.outcomes import (
     Unsettled,
 )
 
+if TYPE_CHECKING:
+    from batchrunner.engine.ledger import Ledger
+
 _GRACE = 5.0  # for calls in flight once a run is interrupted or stopped: most finish, and nobody waits long
-_GRACE_FOR_UNSAFE_CALLS = 60.0  # to cut one off would leave it in doubt
+_GRACE_FOR_DEAR_CALLS = 60.0  # to cut one off would leave it in doubt, or waste what it cost
 _GRACE_FOR_CANCELLING = 1.0  # a macro that swallows its cancellation must not hold up the exit
 _TICK = 0.01  # between looks, at the start and the end of a run: well under a round trip
 _ODD_DATA = (ValueError, ArithmeticError, LookupError, TypeError, RecursionError)
@@ -55,6 +58,7 @@ class Pace:
     retries: int
     rate: float | None = None
     patience: float | None = None
+    ledger: "Ledger | None" = None
 
 
 class Journal(Protocol):
@@ -89,6 +93,10 @@ class PoolCall(CallState):
     @property
     def deadline(self) -> float:
         return self._pool.deadline if self.ids else 0
+
+    @property
+    def size(self) -> int:
+        return sum(len(str(value)) for key in self.keys for value in key)
 
     def resume(self, past: Past) -> None:
         super().resume(past)
@@ -132,9 +140,11 @@ class _Canary(PoolCall):
     """A key that is called out of turn: one try for each request, past the gate."""
 
     async def send(self, request: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> T:
+        if ledger := self._pool.gate.ledger:
+            await ledger.room(self)
         self._pool.gate.pacer.sent += 1
         self.sending(self._pool.gate.pacer.sent)
-        answer = await request(*arguments)
+        answer = await (ledger.metered(self, request, *arguments) if ledger else request(*arguments))
         if not self.ids:
             raise Failure("This key is done already, so one answer is all that was asked.")
         return answer
@@ -150,6 +160,8 @@ class Pool:
         self.slots = Slots(self._start_worker)
         health = Health(pace.patience, work.has_answered, self._call_canary, journal.tell, now)
         self.gate = Gate(Pacer(pace.rate, self.now()), health, pace.retries, journal.tell, now)
+        self.gate.ledger = pace.ledger
+        self.gate.pacer.engaged |= bool(pace.ledger and pace.ledger.has_limits)
         self._macro = macro
         self._work = work
         self._concurrency = pace.concurrency
@@ -285,9 +297,8 @@ class Pool:
     async def _wind_down(self) -> None:
         self.gate.closed = True
         stopped = self._error is not None
-        deadline = self.now() + (
-            _GRACE_FOR_UNSAFE_CALLS if stopped and self._macro.safety is Safety.UNSAFE else _GRACE
-        )
+        are_dear = self._macro.safety is Safety.UNSAFE or self.gate.ledger
+        deadline = self.now() + (_GRACE_FOR_DEAR_CALLS if stopped and are_dear else _GRACE)
         if self.gate.in_flight and not stopped:
             self.journal.tell("Finishing the calls in flight. Press Ctrl-C again to stop at once.")
         try:

@@ -16,8 +16,8 @@ from batchrunner.job.keylist import KeyList
 from batchrunner.job.watch import Progress, Watcher
 from batchrunner.macros.base import JobMacro
 from batchrunner.model.contract import Macro, Safety
-from batchrunner.model.job import CodeSettings, PaceSettings, RunSettings
-from batchrunner.model.units import per_second, seconds
+from batchrunner.model.job import CodeSettings, MeteredSettings, PaceSettings, RunSettings
+from batchrunner.model.units import CALLS, amount, per_second, seconds
 from checkpoints import Checkpoint, GroupWriter
 
 
@@ -40,13 +40,19 @@ class Calling:
         self._macro, self._log, self._watcher = macro, log, watcher
         rate = per_second(pace.rate) if pace.rate else None
         patience = seconds(pace.patience) if pace.patience else None
-        self._pace = Pace(pace.concurrency, pace.retries, rate, patience)
+        self.ledger, self._settings = None, pace
+        if isinstance(macro.settings, MeteredSettings) and (macro.settings.meters or macro.settings.budget):
+            from batchrunner.job.spending import ledger_for
+
+            self.ledger = ledger_for(macro.settings, pace, log)
+        self._pace = Pace(pace.concurrency, pace.retries, rate, patience, self.ledger)
         past = {key_id: Past(state == "failed", *rest) for key_id, state, *rest in log.troubled()}
         due = pl.Series(dtype=pl.UInt32)
         for block in log.due(unsafe=macro.unsafe, stale_before=stale_before(run)):
             due.append(pl.Series(block, dtype=pl.UInt32))
         rows = _in_order_of_promise(keys.rows_of(due), keys, past) if len(due) else due
         self.cut_short = run.limit is not None and len(rows) > run.limit
+        self._due, self._seconds_in_calls = len(rows), 0.0
         rows = rows.slice(0, run.limit)
         self.asked, self.done, self.failed, self.calls = len(rows), 0, 0, 0
         self._reused = log.counts().done if self.asked and not run.refresh else 0
@@ -67,8 +73,12 @@ class Calling:
             self._work.canary = keys.keys_at(keys.rows_of(pl.Series([known_good], dtype=pl.UInt32)))
 
     async def run(self) -> None:
-        writer = GroupWriter(self._log, backlog=self._pace.concurrency)
+        ledger = self.ledger
+        facts = (lambda: {"spending": ledger.as_stored()}) if ledger else None
+        writer = GroupWriter(self._log, self._pace.concurrency, facts)
         journal = LogJournal(writer, self._macro.secrets, self._watcher, any_done=self._work.has_answered)
+        if ledger:
+            ledger.open(writer.commit, journal.tell)
         pool = Pool(self._called, self._work, self._pace, journal)
         await self._called.open()
         try:  # before the writer has anything to do, since the macro may use the checkpoint too
@@ -81,6 +91,8 @@ class Calling:
         try:
             await pool.run()
             journal.finish()
+            if ledger:
+                ledger.check()
         finally:
             watching.cancel()
             self._report(pool, journal)
@@ -102,9 +114,30 @@ class Calling:
 
     def _report(self, pool: Pool, journal: LogJournal) -> None:
         self.done, self.failed, self.calls = journal.done, journal.failed, pool.gate.pacer.sent
+        self._seconds_in_calls = pool.gate.traffic.seconds_in_calls
+        totals = self.ledger.spending.totals if self.ledger else {}
+        used = ", ".join(amount(total, name) for name, total in totals.items())
         self._watcher.progress(
-            Progress(self.asked, self.done, self.failed, self._reused, pool.gate.health.down)
+            Progress(self.asked, self.done, self.failed, self._reused, pool.gate.health.down, used)
         )
+
+    def costs(self) -> list[str]:
+        """The summary's lines on what the job has used, and will."""
+        if not self.ledger:
+            return []
+        from batchrunner.job.spending import projection
+        from batchrunner.model.meters import in_all, listed
+
+        totals, tried = self.ledger.spending.totals, self.done + self.failed
+        run = {CALLS: self.calls, **{name: meter.spent for name, meter in self.ledger.meters.items()}}
+        lines = [in_all(totals, self.ledger.spending.unconfirmed)]
+        if 0 < self.calls < totals[CALLS]:
+            lines[0] += f" This run: {listed(run)}."
+        if self.cut_short and tried:
+            budget = getattr(self._macro.settings, "budget", None)
+            share = (self._due - tried) / tried
+            lines.append(projection(run, totals, share, self._seconds_in_calls, self._settings, budget))
+        return lines
 
     def _sample(self, pool: Pool) -> dict[str, float | None]:
         pace = pool.gate.pacer.rate(monotonic())

@@ -108,6 +108,7 @@ def start_over(macro: JobMacro, keys: KeyList, path: Path, facts: Mapping[str, A
         _refuse_forgotten_care(macro, old)
         scrub(macro.secrets, old, stored_parts(old, _identity(macro, keys, old)))
         log.remember(outputs=old.recall("outputs"), **facts)
+        log.remember(spending=old.recall("spending"))  # a fresh start brings no money back
         if sent := macro.unsafe and old.count_sent():
             log.inherit_sent(path)
             log.remember(key_columns=old.recall("key_columns"))

@@ -36,13 +36,16 @@ def plan(job: Job, macro: JobMacro, keys: KeyList, files: JobFiles, amendment: A
 
     total = int(distinct.sum())
     more = ", and more for further pages" if job.macro.paginate not in (None, "none") else ""
-    lasting = f", which takes {span(calls / per_second(job.pace.rate))} at this rate" if job.pace.rate else ""
+    rate = per_second(job.pace.rate)
+    lasting = f", which takes {span(calls / rate)} at this rate" if rate < math.inf else ""
     lines = [
         f"{len(due):,} of {counted(total, 'key')} pending. "
         f"A run would make {counted(calls, 'call')}{more}{lasting}."
     ]
     if keys.is_empty.any():
         lines.append(f"The key is empty on {on_lines(keys.lines.filter(keys.is_empty).to_list())}.")
+    if budget := getattr(job.macro, "budget", None):
+        lines.append(f"It would stop at the budget of {budget}, which is for all runs together.")
     if macro.unsafe:
         lines.append("These calls count as unsafe to repeat.")
     if calls:

@@ -41,7 +41,7 @@ class _Notices(Watcher):
         then, before = self._history[0]
         rate = (settled - before) / (now - then) if settled > before else 0
         done = f"{progress.reused + progress.done:,} of {progress.reused + progress.asked:,} done"
-        parts = [done, f"{progress.failed:,} failed"]
+        parts = [done, f"{progress.failed:,} failed", *filter(None, [progress.used])]
         if progress.waiting:
             parts.append("waiting for the API")
         elif rate:

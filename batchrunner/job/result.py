@@ -30,6 +30,10 @@ class Result:
     reused: int = 0
     """The replies that earlier runs fetched."""
     calls: int = 0
+    meters: Mapping[str, float] = field(default_factory=dict)
+    """In a job with meters or a budget: what all its runs have used, with `calls`."""
+    unconfirmed: Mapping[str, float] = field(default_factory=dict)
+    """What the budget counts beside that, for calls that gave no cost."""
     rows: int | None = None
     """In the output; None if it was not written."""
     input_rows: InputRows = field(default_factory=InputRows)

@@ -11,6 +11,8 @@ class Progress(NamedTuple):
     reused: int
     waiting: bool
     """The API is down, and the run is waiting for it."""
+    used: str = ""
+    """What the job's meters have counted, over all runs."""
 
 
 class Watcher:

@@ -47,11 +47,18 @@ def load_steps(job: StrPath | None, given: Mapping[str, Any]) -> list[Job]:
     params = given.get("params", {})
     layered = {name: override(defaults, steps[name]) for name, defaults in inherited(shared, steps, params)}
     check_names({n: v for n, v in (shared | given).items() if not _is_taken(n, layered)}, MacroSettings)
-    jobs = []
+    jobs, sharing = [], []
     for name, flags in flags_for_steps(given, layered, chosen, shared):
         with in_step(name):
             loaded = _job(override(layered[name], flags), file, own=flags if name == chosen else {})
             check_names(steps[name], kind_of(layered[name]))
+        if getattr(loaded.macro, "budget", None) and not (chosen == name and "budget" in flags):
+            sharing += [name] if "budget" in flags or "budget" not in steps[name] else []
+        if len(sharing) > 1:
+            raise InputError(
+                f"The steps {' and '.join(sharing)} would each spend the whole budget. Give each its own: "
+                "under its [[steps]], or with --step NAME --budget AMOUNT."
+            )
         beside = file.with_name(f"{file.stem}.{name}.parquet") if file else Path(f"{name}.parquet")
         jobs.append(
             replace(loaded.changed(output=loaded.sink.output or str(beside)), name=name, is_step=True)

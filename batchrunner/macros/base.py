@@ -3,12 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.model.contract import Call, Macro, Safety, Workload
 from batchrunner.model.job import MacroSettings
 from batchrunner.model.outcomes import Key, Reply
+
+if TYPE_CHECKING:
+    from batchrunner.macros.meters import Meters
 
 Paging = tuple[str | None, str | None]
 """The settings `paginate` and `stop_if`."""
@@ -60,6 +63,11 @@ class JobMacro(Macro):
         self.identity = identity
         self.rules = rules
         self.secrets = rules.secrets
+        self.meters: Meters | None = None
+        if declared := getattr(settings, "meters", None):
+            from batchrunner.macros import meters
+
+            self.meters = meters.Meters(declared)
 
     def bind(self, columns: Sequence[str]) -> None:
         """Learn which columns each key will have: the required ones first."""

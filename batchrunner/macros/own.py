@@ -55,7 +55,7 @@ class OwnMacro(CodeMacro):
 
         async def send(*sent: Any) -> Any:
             try:
-                return await call.send(self._try, *sent)
+                return await call.send(self._try, call, *sent)
             except Stopped as stop:
                 if task is not asyncio.current_task():  # `gather` would wait for the requests beside this one
                     self._stop = stop
@@ -75,7 +75,7 @@ class OwnMacro(CodeMacro):
             nonlocal effects
             effects += 1
             try:
-                return await self._try(*sent)
+                return await self._try(call, *sent)
             except Failure as failure:
                 effects -= failure.took_no_effect
                 raise
@@ -101,15 +101,20 @@ class OwnMacro(CodeMacro):
             raise min(troubles, key=lambda each: each.took_no_effect)
         return outcomes
 
-    async def _try(self, request: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
+    async def _try(self, call: Call, request: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
         """A reply is checked inside its try too, so that a 503 or `retry_if` has it tried again."""
         self._has_sent = True
         try:
             async with asyncio.timeout(self._timeout):
                 result = await request(*arguments)
+            if self.meters:
+                self.meters.count(call, result)
             return self._checked(result) if isinstance(result, Reply) else result
         except Exception as error:
-            return self.rules.reconsider(failure_from(error, self._credentials.hide), is_first=False)
+            failure = failure_from(error, self._credentials.hide)
+            if self.meters and failure is not error:
+                self.meters.count(call, failure)
+            return self.rules.reconsider(failure, is_first=False)
 
     def _judged(self, reply: Reply | Exception) -> Outcome:
         try:

@@ -1,7 +1,7 @@
 """What a macro is, and what the engine does for it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, Protocol, TypeVar, TypeVarTuple
 
@@ -40,6 +40,9 @@ class Call(Protocol):
 
     def quota(self, remaining: int, reset_in: float) -> None:
         """The API says that only so many more requests may go in so many seconds."""
+
+    def spend(self, cost: Mapping[str, float]) -> None:
+        """Within a request that `send` awaits: it has used up so much, by meter."""
 
     def tell(self, notice: str) -> None:
         """Say something to the user, once."""

@@ -9,6 +9,7 @@ from batchrunner.model.errors import InputError, did_you_mean
 from batchrunner.model.settings import (
     About,
     Age,
+    Budget,
     Count,
     Couples,
     Duration,
@@ -18,12 +19,14 @@ from batchrunner.model.settings import (
     Positive,
     Rate,
     Settings,
+    Table,
     Test,
     as_typed,
     internal,
     is_given,
     setting,
 )
+from batchrunner.model.units import CALLS, allowance, rates
 
 WORKFLOW_SUFFIXES = (".yxmd", ".yxwz", ".yxzp", ".yxmc")
 HEADER = "@header."
@@ -128,7 +131,16 @@ class WithBatchMatch(MacroSettings):
         "The field that names a record's key; or @position, or @name for an object named by key.", "FIELD")
 
 
-class CodeSettings(MacroSettings):
+class MeteredSettings(MacroSettings):
+    """Of a macro whose calls may be billed."""
+
+    group = "Pace"
+    meters: Table = setting("What calls use up, by name: a path in each reply, or a table of path = price.",
+                            default={})
+    budget: Budget | None = setting('The most that all runs of the job may use: "5 usd" or "1000 calls".')
+
+
+class CodeSettings(MeteredSettings):
     """Of a macro that is the user's own Python."""
 
     group = "Macro"
@@ -145,7 +157,8 @@ class CodeSettings(MacroSettings):
 class PaceSettings(WithCluster):
     exclusive: ClassVar[Couples] = (("workers", "cluster"),)
     concurrency: Positive = setting("The most calls in flight at once.", default=64)
-    rate: Rate | None = setting("The most calls in a period, spread evenly. Default: find the API's limit.")
+    rate: Rate | None = setting(
+        "The most calls, or of a meter, in a period, spread evenly. Default: find the API's limit.")
     retries: Count = setting("Further tries after a passing failure.", default=4)
     workers: Positive | None = setting("Spread the calls over N local processes.")
     patience: Duration | None = setting(
@@ -204,7 +217,9 @@ class JobOf(Generic[OfMacro]):
     def of(cls, given: Mapping[str, Any], kind: type[OfMacro], file: Path | None = None) -> Self:
         folder = file.parent if file else Path()
         source, sink = KeySettings.of(given, folder=folder), OutputSettings.of(given, folder=folder)
-        return cls(source, kind.of(given), PaceSettings.of(given), sink, RunSettings.of(given), file)
+        macro, pace = kind.of(given), PaceSettings.of(given)
+        _check_meters(macro, pace)
+        return cls(source, macro, pace, sink, RunSettings.of(given), file)
 
     def changed(self, **values: Any) -> Self:
         """The job with these settings replaced, in whichever parts have them."""
@@ -224,6 +239,21 @@ class JobOf(Generic[OfMacro]):
 
 
 Job = JobOf[MacroSettings]
+
+
+def _check_meters(macro: MacroSettings, pace: PaceSettings) -> None:
+    meters, budget = getattr(macro, "meters", {}), getattr(macro, "budget", None)
+    if meters:
+        from batchrunner.model.meters import declared
+
+        declared(meters)
+    for name in [each[0] for each in rates(pace.rate)] + ([allowance(budget)[0]] if budget else []):
+        if name != CALLS and name not in meters and type(macro) not in (MacroSettings, QuerySettings):
+            how = f'Say where a reply has it, as in meters = {{ {name} = "usage.{name}" }}.'
+            raise InputError(
+                f"There is no meter {name!r} for the budget or rate.{did_you_mean(name, [CALLS, *meters])} "
+                + (how if isinstance(macro, MeteredSettings) else "This kind of job counts only calls.")
+            )
 
 
 class QuerySettings(MacroSettings):

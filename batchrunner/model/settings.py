@@ -30,7 +30,7 @@ from typing import (
 import msgspec
 
 from batchrunner.model.errors import InputError
-from batchrunner.model.units import byte_count, per_second, seconds
+from batchrunner.model.units import allowance, byte_count, rates, seconds
 
 StrPath = str | os.PathLike[str]
 Couples = Sequence[tuple[str, str]]
@@ -66,7 +66,16 @@ Duration = Annotated[
     float | str,
     Kind("TIME", "a duration above zero, such as 30s", holds=lambda v: 0.001 <= seconds(v) < 1e12),
 ]
-Rate = Annotated[float | str, Kind("RATE", "a rate such as 600/min", holds=per_second)]
+Rate = Annotated[
+    float | str | Sequence[float | str],
+    Kind("RATE", "a rate such as 600/min or 90000 tokens/min, or a list of them", "list", rates),
+]
+Budget = Annotated[
+    str,
+    Kind(
+        "AMOUNT", 'an amount and its meter, such as "5 usd"', holds=lambda v: v.split()[1:] and allowance(v)
+    ),
+]
 Size = Annotated[int | str, Kind("SIZE", "a size such as 64MB", holds=byte_count)]
 Test = Annotated[int | str | list[int], Kind("TEST", "statuses such as 404,410, or a JMESPath test")]
 Pairs = Annotated[

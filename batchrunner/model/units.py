@@ -1,8 +1,14 @@
 """Durations, rates and sizes, as people type them and as they like to read them."""
 
+import math
 import re
+from collections.abc import Sequence
 
 Duration = float | str
+Rates = float | str | Sequence[float | str] | None
+CALLS = "calls"
+"""The meter that every job has."""
+METER_NAME = re.compile(r"[^\W\d]\w*")
 
 _SECONDS = {
     name: length
@@ -29,17 +35,29 @@ def seconds(duration: Duration) -> float:
     return sum(float(number) * _SECONDS[unit or "s"] for number, unit in parts)
 
 
-def per_second(rate: float | str) -> float:
-    """`600/min`, `100/15m`, or a bare number of calls a second."""
-    calls, slash, period = str(rate).partition("/")
-    period = period.strip() if slash else "s"
-    try:
-        value = float(calls) / seconds(period if period[:1].isdigit() else f"1{period}" if period else "")
-    except (ValueError, ZeroDivisionError):
-        value = 0
-    if not 0 < value < float("inf"):
-        raise ValueError("a rate such as 10/s, 600/min or 5000/hour")
-    return value
+def allowance(text: str) -> tuple[str, float]:
+    """The meter and the amount of `5 usd`. A bare number is of calls."""
+    number, *name = text.split(maxsplit=1) or [""]
+    if not 0 < float(number) < math.inf or (name and not METER_NAME.fullmatch(name[0].strip())):
+        raise ValueError("an amount such as 5 usd or 1000 calls")
+    return name[0].strip() if name else CALLS, float(number)
+
+
+def rates(given: Rates) -> list[tuple[str, float, float]]:
+    """The meter, amount and period of each: `600/min`, `90000 tokens/15m`, or a number of calls a second."""
+    found = []
+    for rate in [] if given is None else [given] if isinstance(given, str | float | int) else given:
+        most, slash, period = str(rate).partition("/")
+        period = period.strip() if slash else "s"
+        if not (length := seconds(period if period[:1].isdigit() else f"1{period}" if period else "")):
+            raise ValueError("a rate such as 10/s, 600/min or 5000/hour")
+        found.append((*allowance(most), length))
+    return found
+
+
+def per_second(given: Rates) -> float:
+    """The calls a second that these rates allow; infinite if none is of calls."""
+    return min((most / period for name, most, period in rates(given) if name == CALLS), default=math.inf)
 
 
 def byte_count(size: int | str) -> int:
@@ -60,6 +78,14 @@ def span(length: float) -> str:
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def amount(number: float, meter: str) -> str:
+    """Of a meter, with at least three figures: 0.00412 usd, 12.50 usd, 90,000 tokens."""
+    if meter == CALLS:
+        return counted(int(number), "call")
+    places = 0 if number == int(number) else max(2, 2 - math.floor(math.log10(number)))
+    return f"{number:,.{places}f} {meter}"
 
 
 def quoted(path: object) -> str:

@@ -122,6 +122,9 @@ def _has_bare_rows(step: Step, result: Result) -> bool:
 def _combined(steps: Sequence[Step], results: Results, notes: list[str], seconds: float) -> StepsResult:
     last, waiting = list(results.values())[-1], [step.name for step in steps[len(results) :]]
     counts: dict[str, Any] = {n: sum(getattr(result, n) for result in results.values()) for n in _COUNTS}
+    for field in ("meters", "unconfirmed"):
+        amounts = [getattr(result, field) for result in results.values()]
+        counts[field] = {name: sum(each.get(name, 0) for each in amounts) for one in amounts for name in one}
     return StepsResult(
         **counts,
         ok=all(result.ok for result in results.values()),

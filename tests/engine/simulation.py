@@ -63,6 +63,7 @@ class Simulation(Macro):
 
     full = False
     jitter = 0
+    ledger = None
 
     def __init__(self, answer, keys, *, latency=0.02, safety=Safety.READ_ONLY, workload=Workload.REQUESTS):
         self.answer, self.keys, self.latency = answer, range(keys), latency
@@ -80,7 +81,7 @@ class Simulation(Macro):
         self._time = VirtualTime()
         loop = asyncio.SelectorEventLoop(self._time)
         loop.time = self._time.read
-        pool = Pool(self, work, Pace(concurrency, retries, rate, patience), self, loop.time)
+        pool = Pool(self, work, Pace(concurrency, retries, rate, patience, self.ledger), self, loop.time)
         try:
             loop.run_until_complete(pool.run())
         finally:

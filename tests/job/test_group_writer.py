@@ -13,10 +13,10 @@ def work_through(log, workers, turns):
     started = saved = worst = 0
     record = log.record
 
-    def slowly(group, samples):
+    def slowly(group, *rest):
         nonlocal saved
         time.sleep(0.001)
-        record(group, samples)
+        record(group, *rest)
         saved += len(group)
 
     async def work(writer, calls):
@@ -53,7 +53,7 @@ def test_a_slow_disk_holds_the_unsaved_calls_to_twice_the_workers(tmp_path_facto
 
 
 def test_a_failed_write_reaches_the_workers_that_wait_for_room(tmp_path):
-    def refuse(group, samples):
+    def refuse(*_):
         raise DiskError("The disk is full.")
 
     with Checkpoint.open(tmp_path / "log.db", create=True) as log, pytest.raises(DiskError, match="full"):

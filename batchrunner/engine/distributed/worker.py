@@ -3,7 +3,7 @@
 import asyncio
 import pickle
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -137,6 +137,9 @@ class _Call:
 
     def quota(self, remaining: int, reset_in: float) -> None:
         self._lane.remarks.append((self._ticket, "quota", (remaining, reset_in)))
+
+    def spend(self, cost: Mapping[str, float]) -> None:
+        self._lane.remarks.append((self._ticket, "spend", (cost,)))
 
     def tell(self, notice: str) -> None:
         self._lane.remarks.append((self._ticket, "tell", (self._lane.macro.secrets.hide(notice),)))

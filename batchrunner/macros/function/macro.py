@@ -107,22 +107,22 @@ class FunctionMacro(CodeMacro):
             )
         attempt = self._try if self._timeout is None else self._try_in_time
         if self.unsafe:
-            reply = await send_once(call, attempt, call.keys)
+            reply = await send_once(call, attempt, call, call.keys)
             return self._matcher.split(call.keys, [reply], call.tell) if self._matcher else (reply,)
         if self._matcher:
-            return await self._matcher.gather(call, attempt)
-        return (await call.send(attempt, call.keys),)
+            return await self._matcher.gather(call, functools.partial(attempt, call))
+        return (await call.send(attempt, call, call.keys),)
 
-    async def _try_in_time(self, keys: Sequence[Key]) -> Reply:
+    async def _try_in_time(self, call: Call, keys: Sequence[Key]) -> Reply:
         assert self._timeout
         await self._threads.one_is_free(patience=3 * self._timeout)  # waiting for one is no slow call
         try:
             async with asyncio.timeout(self._timeout):
-                return await self._try(keys)
+                return await self._try(call, keys)
         except TimeoutError:
             raise Transient(f"The function did not return within {self._timeout:g} s (--timeout).") from None
 
-    async def _try(self, keys: Sequence[Key]) -> Reply:
+    async def _try(self, call: Call, keys: Sequence[Key]) -> Reply:
         result = self._invoke(keys) if self._is_async else await self._threads.run(self._invoke, keys)
         if type(result) is not bytes and not isinstance(result, Failure | Stop):
             try:
@@ -133,6 +133,8 @@ class FunctionMacro(CodeMacro):
                 if _is_meant_for_us(error):
                     raise
                 result = failure_from(error, self._credentials.hide)
+        if self.meters:
+            self.meters.count(call, Reply(result) if type(result) is bytes else result)
         if isinstance(result, Failure | Stop):
             return self.rules.reconsider(result)
         return self.rules.accept(result)

@@ -42,6 +42,8 @@ class Client:
         self._oauth = oauth
         self.overhear: Callable[[Call, Response], None] | None = None
         """Is shown each response, before it is judged."""
+        self.resends = True
+        """Whether a request that an old connection drops goes again at once, uncounted."""
 
     async def close(self) -> None:
         if self._oauth:
@@ -119,7 +121,7 @@ class Client:
         wire = self._wire
         link = wire.idle_link(request.origin, unsafe=commit is not None)
         is_second_try = False
-        if link and not commit:
+        if link and not commit and self.resends:
             try:
                 return await wire.exchange(link, request, self.most_bytes)
             except Dropped:  # the server closed it while it stood idle: no fault of anyone's

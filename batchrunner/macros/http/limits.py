@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
@@ -18,24 +18,32 @@ _FAMILIES = {
     "anthropic-ratelimit-requests-remaining": ("anthropic-ratelimit-requests-reset",),
     "ratelimit": (),
 }
-_STRUCTURED = re.compile(r"\b(?:r|remaining)=(\d+)[^,]*?,?\s*\b(?:t|reset)=(\d+)")
+_STRUCTURED = re.compile(r"\b(?:r|remaining)=(\d+)[^,]*?,?\s*\b(?:t|resets?)=(\d+)")
 _FIRST_TIMESTAMP = 1e9
 """A number beyond this (31 years) is a moment, not a wait."""
 
 
 def quota(headers: Mapping[str, str]) -> tuple[int, float] | None:
-    """The calls that are left, and the seconds until there are more."""
+    """The calls that are left under the tightest of the limits, and the seconds until there are more."""
     for name in _FAMILIES:
         if name in headers:
             break
     else:
         return None
-    if name == "ratelimit":
-        return min(((int(r), float(t)) for r, t in _STRUCTURED.findall(headers[name])), default=None)
-    left = re.match(r"\d+", headers[name])
-    resets = (_wait(headers[each], headers) for each in _FAMILIES[name] if each in headers)
-    reset_in = next(resets, None)
-    return (int(left[0]), reset_in) if left and reset_in is not None else None
+    return min(_quotas(headers), key=lambda each: (each[0], -each[1]), default=None)
+
+
+def _quotas(headers: Mapping[str, str]) -> Iterator[tuple[int, float]]:
+    """A reply may state several: in two families, on two lines, or one for its endpoint beside them."""
+    for name, value in headers.items():
+        if "limit" not in (name := name.lower()):
+            continue
+        if resets := _FAMILIES.get(name):
+            reset_in = next((_wait(headers[each], headers) for each in resets if each in headers), None)
+            if reset_in is not None and (left := re.match(r"\d+", value)):
+                yield int(left[0]), reset_in
+        elif "ratelimit" in name:
+            yield from ((int(r), float(t)) for r, t in _STRUCTURED.findall(value))
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

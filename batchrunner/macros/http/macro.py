@@ -80,6 +80,9 @@ class HttpMacro(JobMacro):
         self.safety = safety_of(template.method, settings.idempotent)
 
         self._client = Client(settings, secrets, home=template.url.origin, oauth=oauth_for(settings, scope))
+        if meters := self.meters:
+            self._client.overhear = lambda call, response: meters.count(call, response.as_reply())
+        self._client.resends = not (settings.meters or settings.budget)
         self._hosts = Hosts(template, settings) if template.url.origin is None else None
         self.identity.shown[SOLE_HOST] = HIDDEN  # until the keys are known
         self._as_text = settings.text

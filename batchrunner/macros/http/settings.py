@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 from batchrunner.model.errors import InputError
-from batchrunner.model.job import MacroSettings, WithBatchMatch, WithCluster
+from batchrunner.model.job import MacroSettings, MeteredSettings, WithBatchMatch, WithCluster
 from batchrunner.model.settings import Couples, File, Kind, Pairs, Size, Test, setting
 
 AUTH = ("basic_auth", "oauth_url", "oauth_client_id", "oauth_client_secret", "oauth_scope")
@@ -35,7 +35,7 @@ class ConnectionSettings(MacroSettings):
         "The most that one key's reply may hold, decompressed and with all its pages.", default="64MB")
 
 
-class HttpSettings(ConnectionSettings, WithBatchMatch, WithCluster):
+class HttpSettings(ConnectionSettings, MeteredSettings, WithBatchMatch, WithCluster):
     group, purpose = "Macro", "a job with --url"
     exclusive: ClassVar[Couples] = (
         ("json", "form"), ("idempotency_key", "batch_size"), ("text", "records"), ("text", "batch_size"))

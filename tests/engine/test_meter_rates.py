@@ -1,0 +1,71 @@
+"""A meter's rate, in virtual time, and the headers that state a quota."""
+
+import random
+from collections import Counter
+
+import pytest
+from multidict import CIMultiDict
+
+from batchrunner.engine.ledger import Ledger
+from batchrunner.macros.http.limits import quota
+from batchrunner.model.meters import Spending
+from tests.engine.simulation import MINUTE, Simulation
+
+
+class Metered(Simulation):
+    def __init__(self, costs, most, **options):
+        super().__init__(lambda seen: 200, len(costs), **options)
+        self.costs = costs
+        rates = [("tokens", most, MINUTE)]
+        self.ledger = Ledger(Spending(), {"tokens": {"n": 1}}, None, rates, lambda: self._time.read())
+        self.ledger.open(self.save, self.tell)
+
+    async def save(self):
+        pass
+
+    async def request(self, call):
+        answer = await super().request(call)
+        call.spend({"tokens": self.costs[call.keys[0][0]]})
+        return answer
+
+    def by_minute(self):
+        used = Counter()
+        for seen in self.seen:
+            used[seen.at // MINUTE] += self.costs[seen.key]
+        return [used[minute] for minute in sorted(used)]
+
+
+@pytest.mark.parametrize("latency", [0.05, 3])
+@pytest.mark.parametrize("spread", [0, 0.5])
+def test_tokens_keep_close_below_their_rate(latency, spread):
+    chance = random.Random(0)
+    costs = [int(chance.lognormvariate(6, spread)) for _ in range(2000)]
+    job = Metered(costs, 90_000, latency=latency).run()
+    assert max(job.by_minute()) <= 90_000 + max(costs)
+    assert min(job.by_minute()[1:-1]) > 0.9 * 90_000
+
+
+def test_the_tighter_of_two_rates_holds():
+    job = Metered([10] * 500 + [1000] * 500, 60_000).run(rate=5)
+    times = [seen.at for seen in job.seen]
+    assert times[499] == pytest.approx(100, rel=0.02)
+    assert times[-1] - times[500] == pytest.approx(500, rel=0.03)
+
+
+ZENDESK = [("X-Rate-Limit-Remaining", "699"), ("RateLimit-Remaining", "699"), ("RateLimit-Reset", "41")]
+
+
+@pytest.mark.parametrize(
+    ("headers", "left"),
+    [
+        (ZENDESK, (699, 41)),
+        ([*ZENDESK, ("Zendesk-RateLimit-Tickets-Index", "total=100; remaining=9; resets=30")], (9, 30)),
+        ([("RateLimit", '"day";r=900;t=5000'), ("RateLimit", '"burst";r=2;t=10')], (2, 10)),
+        ([("RateLimit", '"burst";r=0;t=1'), ("RateLimit", '"hour";r=0;t=600')], (0, 600)),
+        ([("RateLimit", '"day";r=900;t=5000'), ("RateLimit-Policy", '"burst";q=2;w=10')], (900, 5000)),
+        ([*ZENDESK, ("X-Storage-Limit", "remaining=0; reset=9")], (699, 41)),
+        (ZENDESK[:1], None),
+    ],
+)
+def test_the_tightest_stated_quota_holds(headers, left):
+    assert quota(CIMultiDict(headers)) == left
