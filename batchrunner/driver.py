@@ -75,7 +75,7 @@ def run_job(
                 calling = Calling(macro, keys, log, job.pace, job.run, watcher)
                 try:
                     _call(calling, log, execute, macro.secrets)
-                    if getattr(job.macro, "text", False) and not job.macro.errors_are_data:
+                    if getattr(job.macro, "takes_text", False) and not job.macro.errors_are_data:
                         calling.failed += fail_stray_web_pages(log)
                     written = _write(job.sink, log, calling)
                 finally:

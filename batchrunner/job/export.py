@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from batchrunner._version import __version__
 from batchrunner.job.error_log import unfinished
 from batchrunner.job.identity import digest
 from batchrunner.macros.documents import as_json, reader_for, split_pages
+from batchrunner.macros.formats import PART_OF_XML, XML
 from batchrunner.model.errors import InputError
 from batchrunner.model.job import HEADER, OutputSettings
 from batchrunner.model.outcomes import JSON
@@ -125,7 +127,7 @@ def result_table(log: Checkpoint, form: Shape, *, records_only: bool = False) ->
             rows = _with_heads(rows, log, ids.to_series(), about) if about else rows
             status = form.status_columns(rows.columns)
             table = flatten(
-                lambda: _chunks(log, rows, ids.to_series(), form.records, status),
+                lambda: _evened(partial(_chunks, log, rows, ids.to_series(), form.records, status), folder),
                 records=form.records,
                 parents=[each for each in form.parents if each not in about],
                 keep_empty=form.rows != "records" and not records_only,
@@ -194,8 +196,25 @@ def _with_heads(rows: pl.DataFrame, log: Checkpoint, ids: pl.Series, about: Sequ
     return rows.with_columns(column(each).alias(name) for each, name in zip(about, names, strict=True))
 
 
+def _evened(read: Callable[[set[str | None]], Iterator[ReplyChunk]], scratch: Path) -> Iterator[ReplyChunk]:
+    """The chunks as they come, unless they turn out to be XML."""
+    media_types: set[str | None] = set()
+    for chunk in (chunks := read(media_types)):
+        if media_types.isdisjoint((XML, PART_OF_XML)):
+            yield chunk
+        else:
+            from batchrunner.macros.formats.xml_shape import in_one_shape
+
+            yield from in_one_shape(chain([chunk], chunks), scratch)
+
+
 def _chunks(
-    log: Checkpoint, rows: pl.DataFrame, ids: pl.Series, records: str | None, status: Sequence[str]
+    log: Checkpoint,
+    rows: pl.DataFrame,
+    ids: pl.Series,
+    records: str | None,
+    status: Sequence[str],
+    media_types: set[str | None],
 ) -> Iterator[ReplyChunk]:
     """The input's rows with their replies. `status` names the columns for a state and an error, if any."""
     troubled = {row["id"]: (row["state"], row["error"]) for row in unfinished(log)} if status else {}
@@ -208,6 +227,7 @@ def _chunks(
         while some := list(islice(found, count)):
             places, pages, types, bodies = zip(*some, strict=True)
             if {*pages, *types} != {1, JSON}:
+                media_types.update(types)
                 split = [(row[0], page) for row in some for page in _pages(*row[1:], records)]
                 places, bodies = zip(*split, strict=True)
             inputs = part[list(places)] if part.width else pl.DataFrame(height=len(places))
@@ -228,7 +248,7 @@ def _pages(pages: int, media_type: str | None, body: bytes, records: str | None)
         with suppress(ValueError, RecursionError):
             return [b"null" if _has_records(body, records) else body]
         return [b"null"]
-    split = [as_json(page, media_type) for page in split_pages(body, pages, media_type)]
+    split = [as_json(page, media_type, records) for page in split_pages(body, pages, media_type)]
     return [page for page in split if pages == 1 or _has_records(page, records)] or split[:1]
 
 

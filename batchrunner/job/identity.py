@@ -65,6 +65,7 @@ def stored_parts(log: Checkpoint, now: Identity | None = None) -> Parts | None:
 def changed(old: Parts, new: Parts) -> list[str]:
     """The labels of the parts that differ."""
     waived = {label for label, part in new.items() if part.digest is None}
+    waived.add("text")  # of format 1. Stored replies are read again in the job's new format
     if "paginate" not in old:  # each stored reply is reviewed, and stays only if it is its key's one page
         waived |= {"paginate", "stop_if"}
     nothing = Part("", None)

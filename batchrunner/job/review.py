@@ -1,16 +1,18 @@
 """Holding what is stored to today's rules, with no call."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from batchrunner.job.export import Shape
 from batchrunner.job.identity import Parts, digest, is_of_format_1
 from batchrunner.macros.base import JobMacro, Paging
-from batchrunner.macros.replies import IF_IT_IS_DATA
+from batchrunner.macros.documents import decode, redacted, split_pages
+from batchrunner.macros.replies import IF_IT_IS_DATA, joined
 from batchrunner.model.contract import Safety
 from batchrunner.model.errors import InputError, Stopped
-from batchrunner.model.outcomes import ErrorReply, Failure, RecordsMissing, Reply, Unsettled
+from batchrunner.model.outcomes import JSON, ErrorReply, Failure, RecordsMissing, Reply, Unreadable, Unsettled
 from batchrunner.model.secrets import HIDDEN, Secrets
 from batchrunner.model.units import counted
 from checkpoints import Checkpoint, Stored, Verdict
@@ -25,12 +27,18 @@ def review(macro: JobMacro, log: Checkpoint, old: Parts, new: Parts) -> None:
         return
     paginate, stop_if = (old[name].shown if name in old else None for name in ("paginate", "stop_if"))
     judge = _Judge(macro, (paginate, stop_if) if old else macro.paging, guessed=is_of_format_1(log))
+    # With no identity, the replies are those that a fresh start has taken over.
+    judge.unwraps_text = "text" in old or (not old and getattr(macro.settings, "takes_text", False))
     macro.study(Reply(**each.reply) for each in log.stored_replies())
     with log.snapshot():
         log.rejudge(judge.verdicts(log))
         if judge.records_missing and not judge.passed:
             raise InputError(
                 f"No stored reply fits --records. {judge.records_missing.message} Nothing was changed."
+            )
+        if judge.unreadable and not judge.passed:
+            raise InputError(
+                f"No stored reply can be read so. {judge.unreadable.sentence} Nothing was changed."
             )
         log.remember(checks=checks, identity=new)
     scrub(macro.secrets, log, new)
@@ -50,6 +58,8 @@ class _Judge:
         self._distrusts_hidden = guessed and macro.safety is Safety.READ_ONLY and macro.secrets.may_be_data()
         self.passed = 0
         self.records_missing: RecordsMissing | None = None
+        self.unreadable: Unreadable | None = None
+        self.unwraps_text = False
         self.unsettled: list[Failure] = []
 
     def verdicts(self, log: Checkpoint) -> Iterator[Verdict]:
@@ -57,21 +67,21 @@ class _Judge:
         for stored in log.stored_replies():
             old = Reply(**stored.reply)
             try:
-                reply = self._judged(old, stored)
+                reply = self._judged(_unwrapped(old) if self.unwraps_text else old, stored)
             except Failure as failure:
                 if stored.is_good and isinstance(failure, RecordsMissing):
                     self.records_missing = failure
+                if stored.is_good and isinstance(failure, Unreadable):
+                    self.unreadable = failure
                 if stored.is_good and isinstance(failure, Unsettled):
                     self.unsettled.append(self.unsettled[0] if self.unsettled else failure)
-                reply = replace(old, body=secrets.redact(old.body))
+                reply = replace(old, body=redacted(old.body, old.media_type, secrets))
                 is_lost = isinstance(failure, ErrorReply) and secrets.holds_any(reply.body)
                 kept = None if is_lost or isinstance(failure, _Rewritten) else reply
                 yield Verdict(stored.key_id, secrets.storable(failure.message), kept, reply.body != old.body)
             else:
                 self.passed += 1
-                yield Verdict(
-                    stored.key_id, None, reply, (reply.body, reply.headers) != (old.body, old.headers)
-                )
+                yield Verdict(stored.key_id, None, reply, _written(reply) != _written(old))
 
     def _judged(self, old: Reply, stored: Stored) -> Reply:
         was_hidden = self._guessed and HIDDEN.encode() in old.body
@@ -80,6 +90,23 @@ class _Judge:
         # A reply that has failed may stem from any earlier paging.
         reply = self._macro.review(old, self._paged_as if stored.is_good else ("none", None))
         return replace(reply, redacted=bool(reply.redacted or old.redacted or was_hidden))
+
+
+_written = attrgetter("body", "headers", "media_type")
+
+
+def _unwrapped(stored: Reply) -> Reply:
+    """Format 1 kept a text in a JSON object, as `body`."""
+    if stored.media_type != JSON:
+        return stored
+    texts = []
+    for page in split_pages(stored.body, stored.pages):
+        match decode(page):
+            case {"body": str(text), **rest} if not rest:
+                texts.append(replace(stored, body=text.encode(), media_type="text/plain", pages=1))
+            case _:
+                return stored
+    return joined(texts)
 
 
 def scrub(secrets: Secrets, log: Checkpoint, identity: Parts | None) -> None:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from batchrunner.macros.documents import excerpt, squashed
+from batchrunner.macros.formats import PART_OF_XML, XML
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
@@ -57,7 +58,7 @@ class BatchMatcher:
                 raise Failure("--empty-if holds of the whole batch, perhaps for one key's sake.")
             return [pages[0]]
         first = replace(pages[0], redacted=any(page.redacted for page in pages))
-        documents = parse([page.body for page in pages])  # numbers keep their spelling
+        documents = parse(list(map(self._rules.document, pages)))  # numbers keep their spelling
         found = [lookup(document, self._rules.records) for document in documents]
         found = [each for each in found if each is not None and each is not MISSING]
         names = [tuple(map(_text, key)) for key in keys]
@@ -156,11 +157,12 @@ class BatchMatcher:
         except Failure as failure:
             return failure
         body = _encode(_with_records(document, self._rules.records, records))
-        return replace(batch, body=body, media_type=JSON, empty=is_none or not records, dismissed=is_none)
+        kind = PART_OF_XML if batch.media_type == XML else JSON
+        return replace(batch, body=body, media_type=kind, empty=is_none or not records, dismissed=is_none)
 
     def review(self, stored: Reply) -> Reply:
         """Format 1 took each number of a key's vector for a record. It is one value."""
-        if self._fields or stored.empty:
+        if self._fields or stored.empty or stored.media_type != JSON:
             return stored
         (document,) = parse([stored.body])
         records = lookup(document, self._rules.records)

@@ -1,7 +1,7 @@
 """A user's tests of a reply: a list of statuses, or JMESPath, read as people mean it.
 
-`!a.b` negates the whole path, a number sent as text compares as a number, and a function that meets a
-field which this reply lacks gives null. `status()` and `header('Name')` reach outside the body.
+`!a.b` negates the whole path, a number or a `false` sent as text counts as one, and a function that meets
+a field which this reply lacks gives null. `status()` and `header('Name')` reach outside the body.
 """
 
 import re
@@ -49,7 +49,8 @@ class Expression:
     def _value(self, node: Node, document: Any, head: Reply) -> Any:
         self._interpreter.head = head
         try:
-            return self._interpreter.visit(node, document)
+            found = self._interpreter.visit(node, document)
+            return False if found == "false" else found
         except (ValueError, OverflowError) as error:  # in a branch that only this reply reaches
             raise Failure(f"{self.setting} cannot be applied: {excerpt(str(error))}. Correct it.") from None
 
@@ -97,8 +98,17 @@ class _Parser(Parser):
 class _Interpreter(TreeInterpreter):
     head = _NO_HEAD
 
+    def _is_false(self, value: Any) -> bool:
+        return value == "false" or bool(super()._is_false(value))  # type: ignore[misc]
+
+    def visit_not_expression(self, node: Node, value: Any) -> Any:
+        found = self.visit(node["children"][0], value)
+        return found == "false" or (not found and type(found) not in (int, float))  # 0 is true in JMESPath
+
     def visit_comparator(self, node: Node, value: Any) -> Any:
         sides = [self.visit(child, value) for child in node["children"]]
+        if bool in map(type, sides):  # XML and CSV have only text
+            sides = [side == "true" if side in ("true", "false") else side for side in sides]
         is_order = node["value"] not in ("eq", "ne")
         if {*map(type, sides)} == {bool, str} and any(_calls(node, "header")):
             sides = [_TRUTH.get(str(side).lower(), side) for side in sides]

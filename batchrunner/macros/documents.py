@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from batchrunner.macros.formats import JSON_LINES, PART_OF_XML, XML, format_of
 from batchrunner.model.outcomes import BINARY, JSON, Failure
 from batchrunner.model.secrets import Secrets
 from batchrunner.tables.replies import parse
@@ -35,11 +37,32 @@ def decode(body: bytes) -> Any:
 
 
 def error_document(body: bytes) -> Any:
-    """An error's body as the job's tests see it: JSON, or else the text as `body`."""
+    """An error's body as the job's tests see it: JSON, or else the text as `body`, beside any XML's root."""
     try:
         return decode(body)
     except (ValueError, RecursionError):
-        return {"body": body.decode(errors="replace")}
+        text = {"body": body.decode(errors="replace")}
+    with suppress(ValueError, RecursionError):
+        return decode(as_json(body, XML)) | text if body.lstrip().startswith(b"<") else text
+    return text
+
+
+def is_json(body: bytes) -> bool:
+    try:
+        outline(body)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def redacted(body: bytes, media_type: str, secrets: Secrets) -> bytes:
+    """A reply without the known credentials in it: the very same object, if it has none."""
+    if media_type in (JSON, JSON_LINES, PART_OF_XML):
+        return secrets.redact(body)
+    if media_type == BINARY or not secrets.redacts:
+        return body
+    clean = secrets.redact_text(text := body.decode(errors="surrogateescape"))
+    return body if clean == text else clean.encode(errors="surrogateescape")
 
 
 def outline(body: bytes) -> Any:
@@ -98,10 +121,15 @@ def split_pages(body: bytes, pages: int, media_type: str = JSON) -> list[bytes]:
         return list(map(msgspec.json.encode, parse([body])[0]))
 
 
-def as_json(page: bytes, media_type: str) -> bytes:
-    """A page as the tests and the table see it. BINARY is in Base64, and all else must be UTF-8."""
-    if media_type == JSON:
+def as_json(page: bytes, media_type: str, records: str | None = None) -> bytes:
+    """A page as the tests and the table see it. BINARY is in Base64, and all else must be UTF-8.
+
+    Raises ValueError if it is not in its format. The path of the `records` tells XML what is a list.
+    """
+    if media_type in (JSON, PART_OF_XML):
         return page
+    if form := format_of(media_type):
+        return form.as_json(page, media_type, records)  # type: ignore[no-any-return]
     return msgspec.json.encode({"body": page if media_type == BINARY else page.decode()})
 
 

@@ -20,8 +20,10 @@ from batchrunner.macros.documents import (
     paths,
     quoting,
     reader_for,
+    redacted,
     split_pages,
 )
+from batchrunner.macros.formats import XML, format_of
 from batchrunner.macros.signs.errors import may_report_error, reported_error
 from batchrunner.macros.signs.fields import may_tell_of_pages
 from batchrunner.macros.signs.pages import Sign, read_signs
@@ -35,6 +37,7 @@ from batchrunner.model.outcomes import (
     RecordsMissing,
     Reply,
     Throttled,
+    Unreadable,
     Unsettled,
 )
 from batchrunner.model.secrets import Secrets, without_suspects
@@ -50,11 +53,12 @@ ERROR = "text/x-error"
 _HEADROOM = 300
 """Levels of nesting that the parser must have to spare, so that the export can read what passes here."""
 IF_IT_IS_DATA = "if that is data, add --errors-are-data"
+_REPORTS = f"The reply reports an error ({IF_IT_IS_DATA})"
 _ONE_OR_MANY = (
     "The reply is a bare list of numbers. If it is one value, such as a vector or a point, use "
     """records = "[@]" (--records '[@]'). For a row for each number, use records = "@" (--records @)."""
 )
-_NOT_JSON = "The reply is not JSON (--text takes any body)"
+_TOO_DEEP = "The reply is nested many hundreds of levels deep."
 _VECTOR = re.compile(rb"\s*\[(?=[^,]*,)[-+\d\seE,]*+\.[-+\d\seE,.]*+\]\s*")
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 
@@ -94,6 +98,7 @@ class ReplyRules:
         self.secrets = secrets
         self._read = decode if self._tests or self._batched else reader_for(self.records)
         self._usual: Callable[[bytes], bool | None] | None = None
+        self._converted = b"", "", b""
         self._may_learn = not (self._tests or self._batched)
 
     def condition(self, test: Any, flag: str) -> "Condition":
@@ -112,8 +117,8 @@ class ReplyRules:
         the first page can say that a key has no records.
         """
         if self._usual and not headers and (empty := self._usual(body)) is not None:
-            redacted = self.secrets.redact(body)
-            return Reply(redacted, status, empty=empty, redacted=redacted is not body)
+            clean = self.secrets.redact(body)
+            return Reply(clean, status, empty=empty, redacted=clean is not body)
         return self._accept(Reply(body, status), body, headers, is_first, is_stored=False)
 
     def check(
@@ -123,14 +128,21 @@ class ReplyRules:
         if type(reply.body) is not bytes:
             raise Failure(f"A Reply's body must be bytes, not {type(reply.body).__name__}.")
         try:
-            document = as_json(reply.body, reply.media_type)
-        except ValueError:
+            document = self.document(reply)
+        except UnicodeError:
             raise Failure("The reply is neither JSON nor text in UTF-8.", status=reply.status) from None
+        except ValueError as error:
+            return self._unreadable(str(error), reply, is_first)
+        except RecursionError:
+            raise Failure(_TOO_DEEP, status=reply.status) from None
 
         def judged(found: Reply) -> Reply:
-            body = reply.body
-            if found.redacted:
-                body = found.body if reply.media_type == JSON else decode(found.body)["body"].encode()
+            body = (
+                found.body if document is reply.body else redacted(reply.body, reply.media_type, self.secrets)
+            )
+            if found.redacted and document is not reply.body:
+                self._refuse_a_remnant(replace(reply, body=body))
+            found = replace(found, redacted=found.redacted or body != reply.body)
             kept = reply.headers and self._redacted(reply.headers)
             marks = {"empty": found.empty, "dismissed": found.dismissed}
             return replace(reply, body=body, headers=kept, redacted=found.redacted or reply.redacted, **marks)
@@ -140,6 +152,28 @@ class ReplyRules:
         except Failure as failure:
             failure.reply = failure.reply and judged(failure.reply)
             raise
+
+    def document(self, page: Reply) -> bytes:
+        """The page as JSON. Paging and batches ask for the one that has just been checked."""
+        if page.media_type == JSON:
+            return page.body
+        body, media_type, document = self._converted
+        if body is not page.body or media_type != page.media_type:
+            document = as_json(page.body, page.media_type, self.records)
+            self._converted = page.body, page.media_type, document
+        return document
+
+    def _refuse_a_remnant(self, page: Reply) -> None:
+        """XML can spell a credential in ways that we do not find, and one that is removed may spoil it."""
+        with suppress(ValueError):
+            if self.secrets.redact(document := self.document(page)) is document:
+                return
+        raise Failure("The reply echoes a credential that cannot be removed from it.", status=page.status)
+
+    def _unreadable(self, what: str, page: Reply, is_first: bool) -> Reply:
+        failure = self.failure(Unreadable, what, page.body, page.status)
+        failure.response = page
+        return self.reconsider(failure, is_first)
 
     def reconsider(self, failure: Exception, is_first: bool = True) -> Reply:
         """An error that the tests take for "no records", as a reply. Any other is raised as they see it."""
@@ -191,15 +225,13 @@ class ReplyRules:
             _check_text(body)
             document = self._read(body)
         except ValueError:
-            failure = self.failure(Failure, _NOT_JSON, body, status)
-            failure.response = head
-            return self.reconsider(failure, is_first)
+            return self._unreadable("The reply is not JSON", head, is_first)
         except RecursionError:
-            raise Failure("The reply is nested many hundreds of levels deep.", status=status) from None
+            raise Failure(_TOO_DEEP, status=status) from None
         records = lookup(document, self.records)
         empty = records is None or records is MISSING or records == []
-        redacted = self.secrets.redact(body)
-        reply = Reply(redacted, status, empty=empty, redacted=redacted is not body)
+        clean = self.secrets.redact(body)
+        reply = Reply(clean, status, empty=empty, redacted=clean is not body)
 
         holding = (
             (test, kind)
@@ -215,7 +247,12 @@ class ReplyRules:
             error = reported_error(document, has_records=None)
             if is_none and (test.holds_of_error(document, head) or error in test.fields):
                 return replace(reply, empty=True, dismissed=True)
-        if self.looks_for_errors:
+        if self.looks_for_errors and head.media_type != JSON and (form := format_of(head.media_type)):
+            is_mixed = self._batched and not empty  # a batch may list the keys that it rejects
+            if not is_mixed and form.reports_error(document, not empty if self.records else None):
+                failure = self.failure(ErrorReply, _REPORTS, head.body, status)
+                raise failure if headers else self._keeping(failure, reply)
+        elif self.looks_for_errors:
             self._refuse_an_error(document, reply, is_whole=not headers)
         if is_none:
             return replace(reply, empty=True, dismissed=True)
@@ -224,7 +261,7 @@ class ReplyRules:
             has = f"It has: {found}." if found else "It has no fields, so it needs no --records."
             missing = RecordsMissing(f"The reply has no {self.records!r}. {has}", status=status)
             raise missing if headers else self._keeping(missing, reply)
-        if self.doubts_vectors and _VECTOR.fullmatch(body):
+        if self.doubts_vectors and head.media_type == JSON and _VECTOR.fullmatch(body):
             raise self._keeping(Unsettled(_ONE_OR_MANY, status=status), reply)
         if (
             self._batched
@@ -235,7 +272,10 @@ class ReplyRules:
             return replace(reply, empty=True, dismissed=True)
         if self.expects_one_page:
             counts = not (self._batched and is_stored)
-            signs = read_signs(document, self.records, asked=self.asked, counts=counts, headers=headers)
+            is_rooted = head.media_type == XML and not self.records
+            signs = read_signs(
+                document, self.records, asked=self.asked, counts=counts, headers=headers, is_rooted=is_rooted
+            )
             if sign := signs.more:
                 failure = self.unfetched(sign, status)
                 raise failure if headers else self._keeping(failure, reply)  # headers are not stored
@@ -256,8 +296,7 @@ class ReplyRules:
     def _reported(self, document: Any, field: str, status: int | None) -> Failure:
         words_first = {field: document[field]} | document if type(document) is dict else document
         quote = json.dumps(words_first, ensure_ascii=False, default=lambda long: items_of(long)[:10])
-        what = f"The reply reports an error ({IF_IT_IS_DATA})"
-        return self.failure(ErrorReply, what, quote.encode(errors="replace"), status)
+        return self.failure(ErrorReply, _REPORTS, quote.encode(errors="replace"), status)
 
     def _keeping(self, failure: Failure, reply: Reply) -> Failure:
         failure.reply = None if self._is_a_part else reply
@@ -328,8 +367,8 @@ def joined(pages: Sequence[Reply]) -> Reply:
     first, bodies = pages[0], [page.body for page in pages]
     if first.media_type != JSON:
         bodies = [msgspec.json.encode(each.decode()) for each in bodies]
-    empty, redacted = all(page.empty for page in pages), any(page.redacted for page in pages)
-    return replace(first, body=b"[%b]" % b",".join(bodies), pages=len(pages), empty=empty, redacted=redacted)
+    marks = {"empty": all(page.empty for page in pages), "redacted": any(page.redacted for page in pages)}
+    return replace(first, body=b"[%b]" % b",".join(bodies), pages=len(pages), **marks)
 
 
 def _reader_of_its_like(document: Any, records: str | None) -> Callable[[bytes], bool | None] | None:

@@ -3,6 +3,7 @@
 Reply              the key is done
 Failure            the key failed; the run goes on
 ├── RecordsMissing      the records path is absent: if no reply has it, the run stops
+├── Unreadable     it is not in the format that the job names
 ├── Unsettled      only a setting can say what the reply means: the run stops and asks
 ├── ErrorReply     the status says success, and the body says otherwise
 ├── InDoubt        an unsafe call may have taken effect
@@ -100,6 +101,10 @@ class Failure(Exception):
 
 
 class RecordsMissing(Failure):
+    pass
+
+
+class Unreadable(Failure):
     pass
 
 

@@ -1,8 +1,10 @@
 """Parse replies so that no digit and no character is lost."""
 
+import gc
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any
 
@@ -114,3 +116,15 @@ def survives(spelling: str) -> bool:
     # number, such as an amount or a time, the last digit is likelier to be meant.
     is_measure = abs(double) < 1e6 or "e" in spelling.lower()
     return is_measure and len(digits) <= 17 and len(shortest.as_tuple().digits) >= 15
+
+
+@contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    """Parsed JSON has no cycles, and looking for them in it doubles the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

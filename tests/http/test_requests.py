@@ -219,8 +219,8 @@ def test_bodies_in_other_clothes(serve, fetch):
 
 def test_a_header_copied_from_a_browser_asks_for_no_encoding_that_we_lack(serve, fetch):
     api = serve()
-    fetch(api.url + "/{id}", headers={"accept-encoding": "gzip, deflate, br, zstd"})
-    assert api.seen[0].headers.getall("Accept-Encoding") == ["gzip, deflate"]
+    fetch(api.url + "/{id}", headers={"accept-encoding": "gzip, deflate, br, zstd, dcb"})
+    assert api.seen[0].headers.getall("Accept-Encoding") == ["gzip, deflate, br, zstd"]
 
 
 def test_a_header_that_is_not_utf8_goes_as_it_was_given(serve, fetch):

@@ -21,6 +21,7 @@ from batchrunner.macros.http.macro import HttpMacro
 from batchrunner.macros.http.messages import Request, Response, header_lines, split_url
 from batchrunner.macros.http.request import describe
 from batchrunner.macros.http.settings import HttpSettings
+from batchrunner.macros.http.web_pages import is_html
 from batchrunner.macros.signs.errors import reported_error
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
@@ -162,7 +163,8 @@ class DownloadMacro(HttpMacro):
 
     def _reply(self, call: Call, asked: Request, response: Response, is_first: bool) -> Reply:
         if response.request is not asked:
-            self._text(asked, response, response.body[:1000].decode("latin-1"))  # refuses a sign-in page
+            start, label = response.body[:1000].decode("latin-1"), response.headers.get("Content-Type")
+            self._refuse_a_sign_in(asked, response, is_html(start, label))
         (key,), reply = call.keys[0], self._as_reply(response)
         try:
             self._check(reply)

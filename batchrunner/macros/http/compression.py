@@ -1,7 +1,9 @@
 """Unpack a compressed body. aiohttp would do it, but it takes half a gzip stream for a whole one."""
 
 import asyncio
+import io
 import re
+import sys
 import zlib
 from collections.abc import Iterator
 from time import monotonic
@@ -11,8 +13,12 @@ from multidict import CIMultiDictProxy
 from batchrunner.macros.http.link import too_large
 from batchrunner.model.outcomes import Transient
 
+GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
+"""How such a file begins."""
 _STEP = 65_536
 """Bytes unpacked at a time. They grow at most a thousandfold."""
+_PIECE = 1 << 19
+"""Bytes given at a time by Brotli and Zstandard, which may grow without bound."""
 _NO_COMPRESSION = re.compile(r"identity|chunked|none|binary|[78]bit|utf-?\d+|(us-)?ascii|(iso|windows)-.*")
 """Some servers name a character set where the compression belongs."""
 
@@ -48,12 +54,46 @@ def compressions(headers: CIMultiDictProxy[str]) -> list[str]:
 
 def unpacked(body: bytes, compression: str) -> Iterator[bytes]:
     """The body, piece by piece. Raises zlib.error unless it is whole."""
+    if compression in ("br", "zstd"):
+        return _brotli(body) if compression == "br" else _zstandard(body)
+    return _inflated(body, compression)
+
+
+def _brotli(body: bytes) -> Iterator[bytes]:
+    import brotli
+
+    stream = brotli.Decompressor()
+    try:
+        yield stream.process(body, output_buffer_limit=_PIECE)
+        while not stream.is_finished():
+            if not (piece := stream.process(b"", output_buffer_limit=_PIECE)) and not stream.is_finished():
+                raise zlib.error("it was cut off")
+            yield piece
+    except brotli.error:
+        raise zlib.error("it is damaged") from None
+
+
+def _zstandard(body: bytes) -> Iterator[bytes]:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    try:
+        with zstd.ZstdFile(io.BytesIO(body)) as file:
+            while piece := file.read(_PIECE):
+                yield piece
+    except (EOFError, zstd.ZstdError) as error:
+        raise zlib.error("it was cut off" if isinstance(error, EOFError) else "it is damaged") from None
+
+
+def _inflated(body: bytes, compression: str) -> Iterator[bytes]:
     if compression in ("gzip", "x-gzip"):
         form = 16 + zlib.MAX_WBITS
     elif compression == "deflate":  # servers send it with and without zlib's header
         form = zlib.MAX_WBITS if body and body[0] & 0xF == zlib.DEFLATED else -zlib.MAX_WBITS
     else:
-        raise zlib.error("only gzip and deflate were asked for")
+        raise zlib.error("it was not asked for")
     stream = zlib.decompressobj(form)
     for start in range(0, len(body), _STEP):
         rest, pieces = body[start : start + _STEP], []

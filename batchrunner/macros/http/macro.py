@@ -3,16 +3,18 @@
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from batchrunner.macros.base import SOLE_HOST, Identity, JobMacro, Paging
 from batchrunner.macros.batches import BatchMatcher
-from batchrunner.macros.documents import as_json, decode, split_pages
+from batchrunner.macros.documents import split_pages
+from batchrunner.macros.formats import PART_OF_XML
 from batchrunner.macros.http import web_pages
 from batchrunner.macros.http.client import Client, oauth_for
+from batchrunner.macros.http.compression import GZIP, ZIP
 from batchrunner.macros.http.hosts import Hosts
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.page_styles import next_link
@@ -37,8 +39,12 @@ from batchrunner.model.outcomes import (
     Retry,
     Transient,
     Unreachable,
+    Unreadable,
 )
 from batchrunner.model.secrets import HIDDEN, Secrets
+
+if TYPE_CHECKING:  # imported only for a reply that is not plain JSON
+    from batchrunner.macros.http.reading import ReplyFormat
 
 _HTML = "text/html"
 _NOT_READY = "HTTP 202 Accepted: the result is not ready yet."
@@ -67,7 +73,6 @@ class HttpMacro(JobMacro):
             "paginate": settings.paginate,
             "stop_if": stop_if,
             "batch_separator": settings.batch_separator,
-            "text": settings.text and "true",
         }
         shown = template.shown | {name: value for name, value in paging.items() if value}
         super().__init__(settings, Identity(shown, scope.variables), ReplyRules(settings, secrets))
@@ -85,7 +90,16 @@ class HttpMacro(JobMacro):
         self._client.resends = not (settings.meters or settings.budget)
         self._hosts = Hosts(template, settings) if template.url.origin is None else None
         self.identity.shown[SOLE_HOST] = HIDDEN  # until the keys are known
-        self._as_text = settings.text
+        self._is_json = not (settings.text or settings.reply not in (None, "json"))
+        if not self._is_json:
+            self.rules.fingerprint.append(self._format.media_type)
+            # Any other change is made to the stored replies. These decide what is stored.
+            parts = [
+                self._format.name if settings.batch_size else None,
+                self._format.files,
+                self._format.charset,
+            ]
+            self.identity.shown |= {"reply": ":".join(filter(None, parts))} if any(parts) else {}
         self._awaits_results = True
         self._first_page_only = settings.paginate == "none"
         self._idempotency_header = settings.idempotency_key
@@ -104,6 +118,14 @@ class HttpMacro(JobMacro):
             raise InputError("{@page} needs --paginate: page, offset or cursor:PATH.")
         self._tell: Callable[[str], None] | None = None
 
+    @cached_property
+    def _format(self) -> "ReplyFormat":
+        from batchrunner.macros.http.reading import ReplyFormat
+
+        settings = self.settings
+        assert isinstance(settings, HttpSettings)
+        return ReplyFormat("text" if settings.text else settings.reply, self.rules, self._client.most_bytes)
+
     @property
     def portable(self) -> bool:
         return super().portable and not self._idempotency_header
@@ -116,16 +138,14 @@ class HttpMacro(JobMacro):
         for reply in stored if self._paginator else ():
             if not (self._paginator and self._paginator.doubts_the_stop_test):
                 return
-            with suppress(ValueError):
-                for body in _documents(reply):
+            with suppress(ValueError, Failure):
+                for body in self._documents(self._read_again(reply)):
                     self._paginator.page(body, None)
 
     def review(self, stored: Reply, paged_as: Paging) -> Reply:
         if stored.status == 202 and self._template.method == "GET":
             raise Failure(_NOT_READY)
-        if self._as_text and stored.media_type == JSON and stored.pages == 1:  # as format 1 kept it
-            stored = _of_text(decode(stored.body)["body"], stored.status)
-        reply = self.rules.review(stored)
+        reply = self.rules.review(self._read_again(stored))
         if reply.dismissed:
             return reply
         paged_alike = paged_as == self.paging
@@ -133,9 +153,18 @@ class HttpMacro(JobMacro):
         if self._paginator and not (self._matcher and paged_alike):
             # With no paginate, a Link header would have failed the key.
             no_link = paged_as[0] is None and self._paginator.style.name == "link"
-            bodies = _documents(reply)
+            bodies = self._documents(reply)
             self._paginator.review(bodies, paged_alike=paged_alike or no_link, counts=not self._matcher)
         return self._matcher.review(reply) if self._matcher else reply
+
+    def _read_again(self, stored: Reply) -> Reply:
+        """In the job's format. A key's share of a batch is JSON, whatever the batch was."""
+        is_fit = stored.media_type in (JSON, PART_OF_XML) and (self._is_json or self._matcher)
+        return stored if is_fit else self._format.again(stored)
+
+    def _documents(self, reply: Reply) -> list[bytes]:
+        pages = split_pages(reply.body, reply.pages, reply.media_type)
+        return [self.rules.document(replace(reply, body=page, pages=1)) for page in pages]
 
     def preview(self, keys: Sequence[Key]) -> str:
         request = self._request(keys)
@@ -193,13 +222,28 @@ class HttpMacro(JobMacro):
     def _reply(self, call: Call, asked: Request, response: Response, is_first: bool) -> Reply:
         rules = self.rules
         headers = paging_headers(response) if rules.expects_one_page else {}
-        if self._as_text:
-            reply = self._text(asked, response, response.text())
-        elif rules.kept_headers:
-            reply = Reply(self._json(response), response.status)
-        else:
-            return rules.accept(self._json(response), response.status, headers, is_first)
-        return rules.check(replace(reply, headers=rules.kept(response.headers) or None), headers, is_first)
+        if self._is_json and not rules.kept_headers and (body := _plain_json(response)):
+            try:
+                return rules.accept(body, response.status, headers, is_first)
+            except Unreadable:
+                pass  # the long way says why
+        pages = self._format.read(response)
+        if self._format.name == "text" and response.request != asked:
+            self._refuse_a_sign_in(asked, response, pages[0].media_type == _HTML)
+            pages = [replace(page, redirected=True) for page in pages]
+        if len(pages) > 1 and (self._paginator or self._matcher):
+            raise Failure("With --paginate or --batch-size, only one file can be read from a zip.")
+        checked, kept = [], rules.kept(response.headers) or None
+        for page in [replace(page, headers=kept) for page in pages]:
+            try:
+                checked.append(rules.check(page, headers, is_first and len(pages) == 1))
+            except Failure as failure:
+                if isinstance(failure, Unreadable):
+                    failure.reply = self._format.advise(failure, response, page)
+                if headers or len(pages) > 1 or self._paginator or self._matcher:  # so it is not all
+                    failure.reply = None
+                raise
+        return joined(checked)
 
     def _refuse_a_part(self, response: Response) -> None:
         status, request = response.status, response.request
@@ -211,24 +255,10 @@ class HttpMacro(JobMacro):
             if status == 206 and "range: " not in request.headers.lower():
                 raise self.rules.unfetched(Sign("its status is 206", "offset:offset"), status)
 
-    def _text(self, asked: Request, response: Response, text: str) -> Reply:
-        reply = _of_text(text, response.status, response.headers.get("Content-Type"))
-        if response.request == asked:
-            return reply
-        if (
-            self.rules.looks_for_errors
-            and reply.media_type == _HTML
-            and web_pages.is_sign_in(asked, response)
-        ):
+    def _refuse_a_sign_in(self, asked: Request, response: Response, is_html: bool) -> None:
+        if self.rules.looks_for_errors and is_html and web_pages.is_sign_in(asked, response):
             what = f"A redirect led to a sign-in page ({IF_IT_IS_DATA})"
             raise self.rules.failure(ErrorReply, what, response.body, response.status)
-        return replace(reply, redirected=True)
-
-    def _json(self, response: Response) -> bytes:
-        status, _, body, request, _ = response
-        if not body and (status != 200 or request.method != "GET"):
-            return b"null"
-        return body if body.isascii() and 0 not in body[:2] else response.text().encode()  # a zero: UTF-16
 
     async def _with_idempotency_key(self, call: Call, request: Request) -> Reply:
         """The value is on disk before it is sent, so every later try for this key carries the same one."""
@@ -268,7 +298,7 @@ class HttpMacro(JobMacro):
                 return [reply]
             self._tell = call.tell
             # The body as it came: a cursor or link may hold the credential that `reply` hides.
-            body = _documents(reply)[0] if self._as_text else self._json(response)
+            body = self.rules.document(self._format.read(response)[0] if reply.redacted else reply)
             page = paginator.page(body, last, response, position)
             if paginator.is_the_first_again(page):
                 due = paginator.style.at(2, call.keys, request), 2
@@ -278,11 +308,12 @@ class HttpMacro(JobMacro):
         return pages.replies
 
 
-def _of_text(text: str, status: int | None, labelled: str | None = None) -> Reply:
-    return Reply(text.encode(), status, _HTML if web_pages.is_html(text[:1000], labelled) else "text/plain")
-
-
-def _documents(reply: Reply) -> list[bytes]:
-    return [
-        as_json(page, reply.media_type) for page in split_pages(reply.body, reply.pages, reply.media_type)
-    ]
+def _plain_json(response: Response) -> bytes | None:
+    """The body in UTF-8, unless it needs a closer look."""
+    body = response.body
+    if body.startswith((GZIP, ZIP)):
+        return None
+    try:
+        return body if body.isascii() and 0 not in body[:2] else response.text().encode()  # a zero: UTF-16
+    except Failure:
+        return None

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 from urllib.parse import quote, urljoin
 
@@ -15,9 +16,11 @@ from batchrunner.model.outcomes import Failure, Reply
 _DEFAULT_HEADERS = {
     "User-Agent": f"batchrunner/{__version__}",
     "Accept": "application/json, */*;q=0.8",
-    "Accept-Encoding": "gzip, deflate",
+    "Accept-Encoding": "gzip, deflate, br, zstd",
 }
 _LATIN = re.compile(r"iso-?8859-1|latin-?1|(us-)?ascii|(windows-|cp)1252", re.IGNORECASE)
+_UNPACKED = re.compile(r"(\s*(identity|gzip|deflate|br|zstd)\s*(,|$))+")
+_DECLARED = rb"(?i)<(?:\?xml[^>]+encoding|meta[^>]+charset)\s*=\s*[\"']?([\w-]+)"
 NEGOTIATING = (
     "accept",
     "accept-charset",
@@ -78,14 +81,20 @@ class Response(NamedTuple):
     def as_reply(self) -> Reply:
         return Reply(self.body, self.status, headers={n.lower(): v for n, v in self.headers.items()})
 
-    def text(self) -> str:
-        labelled, charsets = _charsets(self.headers.get("Content-Type", ""))
-        for charset in charsets:
+    def text(self, named: str | None = None) -> str:
+        """`named` is the job's word for the character set, which outranks the server's."""
+        labelled, charsets = _charsets(f"charset={named}" if named else self.headers.get("Content-Type", ""))
+        for charset in chain(charsets, self._declared_charsets()):
             try:
                 return self.body.decode(charset or json.detect_encoding(self.body)).removeprefix("\ufeff")
             except (LookupError, UnicodeError):
                 continue
         raise Failure(f"The reply is not text in {labelled}.", status=self.status)
+
+    def _declared_charsets(self) -> Iterator[str | None]:
+        """XML and HTML may name theirs inside."""
+        if declared := re.search(_DECLARED, self.body[:8192]):
+            yield from _charsets(f"charset={declared[1].decode()}")[1]
 
 
 @lru_cache(64)
@@ -106,8 +115,8 @@ def header_lines(headers: Mapping[str, str]) -> str:
             raise Failure("A header's name may hold only letters, digits and hyphens. Write 'Name: value'.")
         if _CONTROL.search(value):
             raise Failure(f"The value of the header {name} holds a line break or a control character.")
-        if name.lower() == "accept-encoding" and value.strip() != "identity":
-            value = _DEFAULT_HEADERS["Accept-Encoding"]  # a browser's asks for more than we can unpack
+        if name.lower() == "accept-encoding" and not _UNPACKED.fullmatch(value):
+            value = _DEFAULT_HEADERS["Accept-Encoding"]  # a browser's may ask for more than we can unpack
         if name.lower() not in _FRAMING:
             lines.append(f"{'Host' if name.lower() == 'host' else name}: {value.strip()}\r\n")
     return "".join(lines)

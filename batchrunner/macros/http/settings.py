@@ -38,7 +38,8 @@ class ConnectionSettings(MacroSettings):
 class HttpSettings(ConnectionSettings, MeteredSettings, WithBatchMatch, WithCluster):
     group, purpose = "Macro", "a job with --url"
     exclusive: ClassVar[Couples] = (
-        ("json", "form"), ("idempotency_key", "batch_size"), ("text", "records"), ("text", "batch_size"))
+        ("json", "form"), ("idempotency_key", "batch_size"), ("text", "records"), ("text", "batch_size"),
+        ("text", "reply"))
     needs: ClassVar[Couples] = (("stop_if", "paginate"), ("batch_separator", "batch_size"))
     url: str = setting(
         "The URL to call. {name} is a column or param, ${NAME} an environment variable.", "TEMPLATE")
@@ -47,15 +48,23 @@ class HttpSettings(ConnectionSettings, MeteredSettings, WithBatchMatch, WithClus
     form: Pairs = setting("A field of a form body.", default={})
     idempotency_key: str | None = setting(
         "Send a stable value for each key in this header, and retry on the strength of it.", "HEADER")
-    text: bool = setting(
-        "Take the reply as text, in the column body, instead of as JSON.", default=False, group="Reply")
+    reply: str | None = setting(
+        "What the replies are: json (the default), jsonl, csv, xml, or text for the column body.", "FORMAT",
+        group="Reply")
+    text: bool = setting("Short for --reply text.", default=False, group="Reply")
     stop_if: Test | None = setting(
         "A JMESPath test that is true of the last page, or the statuses that follow it.", group="Reply")
     batch_separator: str | None = setting(
         "The text between a batch's values. Default: a comma.", group="Reply")
     # fmt: on
 
+    @property
+    def takes_text(self) -> bool:
+        return self.text or (self.reply or "").partition(":")[0] == "text"
+
     def __post_init__(self) -> None:
+        if self.reply and self.takes_text and (self.records or self.batch_size):
+            raise InputError("--reply text has no records, so it takes neither --records nor --batch-size.")
         if self.batch_separator == "":
             raise InputError("--batch-separator is empty, so a batch's values would run together.")
         if self.idempotency_key and self.paginate not in (None, "none"):

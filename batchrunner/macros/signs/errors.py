@@ -44,6 +44,12 @@ def reported_error(document: Any, *, has_records: bool | None) -> str | None:
     return None
 
 
+def is_only_an_error(document: Any) -> bool:
+    """It has no field that could be data."""
+    names = document if type(document) is dict else ()
+    return all(may_report_error(n) or n == "type" or _EXPLANATION.fullmatch(squashed(n)) for n in names)
+
+
 def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> bool:
     name, value = squashed(field), document[field]
     if _ERROR.fullmatch(name):

@@ -115,12 +115,18 @@ def _is_about_pages(name: str, in_record: bool) -> bool:
     return bool(_ABOUT_PAGES.fullmatch(squashed(name))) and (not in_record or "pag" in name.lower())
 
 
-def paging_fields(document: Any, records: str | None, headers: Mapping[str, str]) -> list[PagingField]:
+def paging_fields(
+    document: Any, records: str | None, headers: Mapping[str, str], is_rooted: bool = False
+) -> list[PagingField]:
+    """`is_rooted`: the document's one field, XML's root, only wraps it."""
     # Content-Range ends in the total.
     found = [
         PagingField(HEADERS[name], name, text.rpartition("/")[2], True) for name, text in headers.items()
     ]
-    if type(document) is dict:
+    if type(document) is dict and is_rooted:
+        for name, root in document.items():
+            _search(root if type(root) is dict else {}, "", f"{name}.", found)
+    elif type(document) is dict:
         _search(document, records or "", "", found)
     elif type(document) is list and len(document) == 2 and type(document[0]) is dict and is_list(document[1]):
         _search(document[0], "", "0.", found, about=True)

@@ -63,12 +63,13 @@ def read_signs(
     records_before: int = 0,
     counts: bool = True,
     headers: Mapping[str, str] = {},
+    is_rooted: bool = False,
 ) -> Signs:
     """What a page says of further ones. Without `counts`, we do not know how much came before it.
 
     The plainest word decides: a flag, then a count of pages, a pointer, and last a count of records.
     """
-    if not (fields := paging_fields(document, records, headers)):
+    if not (fields := paging_fields(document, records, headers, is_rooted)):
         return _SILENT
     page = _Page(fields, document, records, asked, is_first=counts and not pages_before)
     flag, goes_on = page.flag()

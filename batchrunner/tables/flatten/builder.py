@@ -1,7 +1,5 @@
 """Input rows and their JSON replies in, one table out, in memory that does not grow with the job."""
 
-import contextlib
-import gc
 import io
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +14,7 @@ from polars.io.plugins import register_io_source
 from batchrunner.tables.columns import as_text, folded, listing, unique_names
 from batchrunner.tables.flatten.schema import MAX_DEPTH, MAX_FIELDS, Field, Schema
 from batchrunner.tables.flatten.typed_decoder import TypedDecoder
-from batchrunner.tables.replies import grouped, lookup, parse
+from batchrunner.tables.replies import grouped, lookup, no_garbage_collection, parse
 
 PIECE_BYTES = 1 << 20  # of replies parsed at once: little enough to stay in the processor's cache
 PIECE_REPLIES = 4_000
@@ -77,7 +75,7 @@ def flatten(
     fractions turns out to hold text too, `chunks` is called again and only those rows are redone.
     """
     builder = _Builder(records, parents, scratch, keep_empty)
-    with _no_garbage_collection():
+    with no_garbage_collection():
         pieces = [builder.build(chunk) for chunk in _smaller(chunks())]
         settled = None
         while settled != builder.state():  # a redo may itself widen the schema, though rarely
@@ -303,15 +301,3 @@ def _streamed(frames: Callable[[], Iterator[pl.DataFrame]], schema: pl.Schema) -
             yield frame if columns is None else pl.DataFrame([frame.get_column(name) for name in columns])
 
     return register_io_source(source, schema=schema)
-
-
-@contextlib.contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Parsed JSON has no cycles, and looking for them in it doubles the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

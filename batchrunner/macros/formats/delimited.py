@@ -1,0 +1,113 @@
+"""CSV: a list with an object for each row. Every value is text."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import islice, starmap, zip_longest
+from typing import Any
+
+import msgspec
+
+from batchrunner.macros.documents import is_json
+from batchrunner.macros.signs.errors import reported_error
+from batchrunner.tables.columns import unique_names
+
+csv.field_size_limit(2**31 - 1)  # max_reply is the limit
+
+_DELIMITERS = ",;\t|"
+_HEADER = re.compile(rb'[\r\n]*((?:"[^"]*+"|[^\r\n])*+)')
+_QUOTED = re.compile(r'"[^"]*"')
+_MARKUP = re.compile(rb"\s*<(\?xml|!|[\w:-]+(\s+[\w:-]+=|>\s*<)|(html|h1|p|body|error|pre)>)", re.IGNORECASE)
+_ROWS_AT_ONCE = 500
+"""So few that they are gone before the garbage collector looks at them."""
+_encode = msgspec.json.Encoder().encode
+
+
+def as_json(page: bytes, media_type: str, records: str | None) -> bytes:
+    options, _, given = media_type.partition(";delimiter=")
+    if _MARKUP.match(page):
+        raise ValueError("The reply is not CSV, but HTML or XML")
+    if page[:100].lstrip().startswith((b"{", b"[")) and is_json(page):
+        raise ValueError("The reply is not CSV, but JSON")
+    fitting, reasons = {}, []
+    for delimiter in given or delimiters_in(page) or ",":
+        try:
+            fitting[delimiter] = _table(page, delimiter, is_ragged=options.endswith(";ragged"))
+        except ValueError as error:
+            reasons.append(error)
+    if not fitting:
+        raise reasons[0]
+    if len(set(fitting.values())) > 1:
+        choices = " or ".join(f'reply = "csv:{each}"'.replace("\t", "tab") for each in fitting)
+        raise ValueError(f"The CSV can be split in more than one way. Say which, with {choices}")
+    return fitting.popitem()[1]
+
+
+def reports_error(document: Any, has_records: bool | None) -> bool:
+    return bool(reported_error(document, has_records=has_records))
+
+
+def delimiters_in(page: bytes) -> list[str]:
+    """Those that the first line has outside its quotes, the commonest first."""
+    header = _HEADER.match(page)
+    assert header, "it matches anything"
+    bare = _QUOTED.sub("", header[1].decode())
+    return sorted(filter(bare.__contains__, _DELIMITERS), key=bare.count, reverse=True)
+
+
+def _table(page: bytes, delimiter: str, *, is_ragged: bool) -> bytes:
+    reader = csv.reader(io.StringIO(page.decode(), newline=""), delimiter=delimiter, strict=True)
+    try:
+        header = tuple(next(filter(None, reader), ()))
+        # With one column, a blank line is a blank value, unless it only ends the file.
+        rows: Iterator[list[str]] = filter(None, reader)
+        if len(header) == 1:
+            lines = list(reader)
+            while lines and not lines[-1]:
+                lines.pop()
+            rows = (line or [""] for line in lines)
+        pieces, count, last = [], 0, list(header)
+        while some := list(islice(rows, _ROWS_AT_ONCE)):
+            if set(map(len, some)) == {len(header)}:
+                pieces.append(_encode(_maker(header)(some))[1:-1])
+            elif is_ragged:
+                objects = [dict(zip_longest(_names(header, len(row)), row)) for row in some]
+                pieces.append(_encode(objects)[1:-1])
+            else:
+                place, row = next(each for each in enumerate(some, count + 1) if len(each[1]) != len(header))
+                if row is some[-1] and next(rows, None) is None:
+                    _refuse_a_cut(page, row, header)
+                raise ValueError(
+                    f"Row {place:,} of the CSV has {len(row)} values for {len(header)} columns. If such rows "
+                    'are right, use reply = "csv:ragged" (--reply csv:ragged)'
+                )
+            count, last = count + len(some), some[-1]
+    except csv.Error as error:
+        raise ValueError(f"The CSV is cut off, or misquoted, at line {reader.line_num:,} ({error})") from None
+    _refuse_a_cut(page, last, header)
+    return b"[%b]" % b",".join(pieces)
+
+
+def _refuse_a_cut(page: bytes, last: list[str], header: tuple[str, ...]) -> None:
+    if len(last) < len(header) and not page.endswith((b"\n", b"\r")):
+        raise ValueError("The CSV's last line is cut off")
+
+
+@lru_cache(64)
+def _names(header: tuple[str, ...], width: int) -> list[str]:
+    padded = [*header, *[""] * (width - len(header))]
+    return unique_names([name if name.strip() else f"column_{n}" for n, name in enumerate(padded, 1)])
+
+
+@lru_cache(64)
+def _maker(header: tuple[str, ...]) -> Callable[[list[list[str]]], list[Any]]:
+    """From rows to objects. A struct is made in a third of a dict's time, but does not take every name."""
+    names = _names(header, len(header))
+    fields = {f"f{n}": name for n, name in enumerate(names)}
+    try:
+        struct = msgspec.defstruct("Row", list(fields), rename=fields, gc=False)
+    except ValueError:
+        return lambda rows: [dict(zip(names, row, strict=True)) for row in rows]
+    return lambda rows: list(starmap(struct, rows))
