@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from batchrunner.model.contract import Call, Macro
     from batchrunner.model.errors import BatchrunnerError, InputError, Stop, Stopped
     from batchrunner.model.outcomes import Reply, Retry
+    from batchrunner.model.outgoing import OutgoingRequest
 
 __all__ = [
     "BatchrunnerError",
     "Call",
     "InputError",
     "Macro",
+    "OutgoingRequest",
     "Reply",
     "Result",
     "Retry",
@@ -32,6 +34,7 @@ __all__ = [
 _HOMES = {
     "run": "api",
     "arun": "api",
+    "OutgoingRequest": "model.outgoing",
     "Result": "job.result",
     "WorkflowResult": "alteryx.result",
     **dict.fromkeys(["Macro", "Call"], "model.contract"),

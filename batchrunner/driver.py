@@ -43,7 +43,7 @@ def run_job(
     given, macro = macro, macro or build_macro(job.macro)
     amendment = amendment or changes.Amendment()
     if (job.pace.workers or job.pace.cluster) and not macro.portable:
-        watcher.tell("These calls stay in this process: a lost worker must not make them twice.")
+        watcher.tell(f"These calls stay in this process: {macro.why_not_portable}.")
         return run_job(job.changed(workers=None, cluster=None), watcher, execute, given, amendment)
     files = checked_files(job)
     keys = KeyList(job.source, macro)

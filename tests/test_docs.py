@@ -143,6 +143,11 @@ def test_the_paged_recipe(examples, monkeypatch):
     assert pl.read_parquet("orders.parquet")["order_id"].to_list() == expected
 
 
+def test_the_login_recipe(examples, monkeypatch):
+    monkeypatch.setenv("PASSWORD", "demo-secret")
+    assert batchrunner.run("login.toml").done == len(read_csv("regions.csv"))
+
+
 def test_the_chat_recipe(examples, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "anything")
     frame = batchrunner.run("chat.toml").frame

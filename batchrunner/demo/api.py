@@ -62,6 +62,13 @@ def _application() -> web.Application:
         tokens.add(token := secrets.token_hex(16))
         return _json({"access_token": token, "token_type": "Bearer", "expires_in": 3600})
 
+    @routes.post("/login")
+    async def log_in(request: web.Request) -> web.Response:
+        if await request.json() != {"user": "demo", "password": "demo-secret"}:
+            return _json({"error": "wrong user or password"}, status=401)
+        tokens.add(token := secrets.token_hex(16))
+        return _json({"session": {"id": token, "seconds": 3600}})
+
     @routes.get("/regions/{id}/orders")
     async def orders_of(request: web.Request) -> web.Response:
         if request.headers.get("Authorization", "").removeprefix("Bearer ") not in tokens:

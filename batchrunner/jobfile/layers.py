@@ -156,7 +156,7 @@ def _credentials(layer: Layer) -> dict[tuple[str, str], list[str]]:
         mentions = re.findall(r"""["']([^"']+)\\?["']\s*:|(\$?)\{([\w -]+)\}""", str(value))
         names = {field or inside: bool(dollar) for field, dollar, inside in mentions}
         suspects = [name for name, is_variable in names.items() if is_variable or looks_secret(name)]
-        if any(map(secrets.is_known, names)):
+        if any(map(secrets.is_known, names)) or "{@token}" in str(value):
             found[place] = []
         elif suspects or is_token(str(*value.values())):
             found[place] = suspects or [place[1]]

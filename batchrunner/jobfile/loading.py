@@ -175,11 +175,15 @@ def anchored(settings: Mapping[str, Any], folder: Path, steps: Collection[object
             return [anchored(table, folder, steps) for table in value]
         if name == "alteryx_server" and isinstance(value, dict) and "download" in value:
             return value | {"download": anchor("output_dir", value["download"])}
+        if name == "login" and isinstance(value, dict) and "sign" in value:
+            return value | {"sign": anchor("sign", value["sign"])}
+        if name == "client_cert" and isinstance(value, list):
+            return [anchor(name, each) for each in value]
         if not isinstance(value, str) or value == "-" or name not in ABOUT:
             return value
         if name == "keys" and value in steps:
             return value
-        names_a_file = name == "macro" and (".py:" in value or value.lower().endswith(".yxmc"))
+        names_a_file = name in ("macro", "sign") and (".py:" in value or value.lower().endswith(".yxmc"))
         if not (ABOUT[name].is_path or names_a_file):
             return value
         if re.search(r"[\x00-\x1f]", value):

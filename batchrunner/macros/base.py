@@ -57,6 +57,7 @@ class JobMacro(Macro):
     about_changes: Sequence[str] = ()
     """Further advice, for when its identity has changed."""
     paging: Paging = (None, None)
+    why_not_portable = "a lost worker must not make them twice"
 
     def __init__(self, settings: MacroSettings, identity: Identity, rules: ReplyRules) -> None:
         super().__init__(settings)

@@ -144,6 +144,7 @@ class Secrets:
         self._suspected: set[str] = set()
         self._removable: set[str] = set()
         self._tokens: deque[str] = deque(maxlen=_TOKENS_REMEMBERED)
+        self._signatures: list[str] = []
         self._masked = self._removed = self._certain = _Finder(())
 
     def is_known(self, name: str, *, is_header: bool = True) -> bool:
@@ -162,6 +163,11 @@ class Secrets:
             self._known.add(value)
             if not _is_chance(value):
                 self._removable.add(value)
+        self._refresh()
+
+    def set_signatures(self, values: list[str]) -> None:
+        """The credentials of the one request whose response is being read."""
+        self._signatures = values
         self._refresh()
 
     def add_header(self, value: str) -> None:
@@ -222,9 +228,10 @@ class Secrets:
                 self.suspect(spelling)
 
     def _refresh(self) -> None:
-        self._masked = _Finder(self._known, self._suspected, self._tokens)
-        self._certain = _Finder(self._known, self._tokens)
-        self._removed = _Finder(self._removable, [each for each in self._tokens if not _is_chance(each)])
+        passing = [*self._tokens, *self._signatures]
+        self._masked = _Finder(self._known, self._suspected, passing)
+        self._certain = _Finder(self._known, passing)
+        self._removed = _Finder(self._removable, [each for each in passing if not _is_chance(each)])
 
     # Using them
 

@@ -122,6 +122,8 @@ class About:
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
         value = float(value) if isinstance(value, float) else value  # as NumPy's is
         value = [value] if self.kind.form == "list" and isinstance(value, str) else value
+        if self.is_path and isinstance(value, list | tuple):
+            value = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in value]
         try:
             converted = msgspec.convert(value, self.type, dec_hook=lambda kind, text: kind(text))
             if not self.kind.holds(value):

@@ -106,7 +106,7 @@ class DistributedMacro(JobMacro):
         self._suspects = asyncio.Lock()
         theirs = macro.settings.as_given() | {"cluster": None}
         # A function that travels by value cannot differ, and its source may not travel with it.
-        identity = None if callable(theirs.get("macro")) else macro.identity
+        identity = None if any(map(callable, theirs.values())) else macro.identity
         try:
             self._recipe = cloudpickle.dumps((theirs, macro.columns, identity))
         except Exception as error:

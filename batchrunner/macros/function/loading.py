@@ -13,15 +13,15 @@ from batchrunner.macros.function.fingerprint import is_library
 from batchrunner.model.errors import InputError, did_you_mean
 
 
-def load_function(name: str, secrets: Sequence[str] = ()) -> Callable[..., Any]:
+def load_function(name: str, secrets: Sequence[str] = (), setting: str = "--macro") -> Callable[..., Any]:
     where, _, attribute = name.rpartition(":")
     if not where or not attribute.isidentifier():
         raise InputError(
-            f"--macro must name a function as file.py:function or module:function, not {name!r}."
+            f"{setting} must name a function as file.py:function or module:function, not {name!r}."
         )
     is_file = where.endswith(".py")
     if is_file and not Path(where).is_file():
-        raise InputError(f"There is no file {where}. Check --macro.")
+        raise InputError(f"There is no file {where}. Check {setting}.")
     folder = str(Path(where).parent.resolve() if is_file else Path.cwd())
     if folder not in sys.path:
         sys.path.insert(0, folder)  # as for a script: it may import its neighbours

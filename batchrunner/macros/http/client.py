@@ -2,23 +2,24 @@
 
 from collections.abc import Awaitable, Callable, Container
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
 
 from batchrunner.macros.http.limits import quota
 from batchrunner.macros.http.link import Dropped
 from batchrunner.macros.http.messages import Request, Response
-from batchrunner.macros.http.oauth import OAuth
 from batchrunner.macros.http.settings import ConnectionSettings
 from batchrunner.macros.http.statuses import failure_for, took_no_effect
-from batchrunner.macros.http.urls import without_credentials
+from batchrunner.macros.http.urls import with_parameter, without_credentials
 from batchrunner.macros.http.wire import Wire
-from batchrunner.macros.templates import Scope
+from batchrunner.macros.templates import LOGIN_TOKEN, TOKEN_MARK, Scope
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import Stopped
 from batchrunner.model.outcomes import Denied, Failure, InDoubt, Throttled, Transient, Unreachable
-from batchrunner.model.secrets import Secrets
 from batchrunner.model.units import byte_count, seconds
+
+if TYPE_CHECKING:
+    from batchrunner.macros.http.login import Login
 
 TIMEOUT = 30.0
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -30,29 +31,35 @@ class Client:
     """Give `fetch` or `fetch_once` to `Call.send`. They raise the Failure that a bad response means."""
 
     def __init__(
-        self, settings: ConnectionSettings, secrets: Secrets, *, home: str | None, oauth: OAuth | None = None
+        self, settings: ConnectionSettings, scope: Scope, *, home: str | None, login: "Login | None" = None
     ) -> None:
         """`home` is the API's origin, which alone gets the token; None if each key has its own."""
         self.most_bytes = byte_count(settings.max_reply)
-        self._wire = Wire(secrets, seconds(settings.timeout or TIMEOUT), settings.ca_file)
-        self._secrets = secrets
+        self._secrets = secrets = scope.secrets
+        self._wire = Wire(
+            secrets, seconds(settings.timeout or TIMEOUT), settings.ca_file, settings.client_cert
+        )
         self.home = home
         self.trusts: Callable[[str], bool] = lambda origin: home in (None, origin)
-        """Whether an origin gets the OAuth token."""
-        self._oauth = oauth
+        """Whether an origin gets the token, the signature and the client certificate."""
+        self._authorizer = None
+        if login or settings.authorizes or LOGIN_TOKEN in scope.variables:
+            from batchrunner.macros.http.authorizer import Authorizer
+
+            self._authorizer = Authorizer(settings, scope, login)
         self.overhear: Callable[[Call, Response], None] | None = None
         """Is shown each response, before it is judged."""
         self.resends = True
         """Whether a request that an old connection drops goes again at once, uncounted."""
 
     async def close(self) -> None:
-        if self._oauth:
-            self._oauth.close()
+        if self._authorizer:
+            await self._authorizer.close()
         await self._wire.close()
 
     async def fetch(self, call: Call, request: Request, accept: Container[int] = ()) -> Response:
         """Send a request that is safe to repeat. Statuses in `accept` are returned like a success."""
-        response = await (self._authorized(request) if self._oauth else self._send(request))
+        response = await (self._authorized(request) if self._authorizer else self._send(request))
         if response.status in _REDIRECTS:
             response = await self._follow(response)
         return self._judged(call, response, accept)
@@ -104,18 +111,17 @@ class Client:
         return response
 
     async def _authorized(self, request: Request, commit: _Commit | None = None) -> Response:
-        if self._oauth is None or request.cross_origin or not self.trusts(request.origin):
+        if self._authorizer is None:
             return await self._send(request, commit)
-        for _ in range(2):
-            token = await self._oauth.token(self._send)
-            signed = request._replace(headers=f"{request.headers}Authorization: Bearer {token}\r\n")
-            response = await self._send(signed, commit)
-            if response.status != 401:
-                self._oauth.worked(token)
-                break
-            if not self._oauth.refused(token):
-                break
-        return response._replace(request=request)
+        if request.cross_origin or not self.trusts(request.origin):
+            self._authorizer.refuse_to_share(request)
+            return await self._send(request, commit)
+        send = partial(self._send_as_ourselves, commit=commit)
+        return await self._authorizer.send(request, send, self._send_as_ourselves, is_safe=commit is None)
+
+    def _send_as_ourselves(self, request: Request, commit: _Commit | None = None) -> Awaitable[Response]:
+        self._wire.certified.add(request.origin)
+        return self._send(request, commit)
 
     async def _send(self, request: Request, commit: _Commit | None = None) -> Response:
         wire = self._wire
@@ -178,6 +184,8 @@ class Client:
             raise Failure(
                 f"A redirect or link would carry a credential to {new.origin}, and was not followed."
             )
+        if TOKEN_MARK in request.target and not new.cross_origin:
+            return new._replace(target=_with_the_marks_of(request.target, new.target))
         return new
 
     def _carries_a_credential(self, request: Request) -> bool:
@@ -192,16 +200,12 @@ class _Unanswered(Transient):
 
 
 _NeverSent = Unreachable | _Unanswered | Throttled | Denied
-"""Raised with no response to the call itself: by a connection, a proxy or the token URL."""
+"""Raised with no response to the call itself: by a connection, a proxy, the login or `sign`."""
 
 
-def oauth_for(settings: ConnectionSettings, scope: Scope) -> OAuth | None:
-    if not (settings.oauth_url and settings.oauth_client_id and settings.oauth_client_secret):
-        return None
-    return OAuth(
-        scope.setting(settings.oauth_url, "--oauth-url"),
-        scope.setting(settings.oauth_client_id, "--oauth-client-id"),
-        scope.setting(settings.oauth_client_secret, "--oauth-client-secret"),
-        settings.oauth_scope and scope.setting(settings.oauth_scope, "--oauth-scope"),
-        scope.secrets,
-    )
+def _with_the_marks_of(old: str, new: str) -> str:
+    """A link may leave out the token's parameter, or echo a token that will be dead by its turn."""
+    path, _, query = new.partition("?")
+    for name, value in parse_qsl(old.partition("?")[2]):
+        query = with_parameter(query, name, value) if TOKEN_MARK in value else query
+    return f"{path}?{query}" if query else path

@@ -17,7 +17,7 @@ _MOST_LISTED = 20
 class Hosts:
     def __init__(self, template: RequestTemplate, settings: HttpSettings) -> None:
         self._template = template
-        self._has_credentials = template.has_credentials or settings.oauth_url is not None
+        self._has_credentials = template.has_credentials or settings.authorizes
         self._trusted = settings.trust_hosts
 
     def check(self, keys: Iterable[Key]) -> str | None:

@@ -13,7 +13,7 @@ from batchrunner.macros.batches import BatchMatcher
 from batchrunner.macros.documents import split_pages
 from batchrunner.macros.formats import PART_OF_XML
 from batchrunner.macros.http import web_pages
-from batchrunner.macros.http.client import Client, oauth_for
+from batchrunner.macros.http.client import Client
 from batchrunner.macros.http.compression import GZIP, ZIP
 from batchrunner.macros.http.hosts import Hosts
 from batchrunner.macros.http.messages import Request, Response
@@ -84,10 +84,13 @@ class HttpMacro(JobMacro):
         self.paging = (settings.paginate, stop_if)
         self.safety = safety_of(template.method, settings.idempotent)
 
-        self._client = Client(settings, secrets, home=template.url.origin, oauth=oauth_for(settings, scope))
+        self._client = Client(settings, scope, home=template.url.origin)
         if meters := self.meters:
             self._client.overhear = lambda call, response: meters.count(call, response.as_reply())
         self._client.resends = not (settings.meters or settings.budget)
+        self._shares_a_login = settings.login is not None or settings.oauth_refresh_token is not None
+        if self._shares_a_login:
+            self.why_not_portable = "they share one login"
         self._hosts = Hosts(template, settings) if template.url.origin is None else None
         self.identity.shown[SOLE_HOST] = HIDDEN  # until the keys are known
         self._is_json = not (settings.text or settings.reply not in (None, "json"))
@@ -128,7 +131,7 @@ class HttpMacro(JobMacro):
 
     @property
     def portable(self) -> bool:
-        return super().portable and not self._idempotency_header
+        return super().portable and not (self._idempotency_header or self._shares_a_login)
 
     def check(self, keys: Iterable[tuple[int, Key]]) -> None:
         if self._hosts:

@@ -5,9 +5,10 @@ from typing import Annotated, Any, ClassVar
 
 from batchrunner.model.errors import InputError
 from batchrunner.model.job import MacroSettings, MeteredSettings, WithBatchMatch, WithCluster
-from batchrunner.model.settings import Couples, File, Kind, Pairs, Size, Test, setting
+from batchrunner.model.settings import Couples, File, Kind, Pairs, Size, Table, Test, setting
 
-AUTH = ("basic_auth", "oauth_url", "oauth_client_id", "oauth_client_secret", "oauth_scope")
+_OF_OAUTH = ("oauth_client_id", "oauth_client_secret", "oauth_scope", "oauth_refresh_token", "oauth_fields")
+AUTH = ("basic_auth", "login", "oauth_url", *_OF_OAUTH, "client_cert", "sign")
 Json = Annotated[
     Any, Kind("TEMPLATE", "JSON text or a table", holds=lambda v: isinstance(v, str | Mapping | list))
 ]
@@ -18,21 +19,35 @@ class ConnectionSettings(MacroSettings):
     """Of every macro whose requests batchrunner makes."""
 
     group = "Connection"
-    exclusive: ClassVar[Couples] = (("basic_auth", "oauth_url"),)
+    exclusive: ClassVar[Couples] = (("basic_auth", "oauth_url"), ("login", "oauth_url"))
     needs: ClassVar[Couples] = (
-        *(("oauth_url", name) for name in AUTH[2:4]), *((name, "oauth_url") for name in AUTH[2:]))
+        ("oauth_url", "oauth_client_id"), *((name, "oauth_url") for name in _OF_OAUTH))
     headers: Pairs = setting("A request header.", "'NAME: VALUE'", default={}, short="-H", spelt="--header")
     basic_auth: str | None = setting("HTTP Basic credentials.", "USER:PASSWORD", is_private=True)
-    oauth_url: str | None = setting("The token URL for OAuth2 client credentials.", "URL", is_private=True)
+    login: Table | None = setting("A request whose reply holds the token for all calls.")
+    oauth_url: str | None = setting("The token URL for OAuth2.", "URL", is_private=True)
     oauth_client_id: str | None = setting("The OAuth2 client id.", "ID", is_private=True)
     oauth_client_secret: str | None = setting("The OAuth2 client secret.", "SECRET", is_private=True)
     oauth_scope: str | None = setting("The OAuth2 scope.", "SCOPE")
+    oauth_refresh_token: str | None = setting(
+        "An OAuth2 refresh token. If the server replaces it, the new one is kept.", "TOKEN", is_private=True)
+    oauth_fields: Pairs = setting("A further field of the token request, such as audience.", default={})
+    client_cert: Sequence[File] = setting(
+        "A client certificate with its key (PEM), or two files: the certificate, then the key.", "FILE",
+        default=(), is_path=True)
+    sign: Any = setting("A function that may change each request just before each try.", "FILE.py:FUNCTION")
     trust_hosts: Sequence[str] = setting(
         "A host that may get the credentials, when hosts come from a column. * stands for any text.", "HOST",
         default=())
     ca_file: File | None = setting("Certificates to trust beside the system's (PEM).", is_path=True)
     max_reply: Size = setting(
         "The most that one key's reply may hold, decompressed and with all its pages.", default="64MB")
+
+    @property
+    def authorizes(self) -> bool:
+        """Whether it has credentials that are added to each try, and not to the template."""
+        is_named = self.oauth_url or self.client_cert or "{@token}" in (self.basic_auth or "")
+        return bool(is_named) or self.login is not None or self.sign is not None
 
 
 class HttpSettings(ConnectionSettings, MeteredSettings, WithBatchMatch, WithCluster):

@@ -16,6 +16,13 @@ def is_html(start: str, media_type: str | None = None) -> bool:
     return bool(_HTML.match(start)) or ("html" in (media_type or "") and start.lstrip().startswith("<"))
 
 
+def leads_to_sign_in(redirect: Response) -> bool:
+    first, last = (
+        each.partition("?")[0] for each in (redirect.request.target, redirect.headers.get("Location", ""))
+    )
+    return bool(_SIGN_IN.search(last)) and not _SIGN_IN.search(first)
+
+
 def is_sign_in(asked: Request, response: Response) -> bool:
     """Whether redirects ended at an address for signing in, which is not what was asked for."""
     first, last = (f"{each.origin}{each.target.partition('?')[0]}" for each in (asked, response.request))

@@ -9,7 +9,7 @@ import errno
 import os
 import re
 import socket
-import ssl
+from collections.abc import Sequence
 from functools import partial
 from time import time
 
@@ -24,7 +24,7 @@ from batchrunner.macros.http.link import JUST_USED, Link
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.proxies import proxy_for
 from batchrunner.macros.http.timeouts import Timeouts
-from batchrunner.model.errors import InputError
+from batchrunner.macros.http.tls import tls_context
 from batchrunner.model.outcomes import Denied, Failure, Misaddressed, Transient, Unreachable
 from batchrunner.model.secrets import Secrets
 from batchrunner.model.settings import StrPath
@@ -84,10 +84,15 @@ def _is_whole_json(headers: CIMultiDictProxy[str], body: bytes) -> bool:
 class Wire:
     """Keeps connections open between requests, and times each exchange."""
 
-    def __init__(self, secrets: Secrets, timeout: float, ca_file: StrPath | None) -> None:
+    def __init__(
+        self, secrets: Secrets, timeout: float, ca_file: StrPath | None, client_cert: Sequence[StrPath] = ()
+    ) -> None:
         self._secrets = secrets
         self._timeouts = Timeouts(timeout)
-        self._tls = _tls_context(ca_file) if ca_file else None
+        self._tls = tls_context(ca_file) if ca_file else None
+        self._own_tls = tls_context(ca_file, client_cert) if client_cert else None
+        self.certified: set[str] = set()
+        """The origins that are shown the client certificate."""
         self._origins: dict[str, Origin] = {}
         self._links: set[Link] = set()
         self._connector: aiohttp.TCPConnector | None = None
@@ -114,12 +119,12 @@ class Wire:
         if self._connector is None:
             self._connector = aiohttp.TCPConnector(limit=0, ttl_dns_cache=60)
         if server.url.scheme == "https" and self._tls is None:
-            self._tls = _tls_context(None)
+            self._tls = tls_context(None)
         opening = aiohttp.ClientRequest(
             "GET",
             server.url,
             loop=asyncio.get_running_loop(),
-            ssl=self._tls or True,
+            ssl=(origin in self.certified and self._own_tls) or self._tls or True,
             proxy=server.proxy,
             proxy_headers=server.proxy_headers or None,
         )
@@ -194,18 +199,6 @@ class Wire:
             self.discard(newest)
 
 
-def _tls_context(ca_file: StrPath | None) -> ssl.SSLContext:
-    import truststore
-
-    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        if ca_file:
-            context.load_verify_locations(os.fspath(ca_file))
-    except OSError as error:
-        raise InputError(f"Cannot read certificates in PEM form from {ca_file}: {error}.") from error
-    return context
-
-
 def _connection_failure(server: Origin, error: Exception) -> Exception:
     cause = getattr(error, "os_error", error)
     where = f"the proxy {server.proxy.host}" if server.proxy else server.host
@@ -219,7 +212,8 @@ def _connection_failure(server: Origin, error: Exception) -> Exception:
             "If your company signs its own, name its certificate with --ca-file."
         )
     if isinstance(error, aiohttp.ClientSSLError):
-        return Misaddressed(f"TLS with {server.host} failed ({cause}). Should the URL start with http://?")
+        advice = "Does it want a --client-cert, or should the URL start with http://?"
+        return Misaddressed(f"TLS with {server.host} failed ({cause}). {advice}")
     if isinstance(error, aiohttp.ClientConnectorDNSError | socket.gaierror | UnicodeError):
         return Misaddressed(f"Cannot find {where}. Check the URL, the network, and HTTPS_PROXY.")
     if getattr(cause, "errno", None) in (errno.EMFILE, errno.ENFILE):

@@ -19,7 +19,8 @@ from batchrunner.macros.http.oauth import OAuth
 from batchrunner.macros.http.statuses import failure_for
 from batchrunner.macros.remote.server import RemoteJob, StepAside, WorkflowServer, exact, id_in
 from batchrunner.macros.remote.settings import RemoteSettings
-from batchrunner.macros.remote.table import RemoteTable, Text
+from batchrunner.macros.remote.table import RemoteTable
+from batchrunner.macros.subtable import Text
 from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError, Stopped, did_you_mean
@@ -75,7 +76,6 @@ class AlteryxServer(WorkflowServer):
             table.constant("url", scope).fill().rstrip("/") + "/oauth2/token",
             scope.setting(table.client_id, "client_id"),
             scope.setting(table.client_secret, "client_secret"),
-            None,
             scope.secrets,
         )
         super().__init__(settings, scope, table, "questions", oauth)

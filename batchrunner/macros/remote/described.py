@@ -4,17 +4,18 @@ from typing import Any
 
 from batchrunner.macros.conditions import Condition
 from batchrunner.macros.documents import decode, excerpt, paths
-from batchrunner.macros.http.client import Client, oauth_for
+from batchrunner.macros.http.client import Client
 from batchrunner.macros.http.messages import Request, Response, same_origin
 from batchrunner.macros.http.page_styles import next_link
 from batchrunner.macros.http.pages import LINKED, paging_headers
 from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.remote.server import RemoteJob, Server, StepAside, exact, id_in
 from batchrunner.macros.remote.settings import RemoteSettings
-from batchrunner.macros.remote.table import RemoteTable, Text
+from batchrunner.macros.remote.table import RemoteTable
 from batchrunner.macros.signs.errors import reported_error
 from batchrunner.macros.signs.pages import read_signs
-from batchrunner.macros.templates import Scope
+from batchrunner.macros.subtable import Text
+from batchrunner.macros.templates import LOGIN_TOKEN, Scope
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError, Stopped
 from batchrunner.model.outcomes import Failure, InDoubt, Key
@@ -74,7 +75,7 @@ class DescribedApi(Server):
         self._has_failed = Condition(table.failed_if, "failed_if")
         self._trusts_result, self._records = table.trust_result, settings.records or ""
         self._in_result = self._records.removeprefix("result.") if self._records.startswith("result.") else ""
-        self.client = Client(settings, scope.secrets, home=home, oauth=oauth_for(settings, scope))
+        self.client = Client(settings, scope, home=home)
         self._fetch = self.client.fetch if settings.idempotent else self.client.fetch_once
 
     def submission(self, key: Key) -> Request:
@@ -172,6 +173,8 @@ class _JobUrl:
             self._template = RequestTemplate(
                 own, url, headers=settings.headers, basic_auth=settings.basic_auth
             )
+        elif LOGIN_TOKEN in url:
+            raise InputError(f"In [remote], {name} is on another origin than url, so it gets no {{@token}}.")
         self._columns = [scope.compile(f"{{{column}}}", name) for column in own.columns[1:]]
 
     def render(self, job_id: str, key: Key) -> Request:

@@ -12,13 +12,13 @@ import msgspec
 
 from batchrunner.macros.base import Memory
 from batchrunner.macros.documents import decode, excerpt
-from batchrunner.macros.http.client import oauth_for
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.statuses import failure_for
 from batchrunner.macros.remote.digdag_workflows import Require, Survey, files_in, merged
 from batchrunner.macros.remote.server import Full, RemoteJob, StepAside, WorkflowServer, exact, id_in
 from batchrunner.macros.remote.settings import RemoteSettings
-from batchrunner.macros.remote.table import RemoteTable, Text
+from batchrunner.macros.remote.table import RemoteTable
+from batchrunner.macros.subtable import Text
 from batchrunner.macros.templates import Scope
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError, Stopped, did_you_mean
@@ -69,7 +69,7 @@ class _Task(msgspec.Struct, rename="camel"):
 class Digdag(WorkflowServer):
     def __init__(self, settings: RemoteSettings, scope: Scope) -> None:
         self._table = table = DigdagTable.within(settings)
-        super().__init__(settings, scope, table, "params", oauth_for(settings, scope))
+        super().__init__(settings, scope, table, "params")
         where = {name: table.constant(name, scope) for name in ("project", "workflow", "revision")}
         self._project, self._workflow, self._revision = (template.fill() for template in where.values())
         time = table.session_time if self.submits else ""

@@ -11,8 +11,8 @@ import msgspec
 from batchrunner.macros.base import Memory
 from batchrunner.macros.documents import decode, quoting
 from batchrunner.macros.http.client import Client
+from batchrunner.macros.http.login import Login
 from batchrunner.macros.http.messages import Request, Response
-from batchrunner.macros.http.oauth import OAuth
 from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.remote.settings import RemoteSettings
 from batchrunner.macros.remote.table import RemoteTable
@@ -143,7 +143,7 @@ class WorkflowServer(Server):
         scope: Scope,
         table: RemoteTable,
         values: str,
-        oauth: OAuth | None = None,
+        login: Login | None = None,
     ) -> None:
         """`values` is the table's setting that says what to send. Without it, every column is sent."""
         super().__init__(settings, scope)
@@ -155,7 +155,6 @@ class WorkflowServer(Server):
             raise InputError(f"With {table.title}, a header cannot read the column {scope.columns[0]!r}.")
         self._base = base.render([()])
         self.shown |= {name: text for name, text in base.shown.items() if name != "method"}
-        self.client = Client(settings, scope.secrets, home=self._base.origin, oauth=oauth)
 
         named = getattr(table, values) if self.submits else {}
         self.reads_every_column = named is None
@@ -164,6 +163,7 @@ class WorkflowServer(Server):
             for name, value in (named or {}).items()
         }
         self.shown |= {f"{values}.{name}": template.shown for name, template in self.templates.items()}
+        self.client = Client(settings, scope, home=self._base.origin, login=login)
 
     @property
     def names(self) -> Sequence[str]:
