@@ -60,7 +60,8 @@ def run_job(
                 notes += changes.start_over(macro, keys, files.checkpoint, amendment.facts)
             with Checkpoint.open(files.checkpoint, create=True) as log:
                 changes.refuse_change(macro, keys, log, keep=job.run.keep)
-                log.remember(**amendment.facts)
+                digests = changes.refuse_changed_files(macro, keys, log, keep=job.run.keep)
+                log.remember(**amendment.facts, **digests)
                 try:
                     changes.adopt(macro, keys, log)
                 except Stopped:

@@ -54,7 +54,7 @@ def init(job: Path, curl: str | None, keys: str | None, sheet: str | None, outpu
         from batchrunner.cli.starter.shell import arguments_of
 
         request = request_of(arguments_of(_pasted(curl)))
-        draft = Draft(request, table)
+        draft = Draft(request, table, lambda path: _from_job(job, path))
         settings |= draft.settings | {"ca_file": request.ca_file and _from_job(job, request.ca_file)}
         notes = [*request.notes, *draft.about_keys(), *draft.about_variables()]
 

@@ -23,7 +23,7 @@ _LARGEST_KEY_TABLE = 900_000_000
 
 class KeyList:
     def __init__(self, settings: KeySettings, macro: JobMacro) -> None:
-        table = read_key_table(settings, macro.columns, macro.optional_columns)
+        table = read_key_table(settings, macro.columns, macro.optional_columns, macro.link_column)
         self.rows, self.lines, self.notes = table.frame, table.lines, table.notes
         self.doubts = [*table.doubts, *settings.doubts]
         columns = dict(table.columns)
@@ -128,7 +128,9 @@ def on_lines(lines: Sequence[int]) -> str:
     return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:20]))}{more}"
 
 
-def read_key_table(settings: KeySettings, wanted: Sequence[str], optional: Sequence[str] = ()) -> KeyTable:
+def read_key_table(
+    settings: KeySettings, wanted: Sequence[str], optional: Sequence[str] = (), links: str | None = None
+) -> KeyTable:
     if (sql := settings.keys_sql) is not None:
         params, folder = settings.param_texts, settings.folder
         return query_keys(
@@ -140,7 +142,7 @@ def read_key_table(settings: KeySettings, wanted: Sequence[str], optional: Seque
             keys = keys.hstack(
                 [pl.Series(n, [], pl.String) for n in wanted if not find_column(n, keys.columns)]
             )
-        return read_keys(keys, wanted=wanted, optional=optional, **settings.file_options)
+        return read_keys(keys, wanted=wanted, optional=optional, links=links, **settings.file_options)
     if wanted:
         name = wanted[0]
         raise InputError(

@@ -5,7 +5,7 @@ import math
 import polars as pl
 
 from batchrunner.job.calling import stale_before
-from batchrunner.job.changes import Amendment, refuse_change
+from batchrunner.job.changes import Amendment, refuse_change, refuse_changed_files
 from batchrunner.job.files import JobFiles
 from batchrunner.job.keylist import KeyList, on_lines
 from batchrunner.job.result import Result
@@ -25,6 +25,7 @@ def plan(job: Job, macro: JobMacro, keys: KeyList, files: JobFiles, amendment: A
         with Checkpoint.open(files.checkpoint) as log:
             if not job.run.fresh:
                 refuse_change(macro, keys, log, keep=job.run.keep)
+                refuse_changed_files(macro, keys, log, keep=job.run.keep)
             stale = math.inf if job.run.fresh else max(stale_before(job.run), amendment.expired)
             stay = log.settled(unsafe=macro.unsafe, stale_before=stale)
             settled = [amendment.renamed.get(key, key) for key in stay]

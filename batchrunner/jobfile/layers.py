@@ -11,12 +11,18 @@ from batchrunner.macros.kinds import MACROS
 from batchrunner.macros.remote.settings import REMOTES
 from batchrunner.model.errors import InputError
 from batchrunner.model.job import MacroSettings, settings_of
-from batchrunner.model.secrets import Secrets, is_token, looks_secret
+from batchrunner.model.secrets import Secrets, fields_in, is_token, looks_secret
 
 Layer = Mapping[str, Any]
 
 # Setting one of these replaces the lower layer's setting of the others.
-_RIVALS = [("keys", "keys_sql"), MACROS, ("json", "form"), ("fresh", "keep")]
+_RIVALS = [
+    ("keys", "keys_sql"),
+    MACROS,
+    ("json", "form", "body"),
+    ("json", "files", "body"),
+    ("fresh", "keep"),
+]
 
 _OF_ANY_STEP = {
     *(name for name, about in ABOUT.items() if about.group in ("Pace", "Connection", "State")),
@@ -145,6 +151,11 @@ def _credentials(layer: Layer) -> dict[tuple[str, str], list[str]]:
     named = layer.get("secrets") or ()
     secrets = Secrets([named] if isinstance(named, str) else map(str, named))
     values = {(name, ""): {"": layer[name]} for name in layer.keys() & {"json"}}
+    if isinstance(layer.get("body"), str) and "macro" not in layer:
+        from batchrunner.macros.http.raw_bodies import body_text
+
+        text = body_text(layer["body"])
+        values["body", ""] = {"": str([text, dict(fields_in(text))])}
     found: dict[tuple[str, str], list[str]] = {(name, ""): [] for name in layer.keys() & set(AUTH)}
     for name in layer.keys() & {"headers", "form", *REMOTES}:
         for entry, value in layer[name].items() if isinstance(layer[name], Mapping) else ():

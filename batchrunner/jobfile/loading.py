@@ -181,6 +181,8 @@ def anchored(settings: Mapping[str, Any], folder: Path, steps: Collection[object
             return [anchor(name, each) for each in value]
         if not isinstance(value, str) or value == "-" or name not in ABOUT:
             return value
+        if name == "body" and value.startswith("@") and "macro" not in settings:
+            return f"@{anchor('ca_file', value[1:])}"
         if name == "keys" and value in steps:
             return value
         names_a_file = name in ("macro", "sign") and (".py:" in value or value.lower().endswith(".yxmc"))

@@ -29,6 +29,15 @@ class Memory(Protocol):
     def recorded(self, field: str) -> set[str]: ...
 
 
+class SentFiles(Protocol):
+    """The files whose content goes into the calls."""
+
+    known: dict[str, list[str]]
+    """What it has learnt of them, which saves the next run reading them all."""
+
+    def digests(self, key: Key) -> dict[str, str]: ...
+
+
 SOLE_HOST = "the host that gets the credentials"
 """The label of a host that a column chooses, and that `trust_hosts` does not name."""
 
@@ -51,6 +60,9 @@ class JobMacro(Macro):
     """Columns that it reads too, if the key table has them."""
     may_be_blank: Sequence[str] = ()
     """Columns that have no say in whether a key is empty."""
+    link_column: str | None = None
+    """The column that holds each call's address."""
+    sent_files: SentFiles | None = None
     reads_every_column = False
     takes_objects = False
     """It wants the values of a Python table as they are, not as text."""

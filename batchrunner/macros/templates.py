@@ -19,8 +19,21 @@ _TOKEN = re.compile(r"\{\{|\}\}|\$\{(?P<variable>\w+)\}|\{(?P<name>[^{}]*)\}|[{}
 LOGIN_TOKEN = "{@token}"
 TOKEN_MARK = "token" + os.urandom(16).hex()
 """Holds the place of the login's token until each try. No encoding alters it, and no value can guess it."""
+FILE_FORMS = ("file", "base64")
+FILE_MARK = "file" + os.urandom(16).hex()
 PAGE = -1
 """The place of `{@page}`, which follows a key's own values."""
+
+
+def file_mark(form: str, name: str) -> str:
+    """Holds the place of a file's content until each try, as TOKEN_MARK does a token's."""
+    return FILE_MARK + f"{form} {name}".encode(errors="surrogateescape").hex() + "x"
+
+
+def _marked(values: list[str], form: str, optional: bool) -> list[str]:
+    if form not in FILE_FORMS:
+        return values
+    return [file_mark(form, value) if value.strip() or not optional else "" for value in values]
 
 
 class Position(str):
@@ -43,7 +56,7 @@ class Constant(NamedTuple):
     optional: bool = False
 
     def values(self, keys: Sequence[Key]) -> list[str]:
-        return [self.value]
+        return _marked([self.value], self.form, self.optional)
 
 
 class Column(NamedTuple):
@@ -56,7 +69,8 @@ class Column(NamedTuple):
 
     def values(self, keys: Sequence[Key]) -> list[str]:
         """One for each key of a batch, which has only one page."""
-        return [keys[0][PAGE]] if self.place == PAGE else [key[self.place] for key in keys]
+        values = [keys[0][PAGE]] if self.place == PAGE else [key[self.place] for key in keys]
+        return _marked(values, self.form, self.optional)
 
 
 Part = str | Constant | Column
@@ -91,10 +105,8 @@ class Template:
 
     def joined(self, keys: Sequence[Key]) -> str:
         """The plain text for a batch."""
-        if len(keys) == 1:
-            return self.fill(keys[0])
         return "".join(
-            part if isinstance(part, str) else self.separator.join(part.values(keys)) for part in self.parts
+            [part if isinstance(part, str) else self.separator.join(part.values(keys)) for part in self.parts]
         )
 
 
@@ -111,6 +123,8 @@ class Scope:
         """The columns, in lower case, that stand somewhere without `:optional`."""
         self.pages = 0
         """How often a template has held `{@page}`."""
+        self.files = 0
+        """How often one has held a file's content."""
         self.separator: str | None = None
         """The setting `batch_separator`."""
         self.variables: dict[str, str] = {}
@@ -169,8 +183,9 @@ class Scope:
 
         name, form, optional = _name_and_forms(token["name"], where, forms)
         folded, suffix = name.casefold(), (f":{form}" if form else "") + ":optional" * optional
+        self.files += form in FILE_FORMS
         if folded == "@page":
-            if "optional" not in forms:
+            if "optional" not in forms or form in FILE_FORMS:
                 raise InputError(f"{{@page}} cannot stand there in {where}: it is for a request's values.")
             self.pages += 1
             return Column(PAGE, folded, form, optional=True), f"{{{folded}{suffix}}}"
@@ -233,4 +248,6 @@ _FORMS = {
     "path": "a URL's path",
     "repeat": "a query or form value",
     "optional": "a request's values",
+    "file": "a request's body",
+    "base64": "a request's body",
 }

@@ -105,6 +105,8 @@ class MacroSettings(WithRecords, WithParams):
     takes_tables: ClassVar[bool] = False
     """It makes a table of whole tables, so its output cannot be built from a checkpoint's replies."""
 
+    job_folder: Path = internal(Path())
+    """Where the files that its templates name are looked up."""
     records_optional: bool = setting("A reply without that path has no records.", default=False)
     empty_if: Test | None = setting("Statuses, or a JMESPath test, that mean: this key has no records.")
     fail_if: Test | None = setting("Statuses, or a JMESPath test, that fail a key at once.")
@@ -217,7 +219,7 @@ class JobOf(Generic[OfMacro]):
     def of(cls, given: Mapping[str, Any], kind: type[OfMacro], file: Path | None = None) -> Self:
         folder = file.parent if file else Path()
         source, sink = KeySettings.of(given, folder=folder), OutputSettings.of(given, folder=folder)
-        macro, pace = kind.of(given), PaceSettings.of(given)
+        macro, pace = kind.of(given, job_folder=folder), PaceSettings.of(given)
         _check_meters(macro, pace)
         return cls(source, macro, pace, sink, RunSettings.of(given), file)
 

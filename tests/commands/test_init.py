@@ -80,10 +80,15 @@ def test_a_sheet_of_ids_and_a_curl_command_become_an_excel_result(cli, serve):
         "--url-query 'r=s&t'",
         "--request DELETE --header 'X-A: 1' --compressed",
         "-X POST",
+        "-d a=1 -d a=2%26 -d b",
+        """-H 'Content-Type: text/xml' -d '<a xmlns="urn:a"> <b>x &amp; {y}</b></a>'""",
+        "-T job.txt -H 'Content-Type: text/xml'",
+        "--data-binary @job.txt -H 'Content-Type: image/png'",
     ],
 )
 def test_the_job_sends_what_curl_sends(serve, options):
     api = serve()
+    Path("job.txt").write_text("a=<&>{b}")
     pasted = f"curl '{api.url}/a%20b/c?x=%7B1%7D&$top=5' {options}"
     subprocess.run(["bash", "-c", pasted], check=True, capture_output=True)
     init("--curl", pasted)
@@ -99,6 +104,31 @@ def test_the_job_sends_what_curl_sends(serve, options):
 
     theirs, ours = api.seen
     assert essence(ours) == essence(theirs)
+
+
+@pytest.mark.skipif(not (shutil.which("curl") and shutil.which("bash")), reason="compares with curl itself")
+def test_the_job_uploads_what_curl_uploads(serve):
+    api = serve()
+    Path("scans").mkdir()
+    for name in "ab":
+        Path(f"scans/{name}.pdf").write_bytes(b"\xff\r\n" + name.encode())
+    parts = """-F 'note="x {y}"' --form-string at=@home -F 'scan=@"scans/a.pdf";type=image/x-scan'"""
+    subprocess.run(["bash", "-c", f"curl {api.url} {parts}"], check=True, capture_output=True)
+    job, _ = init("--curl", f"curl {api.url} {parts}", "--keys", write_keys("ab"), job="jobs/a.toml")
+    assert job["files"] == {"scan": "../scans/{id}.pdf;type=image/x-scan"}
+    assert batchrunner.run("jobs/a.toml", quiet=True, concurrency=1).done == 2
+    theirs, ours, _ = (seen.body.replace(seen.body[: seen.body.index(b"\r")], b"") for seen in api.seen)
+    assert ours == theirs
+
+
+def test_a_raw_body_gets_its_key_and_loses_its_credentials():
+    space = "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-secext-1.0.xsd"
+    xml = f'<E xmlns:s="{space}" token="sesame-1"><s:Password>sesame-2</s:Password><Id>A&amp;B</Id></E>'
+    pasted = f"curl https://acme.com -H 'Content-Type: text/xml' -d '{xml}'"
+    job, said = init("--curl", pasted, "--keys", write_keys(["A&B", "C"]))
+    hidden = xml.replace("sesame-1", "${ACME_TOKEN}").replace("sesame-2", "${ACME_PASSWORD}")
+    assert job["body"] == hidden.replace("A&amp;B", "{id}")
+    assert "sesame" not in said
 
 
 PASTED = {
@@ -204,9 +234,11 @@ def test_a_bare_list_keeps_its_first_key_and_paths_follow_the_job_file(serve):
         ("curl 'https://example.com", "never closed"),
         ("curl -H Accept: text/csv https://example.com", "one URL"),
         ("curl https://example.com -H", "needs a value"),
-        ("curl https://example.com -F file=@a.txt", "cannot express curl's -F"),
+        ("curl https://example.com --ntlm", "cannot express curl's --ntlm"),
+        ("curl https://example.com -F a=1 -F a=2", "a name of its own"),
+        ("curl https://example.com -F a=1 -d b=2", "two kinds of body"),
         ("curl https://example.com -d '{a:1}'", "not valid JSON"),
-        ("curl https://example.com -d a=1 -d a=2", "one value for each name"),
+        ("curl https://example.com -d '<a/>'", "Content-Type: text/xml"),
         ("curl https://example.com -d @body.json", "body.json"),
         ('curl https://example.com -H "A: $(date)"', "runs another"),
     ],

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,7 +16,7 @@ ITEMS = [{"n": n} for n in range(25)]
 
 
 def rendered(url, keys=(("A",),), page=None, params=(), **request):
-    return RequestTemplate(Scope(dict(params), Secrets()), url, paged=True, **request).render(keys, page)
+    return RequestTemplate(Scope(dict(params), Secrets()), url, of_job=True, **request).render(keys, page)
 
 
 def test_a_cursor_in_the_body_is_absent_at_first(serve, fetch):
@@ -83,7 +84,7 @@ def test_a_batch_has_one_page(serve, fetch):
     ],
 )
 def test_a_cursor_in_the_url(url, first, later):
-    assert RequestTemplate(Scope({}, Secrets()), url, paged=True).url.origin == "http://h"
+    assert RequestTemplate(Scope({}, Secrets()), url, of_job=True).url.origin == "http://h"
     assert (rendered(url).target, rendered(url, page="a/b").target) == (first, later)
 
 
@@ -158,3 +159,25 @@ def test_ids_joined_by_a_bar(serve, fetch):
     assert api.seen[0].json == {"text": "a|b,c", "list": ["a", "b,c"]}
     with pytest.raises(InputError, match="batch_separator"):
         fetch(url, ["a", "b,c"], **job, batch_separator=";")
+
+
+def test_a_cells_hyperlink_is_called_where_its_text_is_no_url(serve, fetch):
+    api = serve()
+    with xlsxwriter.Workbook("links.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column("A1", ["Name", "a", "b", "c", "d", "e"])
+        sheet.write("B1", "Link")
+        sheet.write_url("B2", api.url + "/1?a=1&b=2", string="Report")
+        sheet.write_url("B3", api.url + "/2", string="Report")
+        sheet.write_url("B4", api.url + "/old", string=api.url + "/3")
+        sheet.write_formula("B5", f'=HYPERLINK("{api.url}/4?a&b","Open")', None, "Open")
+        sheet.write_url("B6", "mailto:a@example.com", string="Ask")
+    result = fetch("{link}", "links.xlsx")
+    assert sorted(seen.target for seen in api.seen) == ["/1?a=1&b=2", "/2", "/3", "/4?a&b"]
+    assert result.frame["Link"].to_list() == ["Report", "Report", api.url + "/3", "Open"]
+    assert (result.frame["Link_url"][1], result.failed) == (api.url + "/2", 1)
+    assert fetch("{link}", "links.xlsx").calls == 0
+
+    api.forget()
+    fetch(api.url + "/{link}", "links.xlsx", output="texts.csv")
+    assert {"Report", "Open", "Ask"} < set(api.keys)

@@ -13,13 +13,14 @@ from batchrunner.tables.text import read_text
 # fmt: off
 _SHORT = {
     "A": "user-agent", "b": "cookie", "c": "cookie-jar", "d": "data", "D": "dump-header", "e": "referer",
+    "F": "form", "T": "upload-file",
     "g": "globoff", "G": "get", "H": "header", "I": "head", "k": "insecure", "m": "max-time", "o": "output",
     "u": "user", "w": "write-out", "x": "proxy", "X": "request", **dict.fromkeys("#046fiJLNOqsSv", "silent"),
 }
 _BODIES = {"data", "data-ascii", "data-binary", "data-raw", "data-urlencode", "json"}
 _WITH_VALUE = {
     *_BODIES, "cacert", "cookie", "header", "max-time", "oauth2-bearer", "proxy", "referer", "request",
-    "url", "url-query", "user", "user-agent",
+    "form", "form-string", "upload-file", "url", "url-query", "user", "user-agent",
     # These concern only curl's own output and patience.
     "connect-timeout", "cookie-jar", "dump-header", "limit-rate", "max-redirs", "output", "retry",
     "retry-delay", "retry-max-time", "write-out",
@@ -40,6 +41,10 @@ class CurlRequest:
     method: str | None = None
     headers: dict[str, str] = field(default_factory=dict)
     body: str | None = None
+    upload: str | None = None
+    """The file that is the whole body."""
+    parts: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """Of a multipart body: for each name, @ for an upload or nothing for a text, and its value."""
     user: str | None = None
     ca_file: str | None = None
     timeout: str | None = None
@@ -70,6 +75,8 @@ def request_of(arguments: list[str]) -> CurlRequest:
                 query.append(value[1:] if value.startswith("+") else _encoded(value))
             case "data-urlencode":
                 data.append(_encoded(value))
+            case "data-binary" if value.startswith("@") and not _is_text(options):
+                request.upload = value[1:]
             case _ if option in _BODIES:
                 from_file = value.startswith("@") and option != "data-raw"
                 data.append(read_text(value[1:]).strip() if from_file else value)
@@ -81,6 +88,8 @@ def request_of(arguments: list[str]) -> CurlRequest:
         query += data
     elif data:
         request.body = ("" if "json" in given else "&").join(data)
+    if bool(request.parts) + (request.body is not None) + (request.upload is not None) > 1:
+        raise InputError("The curl command has two kinds of body. Keep one of -d, -F and -T.")
     if len(urls) != 1:
         raise InputError(
             f"The curl command must hold one URL, not {len(urls)}. If your shell ate its quotes, "
@@ -111,6 +120,10 @@ def _apply(request: CurlRequest, option: str, value: str) -> None:
             request.add_header(option.title(), value)
         case "oauth2-bearer":
             request.add_header("Authorization", f"Bearer {value}")
+        case "form" | "form-string":
+            _add_part(request, value, is_literal=option == "form-string")
+        case "upload-file":
+            request.upload, request.method = value, request.method or "PUT"
         case "request":
             request.method = value.upper()
         case "head":
@@ -127,6 +140,28 @@ def _apply(request: CurlRequest, option: str, value: str) -> None:
             request.notes.append("Left out --insecure: to trust a private certificate, set ca_file.")
         case "proxy":
             request.notes.append("Left out --proxy: set the environment variable HTTPS_PROXY instead.")
+
+
+def _is_text(options: list[tuple[str, str]]) -> bool:
+    """Whether the body is of a type that may hold keys, and is no picture or archive."""
+    kinds = [v for option, v in options if option == "header" and v.lower().startswith("content-type:")]
+    return all(re.search(r"json|xml\b|urlencoded|text/|graphql", kind.lower()) for kind in kinds)
+
+
+def _add_part(request: CurlRequest, text: str, *, is_literal: bool) -> None:
+    """`name=text`, `name=<file` for a file's text, or `name=@file;type=...` for an upload."""
+    name, equals, value = text.partition("=")
+    if not equals or name in request.parts:
+        raise InputError("Each -F of the curl command needs a name of its own, as in -F file=@scan.pdf.")
+    sign = value[0] if value.startswith(("@", "<")) and not is_literal else ""
+    value = value.removeprefix(sign)
+    if sign != "@" and not is_literal and (typed := re.search(r";\s*type=[\w/+.-]+$", value)):
+        request.notes.append(f"Left out the type of the field {name}: it is sent as plain text.")
+        value = value[: typed.start()]
+    if not is_literal:  # Postman writes -F 'a="text"' and -F 'b=@"path"'
+        quoted = r'(^|;\s*filename=)"((?:[^"\\]|\\.)*)"(?=;|$)'
+        value = re.sub(quoted, lambda found: found[1] + re.sub(r'\\(["\\])', r"\1", found[2]), value)
+    request.parts[name] = (sign, value) if sign != "<" else ("", read_text(value))
 
 
 def _options(words: list[str]) -> Iterator[tuple[str, str]]:

@@ -1,8 +1,9 @@
 """From an example request to a job's settings: credentials become variables, and keys placeholders."""
 
+import html
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, unquote_plus
 
@@ -13,7 +14,7 @@ from batchrunner.cli.starter.placeholders import Spot, Where, assign_columns
 from batchrunner.cli.starter.shell import VARIABLE, variable
 from batchrunner.commands.words import printable
 from batchrunner.model.errors import InputError
-from batchrunner.model.secrets import is_token, looks_secret
+from batchrunner.model.secrets import SHORTEST, is_token, looks_secret, replace_fields, suspects_in
 
 if TYPE_CHECKING:
     import polars as pl
@@ -25,6 +26,7 @@ _BROWSER_HEADERS = re.compile(
 )
 _ID = re.compile(r"[-\d.]+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _BRACED = re.compile(r"\{(\w[\w -]*)\}")
+_MULTIPART = "multipart/form-data"
 _FORM = "application/x-www-form-urlencoded"
 
 
@@ -33,7 +35,12 @@ class _Number(str):
 
 
 class Draft:
-    def __init__(self, request: CurlRequest, table: "pl.DataFrame | None") -> None:
+    def __init__(
+        self, request: CurlRequest, table: "pl.DataFrame | None", from_job: Callable[[str], str]
+    ) -> None:
+        """`from_job` spells a path as the job file must."""
+        self._from_job = from_job
+        self._file_columns: dict[str, str] = {}
         self._variables: dict[str, str] = {}
         """Each environment variable that the job needs, and what to put in it."""
         self._spots: list[Spot] = []
@@ -52,8 +59,9 @@ class Draft:
                 spot.column = spot.column or marked[1]
         self._assigned = iter(self._spots)
         self.settings = self._templates() | {"basic_auth": self._basic_auth(), "timeout": request.timeout}
-        method = request.method or ("GET" if request.body is None else "POST")
-        self.settings["method"] = None if method == "GET" and request.body is None else method
+        has_body = request.body is not None or request.upload is not None or request.parts
+        method = request.method or ("POST" if has_body else "GET")
+        self.settings["method"] = None if method == "GET" and not has_body else method
 
     def about_keys(self) -> Iterator[str]:
         placeholders = [spot for spot in self._spots if spot.column]
@@ -61,9 +69,11 @@ class Draft:
             where = "the path" if spot.place == "path" else spot.label
             was = "" if spot.is_secret else f", where the command had {spot.value}"
             yield printable(f"{{{spot.column}}} stands in {where}{was}.")
+        for column, path in self._file_columns.items():
+            yield printable(f"{{{column}}} names the file, where the command had {path}.")
         if self._table is None:
             yield "Open it, set keys to your key file, and write {COLUMN} wherever a key belongs."
-        elif not placeholders:
+        elif not (placeholders or self._file_columns):
             names = printable(", ".join(f"{{{column}}}" for column in self._table.columns[:10]))
             yield f"No value of the command is in the key file. Write where the key belongs: {names}"
 
@@ -76,7 +86,14 @@ class Draft:
 
     def _templates(self) -> dict[str, Any]:
         url, body = self._url(self._request.url), self._body(self._request.body)
-        return {"url": url, **body, "headers": self._headers(has_json="json" in body)}
+        headers = self._headers("application/json" if "json" in body else _FORM if "form" in body else "")
+        named = [name for name in headers if name.lower() == "content-type"]
+        if self._request.parts:  # with our own boundary
+            kind = str(headers.pop(named[0])).partition(";")[0] if named else _MULTIPART
+            headers |= {} if body["files"] and kind == _MULTIPART else {"Content-Type": kind}
+        elif "body" in body and not named:
+            headers["Content-Type"] = "application/octet-stream" if self._request.upload else _FORM
+        return {"url": url, **body, "headers": headers}
 
     def _url(self, url: str) -> str:
         base, mark, query = url.partition("?")
@@ -109,8 +126,7 @@ class Draft:
         pieces[::2] = [self._text(re.sub(r"\\([][{}])", r"\1", piece)) for piece in pieces[::2]]
         return "".join(pieces)
 
-    def _headers(self, *, has_json: bool) -> dict[str, object]:
-        implied = "application/json" if has_json else _FORM
+    def _headers(self, implied: str) -> dict[str, object]:
         headers = {}
         for name, value in self._request.headers.items():
             if name.lower() == "referer":
@@ -122,10 +138,19 @@ class Draft:
         return headers
 
     def _body(self, body: str | None) -> dict[str, object]:
+        if self._request.parts:
+            return self._multipart()
+        if self._request.upload is not None:
+            if self._path(self._request.upload, is_whole=True).startswith("{") and self._file_columns:
+                return {"body": f"{{{next(iter(self._file_columns))}:file}}"}
+            return {"body": "{upload:file}", "params": {"upload": self._from_job(self._request.upload)}}
         if not body:
             return {}
         kind = self._request.header("content-type").partition(";")[0].strip().lower()
-        if body.lstrip()[:1] in ("{", "[") or "json" in kind:
+        if kind.startswith("multipart/"):
+            raise InputError("The curl command spells out a multipart body. Give each of its parts as -F.")
+        is_lines = re.search("ndjson|jsonl|json-seq|graphql$", kind)
+        if (body.lstrip()[:1] in ("{", "[") or "json" in kind) and not is_lines:
             try:
                 document = self._json(json.loads(body, parse_int=_Number, parse_float=_Number), "")
             except (ValueError, RecursionError) as error:
@@ -138,12 +163,60 @@ class Draft:
         pairs = [pair.partition("=") for pair in body.split("&") if pair]
         fields = {unquote_plus(name): unquote_plus(value) for name, equals, value in pairs if equals}
         if kind not in ("", _FORM) or len(fields) < len(pairs) or body.startswith("<"):
-            raise InputError(
-                "A job file can send JSON, or a form with one value for each name, and this body is "
-                "neither. Make the call in a Python function (--macro)."
-            )
+            return {"body": self._raw(body, kind)}
         form = {n: self._value(v, n, "field", self._text(v), "the form's {}") for n, v in fields.items()}
         return {"form": form}
+
+    def _raw(self, body: str, kind: str) -> str:
+        """Its named values may be keys or credentials, like a form's."""
+        if body.startswith("@"):
+            raise InputError("A job file's body cannot start with @. Keep it in a file: body = '@FILE'.")
+        if kind in ("", _FORM) and body.lstrip().startswith("<"):
+            raise InputError("The curl command sends XML as a form. Add -H 'Content-Type: text/xml'.")
+        plain = html.unescape if "xml" in kind else unquote_plus if kind in ("", _FORM) else str
+        templates: list[object] = []
+
+        def held(name: str, typed: str) -> str:
+            if not typed.strip() or (f'"{name}"' in body and f'"{typed}"' not in body):  # a JSON number
+                return typed
+            templates.append(self._value(plain(typed), name, "field", self._text(typed), "the body's {}"))
+            return f"\ue002{len(templates) - 1}\ue002"
+
+        pieces = replace_fields(body, held).split("\ue002")
+        return "".join(str(templates[int(p)]) if n % 2 else self._loose_text(p) for n, p in enumerate(pieces))
+
+    def _loose_text(self, text: str) -> str:
+        """A credential may also stand in an attribute, or in no field at all. A namespace is none."""
+        suspects = set(suspects_in(re.sub(r'\b(https?://|urn:)[^\s"<?]*', "", text)))
+        template = self._text(text)
+        for value in sorted(suspects, key=lambda value: (-len(value), value)):
+            if len(value) >= SHORTEST and not VARIABLE.search(value):
+                template = template.replace(
+                    self._text(value), self._hide(value, "token", "a value in the body")
+                )
+        return template
+
+    def _multipart(self) -> dict[str, object]:
+        form, files = {}, {}
+        for name, (sign, value) in self._request.parts.items():
+            if sign:
+                path, *options = re.split(r"(?=;\s*(?:type|filename)=)", value)
+                files[name] = self._path(path) + self._text("".join(options))
+            else:
+                form[name] = self._value(value, name, "field", self._text(value), "the form's {}")
+        return {"form": form, "files": files}
+
+    def _path(self, path: str, *, is_whole: bool = False) -> str:
+        """A column may hold a file's path, its name, or that without its ending."""
+        folder, slash, file = self._from_job(path).rpartition("/")
+        stem, dot, ending = file.partition(".")
+        ways = [("", path, ""), (folder + slash, file, ""), (folder + slash, stem, dot + ending)]
+        table = self._table
+        for start, value, end in ways[:1] if is_whole else ways:
+            if table is not None and (column := next((c.name for c in table if value in c), None)):
+                self._file_columns[column] = path
+                return f"{self._text(start)}{{{column}}}{self._text(end)}"
+        return self._text(self._from_job(path))
 
     def _json(self, node: Any, name: str) -> object:
         if isinstance(node, dict):

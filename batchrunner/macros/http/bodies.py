@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from batchrunner.macros.templates import PAGE, Column, Constant, Scope, Template, absence
+from batchrunner.macros.templates import FILE_FORMS, PAGE, Column, Constant, Scope, Template, absence
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key
 from batchrunner.model.secrets import HIDDEN
@@ -55,7 +55,9 @@ class JsonTemplate:
                 return lambda keys: [items[0][0]([key]) for key in keys], shown
             return lambda keys: [build(keys) for build, _ in items], shown
         if isinstance(node, str):
-            template = self._scope.compile(node, "--json", name=name, forms=["number", "json", "optional"])
+            template = self._scope.compile(
+                node, "--json", name=name, forms=[*_FORMS, "optional", *FILE_FORMS]
+            )
             self._placeholders += any(type(p) is Column and p.place != PAGE for p in template.parts)
             build = json_value(template, batched and self._scope.separator is None, batched)
             if depth and (is_absent := absence(template.parts)):
@@ -108,6 +110,10 @@ def _parsed(source: Any) -> Any:
 def json_value(template: Template, lists_texts: bool, batched: bool) -> Build:
     """What a JSON string that is this template stands for."""
     match template.parts:
+        case [Column(form="file" | "base64") as file] if lists_texts:
+            return file.values
+        case [Column(form="file" | "base64") | Constant(form="file" | "base64")]:
+            return template.joined
         case [Column(place=place, form=form)] if place == PAGE:
             return lambda keys: _FORMS[form](keys[0][PAGE]) if form else keys[0][PAGE].value
         case [Column(place=place, form=form)] if form or lists_texts or not batched:
@@ -121,14 +127,14 @@ def json_value(template: Template, lists_texts: bool, batched: bool) -> Build:
             except Failure as failure:
                 raise InputError(f"A param does not fit --json. {failure.message}") from None
             return lambda _: constant
-    if any(not isinstance(part, str) and part.form for part in template.parts):
+    if any(not isinstance(part, str) and part.form in ("number", "json") for part in template.parts):
         raise InputError('In --json, "{name:number}" and "{name:json}" must be a whole string.')
     return _text(template)
 
 
 def _text(template: Template) -> Build:
     if not template.varies:
-        constant = template.fill()
+        constant = template.joined([])
         return lambda _: constant
     return template.joined
 

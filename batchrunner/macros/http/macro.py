@@ -64,9 +64,11 @@ class HttpMacro(JobMacro):
             headers=settings.headers,
             json=settings.json,
             form=settings.form,
+            body=settings.body,
+            files=settings.files,
             basic_auth=settings.basic_auth,
             batched=settings.batch_size is not None,
-            paged=True,
+            of_job=True,
         )
         stop_if = None if settings.stop_if is None else str(settings.stop_if)
         paging = {
@@ -81,6 +83,13 @@ class HttpMacro(JobMacro):
         self.rules.doubts_vectors = not (settings.records or settings.batch_size or settings.paginate)
         self.columns = tuple(scope.columns)
         self.may_be_blank = [name for name in scope.columns if name.casefold() not in scope.required]
+        self.link_column = template.url.column
+        self._uploads = None
+        if template.has_files:
+            from batchrunner.macros.http.uploads import Uploads
+
+            self.sent_files = self._uploads = Uploads(template, settings.job_folder)
+            self.why_not_portable = "it reads the files that they send"
         self.paging = (settings.paginate, stop_if)
         self.safety = safety_of(template.method, settings.idempotent)
 
@@ -131,7 +140,7 @@ class HttpMacro(JobMacro):
 
     @property
     def portable(self) -> bool:
-        return super().portable and not (self._idempotency_header or self._shares_a_login)
+        return super().portable and not (self._idempotency_header or self._shares_a_login or self._uploads)
 
     def check(self, keys: Iterable[tuple[int, Key]]) -> None:
         if self._hosts:
@@ -171,9 +180,9 @@ class HttpMacro(JobMacro):
 
     def preview(self, keys: Sequence[Key]) -> str:
         request = self._request(keys)
-        return describe(
-            self._paginator.style.start(keys, request)[0] if self._paginator else request, self.secrets
-        )
+        if self._paginator:
+            request = self._paginator.style.start(keys, request)[0]
+        return describe(self._uploads.preview(request) if self._uploads else request, self.secrets)
 
     async def close(self) -> None:
         await self._client.close()
@@ -198,7 +207,10 @@ class HttpMacro(JobMacro):
         return pages if len(pages) == 1 else [joined(pages)]
 
     def _request(self, keys: Sequence[Key]) -> Request:
-        return self._template.render(keys)
+        request = self._template.render(keys)
+        if self._uploads:
+            self._uploads.size(request)  # so a missing file takes no turn of the rate
+        return request
 
     async def _batch(self, call: Call, keys: Sequence[Key]) -> Reply:
         return (await self._page(call, self._request(keys)))[1]
@@ -208,7 +220,8 @@ class HttpMacro(JobMacro):
     ) -> tuple[Response | None, Reply]:
         """With no response, the reply is an error that stands for no records."""
         try:
-            response = await self._fetch(call, request)
+            uploads, fetch = self._uploads, self._fetch
+            response = await (uploads.send(fetch, call, request) if uploads else fetch(call, request))
         except Failure as failure:
             return None, self.rules.reconsider(failure, is_first)
         if response.status != 200 or "Link" in response.headers:

@@ -81,14 +81,21 @@ class PageStyle:
 
     def start(self, keys: Sequence[Key], request: Request) -> tuple[Request, Any]:
         """The first page's request and position. The request itself may name that."""
-        if self.parameter and (given := _get(request, self.parameter)) is not None:
+        if self.parameter and (given := _get(self._searched(request), self.parameter)) is not None:
             return request, given
         return (request if self.first is None else self.at(self.first, keys, request)), self.first
 
     def at(self, position: Any, keys: Sequence[Key], request: Request) -> Request:
         if self.parameter:
-            return _set(request, self.parameter, position)
+            changed = _set(self._searched(request), self.parameter, position)
+            return changed if changed.body is not None else changed._replace(body=request.body)
         return self._template.render(keys, position)
+
+    def _searched(self, request: Request) -> Request:
+        """A raw or multipart body has no fields for a parameter to go in."""
+        return (
+            request if self._template.content_type.startswith("application/") else request._replace(body=None)
+        )
 
 
 def _pointer(document: Any, path: str) -> Any:

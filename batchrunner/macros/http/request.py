@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from batchrunner.macros.http.bodies import JsonTemplate
 from batchrunner.macros.http.messages import NEGOTIATING, Request, header_lines
@@ -13,6 +13,9 @@ from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key
 from batchrunner.model.secrets import HIDDEN, Secrets, looks_secret
 from batchrunner.model.settings import as_typed
+
+if TYPE_CHECKING:
+    from batchrunner.macros.http.raw_bodies import BodyType
 
 REPEATABLE = ("GET", "HEAD", "OPTIONS", "PUT", "DELETE", "QUERY", "PROPFIND")
 """HTTP says that sending these twice does no more than sending them once."""
@@ -35,28 +38,50 @@ class RequestTemplate:
         headers: Mapping[str, str] = {},
         json: Any = None,
         form: Mapping[str, str] = {},
+        body: str | None = None,
+        files: Mapping[str, str] = {},
         basic_auth: str | None = None,
         batched: bool = False,
-        paged: bool = False,
+        of_job: bool = False,
     ) -> None:
-        self.method = (method or ("POST" if json is not None or form else "GET")).upper()
+        """`of_job`: it is the job's own request, which alone may hold pages and files."""
+        has_body = json is not None or body is not None or form or files
+        self.method = (method or ("POST" if has_body else "GET")).upper()
         if not re.fullmatch(r"[A-Z-]+", self.method):
             raise InputError(f"--method must be a name such as GET or POST, not {method!r}.")
-        before, pages_before = scope.credentials, scope.pages
+        before, pages_before, files_before = scope.credentials, scope.pages, scope.files
         self.url = UrlTemplate(url, scope)
         self.shown = {"method": self.method, "url": self.url.shown}
         """The request as it identifies the job."""
 
-        self._fixed_headers: dict[str, str] = {}
         self._body: Callable[[Sequence[Key]], bytes] | None = None
+        self.body_type: BodyType | None = None
+        """Of a raw body."""
+        self.content_type = ""
+        """Of any other."""
+        given = next((as_typed(v) for n, v in headers.items() if n.lower() == "content-type"), "")
+        fields = {name: as_typed(value) for name, value in form.items()}
         if json is not None:
-            body = JsonTemplate(json, scope, batched=batched)
-            self._body, self.shown["json"] = body.render, body.shown
-            self._fixed_headers["Content-Type"] = "application/json"
+            document = JsonTemplate(json, scope, batched=batched)
+            self._body, self.shown["json"] = document.render, document.shown
+            self.content_type = "application/json"
+        elif body is not None:
+            from batchrunner.macros.http.raw_bodies import RawBody
+
+            raw = RawBody(body, given, scope, batched=batched)
+            self._body, self.shown["body"], self.body_type = raw.render, raw.shown, raw.type
+        elif files or (form and given.strip().lower() == "multipart/form-data"):
+            from batchrunner.macros.http.multipart import Multipart
+
+            parts = Multipart(fields, {name: as_typed(path) for name, path in files.items()}, given, scope)
+            self._body, self.content_type = parts.render, parts.content_type
+            self.shown |= parts.shown
+            headers = {name: value for name, value in headers.items() if name.lower() != "content-type"}
         elif form:
-            render, self.shown["form"] = form_template({n: as_typed(v) for n, v in form.items()}, scope)
+            render, self.shown["form"] = form_template(fields, scope)
             self._body = lambda keys: render(keys).encode()
-            self._fixed_headers["Content-Type"] = "application/x-www-form-urlencoded"
+            self.content_type = "application/x-www-form-urlencoded"
+        self._fixed_headers = {"Content-Type": self.content_type} if self.content_type else {}
         if (account := basic_auth or self.url.user) is not None:
             user, _, password = scope.setting(account, "--basic-auth").partition(":")
             self._fixed_headers["Authorization"] = scope.secrets.basic(user, password)
@@ -73,8 +98,9 @@ class RequestTemplate:
             self.shown[f"header {name.lower()}"] = header.shown
             self.has_credentials |= scope.credentials > before and name.lower() not in NEGOTIATING
         self.has_page = scope.pages > pages_before
-        if self.has_page and not paged:
-            raise InputError("{@page} is only for the request of a job with --url and --paginate.")
+        self.has_files = bool(files) or scope.files > files_before
+        if (self.has_page or self.has_files) and not of_job:
+            raise InputError("{@page}, :file and :base64 are only for the request that --url names.")
         blank = ("",) * (len(scope.columns) + 1)
         try:
             header_lines(self._fixed_headers | {n: h.fill(blank) for n, (h, _) in self._headers.items()})
@@ -89,6 +115,9 @@ class RequestTemplate:
         origin, target = self.url.render(keys)
         lines = self._lines or header_lines(self.headers(keys))
         return Request(self.method, origin, target, lines, self._body(keys) if self._body else None)
+
+    def body(self, keys: Sequence[Key]) -> bytes | None:
+        return self._body(_on_page(keys, None) if self.has_page else keys) if self._body else None
 
     def origin(self, key: Key) -> str:
         return self.url.render(_on_page([key], None) if self.has_page else [key])[0]
@@ -114,5 +143,5 @@ def describe(request: Request, secrets: Secrets) -> str:
         name = line.partition(":")[0]
         lines.append(f"{name}: {HIDDEN}" if looks_secret(name) or secrets.is_known(name) else line)
     if request.body is not None:
-        lines += "", request.body.decode()
+        lines += "", request.body.decode(errors="replace")
     return secrets.hide("\n".join(lines))

@@ -1,6 +1,7 @@
 """The settings of requests."""
 
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import Annotated, Any, ClassVar
 
 from batchrunner.model.errors import InputError
@@ -53,14 +54,18 @@ class ConnectionSettings(MacroSettings):
 class HttpSettings(ConnectionSettings, MeteredSettings, WithBatchMatch, WithCluster):
     group, purpose = "Macro", "a job with --url"
     exclusive: ClassVar[Couples] = (
-        ("json", "form"), ("idempotency_key", "batch_size"), ("text", "records"), ("text", "batch_size"),
-        ("text", "reply"))
+        *combinations(("json", "form", "body"), 2), ("json", "files"), ("body", "files"),
+        ("idempotency_key", "batch_size"), ("text", "records"), ("text", "batch_size"), ("text", "reply"))
     needs: ClassVar[Couples] = (("stop_if", "paginate"), ("batch_separator", "batch_size"))
     url: str = setting(
         "The URL to call. {name} is a column or param, ${NAME} an environment variable.", "TEMPLATE")
     method: str | None = setting("The HTTP method. Default: GET, or POST with a body.", "NAME")
     json: Json = setting('A JSON body, such as {"id": "{id}", "n": "{n:number}"}.')
     form: Pairs = setting("A field of a form body.", default={})
+    body: str | None = setting(
+        "A raw body, or @FILE that holds it. Values are escaped for its Content-Type header.", "TEMPLATE")
+    files: Pairs = setting(
+        "A file to upload beside the form's fields, such as scan=scans/{id}.pdf.", "NAME=PATH", default={})
     idempotency_key: str | None = setting(
         "Send a stable value for each key in this header, and retry on the strength of it.", "HEADER")
     reply: str | None = setting(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urlsplit
 
 from batchrunner.macros.http.messages import legal, split_url
-from batchrunner.macros.templates import PAGE, Column, Constant, Part, Scope, absence
+from batchrunner.macros.templates import FILE_FORMS, PAGE, Column, Constant, Part, Scope, absence
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Failure, Key
 from batchrunner.model.secrets import HIDDEN, looks_secret
@@ -105,7 +105,7 @@ def form_template(fields: Mapping[str, str], scope: Scope) -> tuple[Render, str]
     compiled: list[_Field] = []
     shown = []
     for name, value in fields.items():
-        content = scope.compile(value, f"--form {name}", name=name, forms=["repeat", "optional"])
+        content = scope.compile(value, f"--form {name}", name=name, forms=["repeat", "optional", *FILE_FORMS])
         start, glue = f"{_in_query(name)}=", _glue(content.separator)
         literals_too = [Constant(part) if isinstance(part, str) else part for part in content.parts]
         own = [_piece(part, _in_query, glue, repeat=f"&{start}") for part in literals_too]
@@ -173,6 +173,8 @@ def _glue(separator: str) -> str:
 def _piece(part: Part, encode: Encode, glue: str, *, in_path: bool = True, repeat: str = "") -> str | Render:
     if isinstance(part, str):
         return legal(part) if in_path else part
+    if part.form in FILE_FORMS:
+        return lambda keys: glue.join(part.values(keys))
     if part.form == "path":
         encode = _across_segments
     if part.optional:

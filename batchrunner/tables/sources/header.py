@@ -28,6 +28,8 @@ class Reading:
     has_header: bool = False
     guessed_encoding: bool = False
     not_blank: list[int] = field(default_factory=list)  # lines whose key is there, but has no value
+    links: str | None = None  # the wanted column that holds addresses
+    stand_ins: dict[str, str] = field(default_factory=dict)  # for a wanted name, a column that we added
 
     def guess(self, what: str, remedy: str) -> None:
         """Tell of a guess, which an unsafe job must have settled."""

@@ -43,12 +43,17 @@ class KeyTable:
 
 
 def read_keys(
-    source: Any, *, wanted: Sequence[str], optional: Sequence[str] = (), **options: Any
+    source: Any,
+    *,
+    wanted: Sequence[str],
+    optional: Sequence[str] = (),
+    links: str | None = None,
+    **options: Any,
 ) -> KeyTable:
     """Read keys from a path, from "-" (standard input), from a table or from an iterable.
 
     The `wanted` columns must be there, and the `optional` ones are used if they are. `options` are
-    those of `KeyFileSettings`.
+    those of `KeyFileSettings`. `links` is the wanted column that holds addresses.
     """
     if not isinstance(source, str | os.PathLike):
         from batchrunner.tables.sources.objects import frame_from
@@ -57,7 +62,7 @@ def read_keys(
         return _key_table(frame, None, Reading("The key table", wanted, optional))
     path = Path(source)
     name = "Standard input" if str(path) == "-" else str(path)
-    reading = Reading(name, wanted, optional, KeyFileSettings(**options))
+    reading = Reading(name, wanted, optional, KeyFileSettings(**options), links=links)
     try:
         frame, lines = _read_file(path, reading)
     except FileNotFoundError:
@@ -89,7 +94,7 @@ def query_keys(
 
 
 def _key_table(frame: pl.DataFrame, lines: pl.Series | None, reading: Reading) -> KeyTable:
-    columns = reading.match(frame.columns)
+    columns = reading.match(frame.columns) | reading.stand_ins
     if lines is None:
         lines = pl.int_range(1, frame.height + 1, dtype=pl.UInt32, eager=True)
     blank = pl.repeat(True, frame.height, eager=True)

@@ -13,7 +13,7 @@ import polars as pl
 from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from batchrunner.model.errors import InputError
-from batchrunner.tables.columns import listing
+from batchrunner.tables.columns import as_keys, find_column, listing
 from batchrunner.tables.excel import cell_text, sheet_cells, typed_cells
 from batchrunner.tables.sources.header import SEARCHED_ROWS, Reading, Rows
 from batchrunner.tables.sources.number_formats import is_for_ids, shown_id
@@ -22,6 +22,7 @@ from batchrunner.tables.sources.xlsx import Place, SheetXml
 Cells = list[list[Any]]
 
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_URL = re.compile(r"https?://", re.IGNORECASE)
 _CALCULATE = "Open the workbook in Excel and save it."
 
 
@@ -56,6 +57,11 @@ def read_workbook(data: bytes, reading: Reading) -> tuple[pl.DataFrame, pl.Serie
     for index, key in keys.items():
         _check_keys(raw[index], key, line + 1, reading, has_others=len(keys) > 1)
     _report_uncalculated(cells, [place for place in uncalculated if place[0] >= line], list(keys), reading)
+    if xml and reading.links:
+        name = reading.match(frame.columns)[reading.links]
+        place = next(index for index, key in keys.items() if key == name)
+        links = {row - line: address for row, address in xml.hyperlinks(place, len(cells))}
+        frame = _with_addresses(frame, name, links, reading.links, reading)
     if xml:
         hidden = [
             row + 1 for row in xml.hidden_rows() if line <= row < len(cells) and set(cells[row]) != {""}
@@ -68,6 +74,27 @@ def read_workbook(data: bytes, reading: Reading) -> tuple[pl.DataFrame, pl.Serie
     elif not reading.options.keys_as_is and any({int, float} & set(map(type, raw[index])) for index in keys):
         _refuse_unread_formats(data, reading)
     return frame, pl.int_range(line + 1, line + 1 + frame.height, dtype=pl.UInt32, eager=True)
+
+
+def _with_addresses(
+    frame: pl.DataFrame, name: str, links: dict[int, str], wanted: str, reading: Reading
+) -> pl.DataFrame:
+    """A cell that shows no URL stands for its hyperlink. That goes in a new column, beside the text."""
+    texts = as_keys(frame[name]).to_list()
+    addresses = [
+        links[row] if _URL.match(links.get(row, "")) and not _URL.match(text) else text
+        for row, text in enumerate(texts)
+    ]
+    if addresses == texts:
+        return frame
+    added = f"{name}_url"
+    while find_column(added, frame.columns):
+        added += "_"
+    reading.stand_ins[wanted] = added
+    reading.notes.append(
+        f"Where {name!r} shows no URL, its hyperlink is called. The column {added!r} has it."
+    )
+    return frame.insert_column(frame.columns.index(name) + 1, pl.Series(added, addresses))
 
 
 def _typed(cells: tuple[Any, ...]) -> pl.Series:

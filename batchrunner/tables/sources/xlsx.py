@@ -1,9 +1,11 @@
-"""What calamine does not tell of a sheet in an .xlsx file: formats, hidden rows, formulas with no value.
+"""What calamine does not tell of a sheet in an .xlsx file: formats, links, hidden rows, missing values.
 
 Only the few cells that matter are picked out of the XML, which is many times as fast as parsing it all.
 """
 
+import html
 import io
+import posixpath
 import re
 import zipfile
 from collections.abc import Iterator
@@ -25,7 +27,8 @@ class SheetXml:
         links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
         parts = {link.get("Id"): "xl/" + re.sub("^/?xl/", "", link.get("Target", "")) for link in links}
         entry = {each.get("name"): each for each in contents.iterfind("{*}sheets/*")}[sheet]
-        xml = book.read(parts[next(value for name, value in entry.items() if name.endswith("}id"))])
+        self._book, self._part = book, parts[next(v for name, v in entry.items() if name.endswith("}id"))]
+        xml = book.read(self._part)
         if prefix := re.search(rb"<(\w+:)worksheet\b", xml[:1000]):
             xml = xml.replace(b"<" + prefix[1], b"<").replace(b"</" + prefix[1], b"</")
         self._xml = xml
@@ -59,6 +62,26 @@ class SheetXml:
         start = max(self._xml.rfind(b"</sheetData>"), 0)
         for found in re.finditer(rb'<mergeCell ref="([A-Z]+)(\d+):([A-Z]+)(\d+)"', self._xml[start:]):
             yield _named(found[1], found[2]), _named(found[3], found[4])
+
+    def hyperlinks(self, column: int, height: int) -> Iterator[tuple[int, str]]:
+        """The row and address of each link in a column: HYPERLINK("...") formulas, then inserted ones."""
+        formula = rb'<f\b[^>]*>HYPERLINK\((?:"|&quot;)((?:(?!&quot;)[^"<])*)(?:"|&quot;)\s*[,)]'
+        for found in re.finditer(formula, self._xml):
+            if (place := self._place(self._xml.rfind(b"<c", 0, found.start())))[1] == column:
+                yield place[0], html.unescape(found[1].decode())
+        folder, name = posixpath.split(self._part)
+        if (part := f"{folder}/_rels/{name}.rels") not in self._book.namelist():
+            return
+        targets = {
+            each.get("Id"): each.get("Target") for each in ElementTree.fromstring(self._book.read(part))
+        }
+        start = max(self._xml.rfind(b"</sheetData>"), 0)
+        link = rb'<hyperlink (?=[^>]*?\b\w+:id="([^"]*)")[^>]*?\bref="([A-Z]+)(\d+)(?::([A-Z]+)(\d+))?"'
+        for found in re.finditer(link, self._xml[start:]):
+            top, left = _named(found[2], found[3])
+            bottom, right = _named(found[4], found[5]) if found[4] else (top, left)
+            if left <= column <= right and (address := targets.get(found[1].decode())):
+                yield from ((row, address) for row in range(top, min(bottom + 1, height)))
 
     def _place(self, start: int) -> Place:
         """Of the cell whose tag starts here."""
