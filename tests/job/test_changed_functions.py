@@ -11,6 +11,7 @@ import pytest
 
 import batchrunner
 from batchrunner import InputError
+from batchrunner.macros.function.loading import load_function
 from tests.support import write_keys
 
 
@@ -165,17 +166,118 @@ def test_a_file_that_was_edited_but_not_loaded_again_is_not_taken_for_the_code_t
         run()
 
 
-def test_a_connection_counts_by_the_texts_that_made_it():
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import sqlite3\ndb = sqlite3.connect('2025.db')\ndb.close()\nf = lambda id: bool(db)",
+        "import duckdb\nduckdb.connect().execute('select 2025')\nf = lambda id: 1",
+        "import json\njson.year = 2025\ndel json.year\nf = lambda id: 1",
+        "class B: ...\nclass A(B): y = 2025\nf = lambda id: B.__subclasses__()[0].y",
+        "import pydantic\nclass A(pydantic.BaseModel): 'In 2025'\nf = lambda id: 1",
+        "def run(**given): ...\nrun(year=2025, note='macro=')\nf = lambda id: 1",
+        "import batchrunner\nY = 2025\nabs(Y)\nf = lambda id: 1\nif not f: batchrunner.run(limit=Y)",
+    ],
+)
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_the_whole_of_a_file_counts(source, is_imported):
+    def edit(text):
+        write("import lib.calc as _\nf = lambda id: 1", lib_calc=text) if is_imported else write(text)
+
+    edit(source)
+    assert run().done == 1
+    edit(f"'What it is.'\n\n{source}  # why")
+    assert run().calls == 0
+    edit(source.replace("2025", "2026"))
+    with pytest.raises(InputError, match=r"file calc\.py has" if is_imported else "the macro's file has"):
+        run()
+
+
+def test_docstrings_and_what_only_starts_the_run_are_no_part_of_a_file():
     source = (
-        "import sqlite3\nF = 'a.db'\ndb = sqlite3.connect(F, timeout=5)\ndb.close()\nf = lambda id: bool(db)"
+        "import batchrunner as br\nIDS = [1]\nclass A:\n 'One.'\n def y(self):\n  'One.'\n"
+        "def f(id):\n 'One.'\n return A().y()\nif __name__ == '__main__': br.run(keys=IDS, macro=f, limit=1)"
     )
     write(source)
     run()
-    write(f"{source}\nunrelated = 9")
+    write(source.replace("One", "Two").replace("[1]", "[1, 2]").replace("limit=1", "keep=True"))
     assert run().calls == 0
-    write(source.replace("a.db", "b.db"))
-    with pytest.raises(InputError, match="definition db"):
+
+
+def test_a_models_docstring_counts_in_a_notebook():
+    source = (
+        "import pydantic\nclass A(pydantic.BaseModel): 'In 2025'\nf = lambda id: str(A.model_json_schema())"
+    )
+    run(cell(source))
+    with pytest.raises(InputError, match="definition A has"):
+        run(cell(source.replace("2025", "2026")))
+
+
+def test_a_file_that_is_edited_during_a_run_has_changed():
+    write("import pathlib\nabs(2000 + 25)\ndef f(id):\n pathlib.Path('next').replace('m.py')")
+    Path("next").write_text(Path("m.py").read_text().replace("25", "26"))
+    macro = load_function("m.py:f")
+    run(macro)
+    with pytest.raises(InputError, match="the macro's file"):
+        run(macro)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import pandas\nD = pandas.DataFrame({'y': [2025]})\nf = lambda id: D.query('y == @Y')",
+        "import duckdb, polars\nT = polars.DataFrame({'y': [Y]})\n"
+        "f = lambda id: duckdb.connect().sql('select y from T').fetchall()[0][0]",
+        "import duckdb\ndb = duckdb.connect()\ndb.execute(f'create view v as select {Y}')\n"
+        "f = lambda id: bool(db)",
+        "import json\njson.year = Y\ndel json.year\nf = lambda id: 1",
+        "import random\nR = random.Random(Y)\nf = lambda id: R.random()",
+        "import random\nR = random.Random()\nif Y: R = random.Random(Y)\nf = lambda id: R.random()",
+        "import time\nt = float(Y)\ndef wait():\n t = time.monotonic()\nf = lambda id: t",
+        "import time\nclass A:\n def __init__(s): s.t = time.monotonic()\n"
+        "class B:\n def __init__(s): s.t = float(Y)\na, b = A(), B()\nf = lambda id: len([a, b])",
+        "C = {'year': Y}\ndef f(id):\n C[id] = 1",
+    ],
+)
+def test_what_is_read_as_the_file_loads_counts(source):
+    write(f"import pathlib\nY = int(pathlib.Path('year').read_text())\n{source}")
+    Path("year").write_text("2025")
+    assert run().done == 1
+    assert run().calls == 0
+    Path("year").write_text("2026")
+    with pytest.raises(InputError, match=r"definition \w has changed"):
         run()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "S = time.monotonic()",
+        "S = time.time()\ndef wait():\n global S\n S = time.time()",
+        "class A:\n def __init__(s): s.last = time.monotonic()\n def wait(s): s.last += 1\nS = A()",
+        "class A:\n def __init__(s): s.jitter = random.Random()\nclass B(A): ...\nS = B()",
+        "S = random.Random()",
+        "S = pathlib.Path(tempfile.mkdtemp(dir='.'))",
+        "S, START = 1, time.time()\nprint('Reading from START')",
+    ],
+)
+def test_a_throttle_jitter_or_a_temporary_folder_is_no_change(source):
+    write(f"import pathlib, random, tempfile, time\n{source}\nf = lambda id: bool(S)")
+    assert run().done == 1
+    assert run().calls == 0
+
+
+def test_the_time_of_day_is_a_change():
+    write("import time\nNOW = time.time_ns()\nf = lambda id: NOW")
+    run()
+    with pytest.raises(InputError, match="definition NOW"):
+        run()
+
+
+def test_a_param_that_is_a_lambda_does_not_hide_the_macro():
+    source = "f = lambda id, g: g() + 2025"
+    run(cell(source), params={"g": cell("f = lambda: 1")})
+    with pytest.raises(InputError, match="lambda"):
+        run(cell(source.replace("2025", "2026")), params={"g": cell("f = lambda: 1")})
 
 
 @pytest.mark.parametrize(
@@ -250,10 +352,10 @@ def test_workers_see_the_same_function(cli):
     assert Path("out.csv").read_text().count("2025") == 2
 
 
-def test_a_lambda_is_not_the_call_around_it():
+def test_two_lambdas_on_one_line_are_two_functions():
     write("f, g = lambda id: {'v': 1}, lambda id: {'v': 2}")
     run()
-    write("f, g = (\n lambda id: {'v': 1},\n lambda id: {'v': 3})")
+    write("f, g = (\n lambda id: {'v': 1},\n lambda id: {'v': 2})")
     assert run().calls == 0
     with pytest.raises(InputError, match="lambda"):
         run("m.py:g")

@@ -1,27 +1,22 @@
 """Where a function's credentials stand: in its source, its constants and the environment."""
 
-import ast
-import linecache
 import os
 import re
-import threading
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from batchrunner.macros.function.source import SourceFile
 from batchrunner.model.secrets import HIDDEN, SHORTEST, Secrets, looks_secret, without_passwords
 
 _IN_A_QUERY = re.compile(r"(?<=[?&])([\w-]+)=[^&\s'\"{%$][^&\s'\"]*")
-_PARSER = threading.Lock()  # Python 3.11 cannot build two syntax trees at once, as two jobs under `arun` do
 
 
 class Credentials:
     """Tells `Secrets` of each one that it comes across."""
 
     def __init__(self, named: Sequence[str] = ()) -> None:
-        self.secrets, self._known, self._files = Secrets(named), set[str](), set[str]()
+        self.secrets, self._known, self._files = Secrets(named), set[str](), dict[Path, SourceFile]()
         self._scans_left = 5000  # the cells of a table are no credentials, and would slow each mask
         for name, value in os.environ.items():  # a library may read any of them, and quote it in an exception
             self.note(name, None if Path(value).is_absolute() else value)  # such as PWD
@@ -37,22 +32,22 @@ class Credentials:
             self._known.add(text)
         return is_known
 
-    def note_file(self, file: str, constants: Mapping[str, Any], literals: Sequence[Any] = ()) -> None:
+    def note_file(self, file: str, constants: Mapping[str, Any], literals: Sequence[Any] = ()) -> SourceFile:
         """A traceback shows whole lines, and a URL may have been built from any of a module's constants."""
-        if file not in self._files:
-            self._files.add(file)
-            for _, text in re.findall(r"""(["']|#)(.*?)(?:\1|\n)""", _source(file)):
+        if (path := Path(file).absolute()) not in self._files:  # once: a later edit is no part of this run
+            self._files[path] = source = SourceFile(file, self._may_name_one)
+            for _, text in re.findall(r"""(["']|#)(.*?)(?:\1|\n)""", source.text):
                 self.secrets.scan(text)
                 self.secrets.suspect(os.environ.get(text, ""))
-            for name, node in bindings(file):
-                with suppress(ValueError, TypeError):  # it is no literal
-                    self.note(name, ast.literal_eval(node))
+            for name, value in source.secrets:
+                self.note(name, value)
         for name in filter(self._may_name_one, list(constants)):
             self.note(name, constants[name])
         texts = [t for each in literals for t in (each if type(each) is tuple else [each]) if type(t) is str]
-        if any(map(self._may_name_one, texts)) and not _source(file):
+        if any(map(self._may_name_one, texts)) and not self._files[path].text:
             for text in texts:  # with no source, any of them may be the credential that it names
                 self.secrets.suspect(text)
+        return self._files[path]
 
     def without_known(self, text: str) -> str:
         """A text that stays the same when a known credential in it is renewed."""
@@ -72,31 +67,3 @@ class Credentials:
 
 def _masked(text: str, is_secret: Callable[[str], bool]) -> str:
     return without_passwords(_IN_A_QUERY.sub(lambda m: f"{m[1]}={HIDDEN}" if is_secret(m[1]) else m[0], text))
-
-
-def _source(file: str) -> str:
-    linecache.checkcache(file)
-    return "".join(linecache.getlines(file))
-
-
-def bindings(file: str) -> Iterator[tuple[str, Any]]:
-    """Each expression in a file or a notebook's cell that gets a name, with that name."""
-    nodes: list[Any] = []
-    with suppress(SyntaxError, ValueError), _PARSER, warnings.catch_warnings(action="ignore"):
-        nodes += ast.walk(ast.parse(_source(file)))
-    for node in nodes:
-        match node:
-            case ast.Dict(names, values) | ast.Assign([ast.Tuple(names)], ast.Tuple(values)):
-                yield from zip(map(_last_word, names), values, strict=False)
-            case ast.arguments(args=names, defaults=values):
-                yield from zip(map(_last_word, names[::-1]), values[::-1], strict=False)
-            case ast.Assign([to, *_], value) | ast.AnnAssign(to, _, value):
-                yield _last_word(to), value
-            case ast.keyword(to, value) | ast.withitem(value, to):
-                yield _last_word(to), value
-
-
-def _last_word(target: Any) -> str:
-    """Of `password`, `self.password` or `login["password"]`."""
-    text = ast.unparse(target) if isinstance(target, ast.AST) else str(target)
-    return str(["", *re.findall(r"[\w-]+", text)][-1])

@@ -33,16 +33,20 @@ class CodeMacro(JobMacro):
 
     def __init__(self, code: Any, settings: CodeSettings, params: Mapping[str, Any]) -> None:
         self._code, self._credentials = code, Credentials(settings.secrets)
+        given = {f"param {name}": value for name, value in params.items()}
+        self._roots = {"macro": code} | given
         fingerprint = Fingerprint(code, self._credentials)
         self._module, self._before = id(fingerprint.home), {}
-        for label, now in fingerprint.hashes({"macro": code}).items():
+        for label, now in fingerprint.hashes(self._roots).items():
             left, original = _left_by_runs.get((self._module, label), (None, None))
             if before := original if now == left else now:
                 self._before[label] = before
-        hashes = self._before if settings.version is None else {"version": str(settings.version)}
-        given = Fingerprint(code, self._credentials).hashes({f"param {n}": v for n, v in params.items()})
+        hashes = self._before
+        if settings.version is not None:
+            hashes = Fingerprint(code, self._credentials, whole_files=False).hashes(given)
+            hashes["version"] = str(settings.version)
         rules = ReplyRules(settings, self._credentials.secrets)
-        super().__init__(settings, Identity(hashed=hashes | given), rules)
+        super().__init__(settings, Identity(hashed=hashes), rules)
         if settings.version is None:
             self.about_changes = [
                 'To decide for yourself when the function has changed, give it a version = "1".'
@@ -50,7 +54,7 @@ class CodeMacro(JobMacro):
         self._timeout = seconds(settings.timeout) if settings.timeout else None
 
     async def close(self) -> None:
-        for label, now in Fingerprint(self._code, self._credentials).hashes({"macro": self._code}).items():
+        for label, now in Fingerprint(self._code, self._credentials).hashes(self._roots).items():
             _left_by_runs[self._module, label] = now, self._before.get(label)
 
 
