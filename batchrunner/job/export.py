@@ -25,7 +25,7 @@ from batchrunner.model.units import counted
 from batchrunner.tables.columns import unique_names
 from batchrunner.tables.disk import stopping_on_a_full_disk
 from batchrunner.tables.flatten.builder import FlatTable, ReplyChunk, flatten
-from batchrunner.tables.replies import lookup
+from batchrunner.tables.records import records_in
 from batchrunner.tables.scratch import Scratch
 from batchrunner.tables.shape import shape
 from batchrunner.tables.sinks.output import Destination
@@ -253,4 +253,4 @@ def _pages(pages: int, media_type: str | None, body: bytes, records: str | None)
 
 
 def _has_records(body: bytes, records: str | None) -> bool:
-    return lookup(reader_for(records)(body), records, None) not in (None, [])
+    return records_in(reader_for(records)(body), records, None) not in (None, [])

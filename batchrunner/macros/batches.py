@@ -12,6 +12,7 @@ from batchrunner.macros.replies import ReplyRules
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import JSON, Failure, Key, Outcome, Reply, Retry, Transient, Unsettled
+from batchrunner.tables.records import NAME, has_star, records_in
 from batchrunner.tables.replies import MISSING, lookup, parse
 
 _encode = msgspec.json.encode
@@ -28,6 +29,8 @@ class BatchMatcher:
         self._fields = [] if self._by_place or match == "@name" else _fields_by_column(match, columns)
         if match == "@name" and len(columns) > 1:
             raise InputError("--batch-match @name needs a key of one column.")
+        if match == "@name" and has_star(rules.records):
+            raise InputError(f"With a * in --records, an item's name is a field: use --batch-match {NAME}.")
 
     async def gather(self, call: Call, fetch: Callable[[Sequence[Key]], Awaitable[Reply]]) -> list[Outcome]:
         """Each key's outcome. A retry asks only for the keys whose records --retry-if holds for."""
@@ -59,7 +62,7 @@ class BatchMatcher:
             return [pages[0]]
         first = replace(pages[0], redacted=any(page.redacted for page in pages))
         documents = parse(list(map(self._rules.document, pages)))  # numbers keep their spelling
-        found = [lookup(document, self._rules.records) for document in documents]
+        found = [records_in(document, self._rules.records) for document in documents]
         found = [each for each in found if each is not None and each is not MISSING]
         names = [tuple(map(_text, key)) for key in keys]
         if self._by_place:
@@ -69,7 +72,7 @@ class BatchMatcher:
                 )
             except Failure as failure:
                 return [failure] * len(keys)
-            return [self._outcome(_records_in(item), documents[0], first) for item in items]
+            return [self._outcome(_answer_in(item), documents[0], first) for item in items]
 
         name_of = self._namer(names)
         groups = self._group(found, name_of)
@@ -118,7 +121,7 @@ class BatchMatcher:
             name_of(item): (item, self._rules.looks_for_errors and "error" in name.lower())
             for document in documents
             for name, listed in (document.items() if type(document) is dict and self._fields else ())
-            if type(listed) is list and name != self._rules.records
+            if type(listed) is list and name != (self._rules.records or "").partition(".*")[0]
             for item in listed
         }
 
@@ -127,7 +130,7 @@ class BatchMatcher:
         for each in found:
             if self._match == "@name":
                 for name, item in each.items() if type(each) is dict else ():
-                    groups.setdefault((name,), []).extend(_records_in(item))
+                    groups.setdefault((name,), []).extend(_answer_in(item))
             else:
                 for record in _as_list(each):
                     groups.setdefault(name_of(record), []).append(record)
@@ -165,8 +168,8 @@ class BatchMatcher:
         if self._fields or stored.empty or stored.media_type != JSON:
             return stored
         (document,) = parse([stored.body])
-        records = lookup(document, self._rules.records)
-        if type(records) is not list or len(records) < 2 or _records_in(records) is records:
+        records = records_in(document, self._rules.records)
+        if type(records) is not list or len(records) < 2 or _answer_in(records) is records:
             return stored
         return replace(stored, body=_encode(_with_records(document, self._rules.records, [records])))
 
@@ -196,7 +199,7 @@ def _as_list(value: Any) -> list[Any]:
     return value if type(value) is list else [] if value is None else [value]
 
 
-def _records_in(item: Any) -> list[Any]:
+def _answer_in(item: Any) -> list[Any]:
     """What a batch answers for one key. A list of objects is its records; a vector is one value."""
     is_vector = type(item) is list and item and not any(type(each) is dict for each in item)
     return [item] if is_vector else _as_list(item)
@@ -246,6 +249,8 @@ def _with_records(document: Any, path: str | None, records: list[Any]) -> Any:
     if not path:
         return records
     step, _, rest = path.partition(".")
+    if step == "*":  # the records have their names by now
+        return [_with_records(None, rest, records)] if rest else records
     if type(document) is not dict:
         return {step: _with_records(None, rest, records)}
     kept = {name: value for name, value in document.items() if type(value) is not list}

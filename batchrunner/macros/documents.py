@@ -85,7 +85,7 @@ def _outline(text: Any, depth: int) -> Any:
 
 def reader_for(path: str | None) -> Callable[[bytes], Any]:
     """The quicker of `outline` and `decode` that reaches this path."""
-    return decode if any(step.isdecimal() for step in (path or "").split(".")) else outline
+    return decode if any(step.isdecimal() or step == "*" for step in (path or "").split(".")) else outline
 
 
 def is_list(value: Any) -> bool:
@@ -133,12 +133,14 @@ def as_json(page: bytes, media_type: str, records: str | None = None) -> bytes:
     return msgspec.json.encode({"body": page if media_type == BINARY else page.decode()})
 
 
-def paths(document: Any, most: int = 12) -> str:
+def paths(document: Any, most: int = 12, *, enters_lists: bool = False) -> str:
     """The paths that exist, those of lists first."""
 
     def walk(value: Any, path: str, depth: int) -> Iterator[tuple[bool, str]]:
         if path:
             yield not is_list(value), path
+        if enters_lists and type(value) is list and value and type(value[0]) is dict:
+            path, value = f"{path}.*".lstrip("."), value[0]
         if type(value) is dict and depth < 5:
             for name, item in islice(value.items(), 100):
                 yield from walk(item, f"{path}.{name}" if path else name, depth + 1)

@@ -28,6 +28,7 @@ from batchrunner.macros.signs.errors import may_report_error, reported_error
 from batchrunner.macros.signs.fields import may_tell_of_pages
 from batchrunner.macros.signs.pages import Sign, read_signs
 from batchrunner.macros.signs.request import Asked
+from batchrunner.model.errors import InputError
 from batchrunner.model.job import MacroSettings
 from batchrunner.model.outcomes import (
     JSON,
@@ -41,7 +42,8 @@ from batchrunner.model.outcomes import (
     Unsettled,
 )
 from batchrunner.model.secrets import Secrets, without_suspects
-from batchrunner.tables.replies import MISSING, lookup
+from batchrunner.tables.records import has_star, is_of_an_item, records_in
+from batchrunner.tables.replies import MISSING
 
 if TYPE_CHECKING:  # JMESPath is imported only for a job that has tests
     from batchrunner.macros.conditions import Condition
@@ -89,6 +91,8 @@ class ReplyRules:
         self.fingerprint += settings.empty_if, sorted(self.kept_headers)
         self._batched = settings.batch_size is not None
         self._is_paged = settings.paginate not in (None, "none")
+        if self._batched and any(is_of_an_item(each, self.records) for each in settings.parents):
+            raise InputError("A batch keeps only each key's records, so --parent cannot have a * there.")
         self._is_a_part = self._batched or self._is_paged
         self.can_page = False
         """Whether a `paginate` could fetch the other pages."""
@@ -228,7 +232,7 @@ class ReplyRules:
             return self._unreadable("The reply is not JSON", head, is_first)
         except RecursionError:
             raise Failure(_TOO_DEEP, status=status) from None
-        records = lookup(document, self.records)
+        records = records_in(document, self.records)
         empty = records is None or records is MISSING or records == []
         clean = self.secrets.redact(body)
         reply = Reply(clean, status, empty=empty, redacted=clean is not body)
@@ -257,7 +261,7 @@ class ReplyRules:
         if is_none:
             return replace(reply, empty=True, dismissed=True)
         if records is MISSING and not self.records_optional:
-            found = paths(document)
+            found = paths(document, enters_lists=has_star(self.records))
             has = f"It has: {found}." if found else "It has no fields, so it needs no --records."
             missing = RecordsMissing(f"The reply has no {self.records!r}. {has}", status=status)
             raise missing if headers else self._keeping(missing, reply)

@@ -45,7 +45,7 @@ class WithParams(Settings):
 
 class WithRecords(Settings):
     group = "Reply"
-    records: str | None = setting("The dotted path of the records in a reply.", "PATH")
+    records: str | None = setting("The dotted path of the records in a reply. * is every item.", "PATH")
     parents: Sequence[str] = setting(
         "Add this field from above the records; or @status, @fetched_at or @header.NAME.", "PATH", default=(),
         spelt="--parent", group="Output")

@@ -13,7 +13,9 @@ import threading
 import time
 import zlib
 from contextlib import suppress
+from functools import partial
 
+import brotli
 import pytest
 import trustme
 from hypothesis import given
@@ -28,6 +30,11 @@ from batchrunner.macros.http.wire import Wire
 from batchrunner.model.secrets import Secrets
 from tests.support import read_csv, wait_until, write_keys
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 TEXT = "".join(f"line {number}\n" for number in range(20_000)).encode()
 PACKED = {
     "gzip": ("gzip", gzip.compress(TEXT)),
@@ -35,6 +42,8 @@ PACKED = {
     "members": ("gzip", gzip.compress(TEXT[:999]) + gzip.compress(b"") + gzip.compress(TEXT[999:])),
     "twice": ("deflate, gzip", gzip.compress(zlib.compress(TEXT))),
     "deflate": ("deflate", zlib.compress(TEXT)),
+    "brotli": ("br", brotli.compress(TEXT, quality=4)),
+    "zstandard": ("zstd", zstd.compress(TEXT[:999]) + zstd.compress(TEXT[999:])),
     "bare deflate": ("deflate", zlib.compress(TEXT, wbits=-15)),
 }
 FRAMINGS = ["length", "chunked", "close"]
@@ -183,6 +192,18 @@ def test_gzip_cut_anywhere_within_a_member_is_noticed(parts, data):
     assert b"".join(unpacked(body + b"\0\0\r\n", "gzip")) == b"".join(parts)
     with pytest.raises(zlib.error):
         list(unpacked(body[: -data.draw(st.integers(1, len(members[-1]) - 1))], "gzip"))
+
+
+@pytest.mark.parametrize(
+    ("name", "pack"), [("br", partial(brotli.compress, quality=4)), ("zstd", zstd.compress)]
+)
+def test_brotli_and_zstandard_come_in_small_pieces_and_no_cut_passes(name, pack):
+    sizes = list(map(len, unpacked(pack(bytes(20_000_000)), name)))
+    assert (sum(sizes), max(sizes) < 2_000_000) == (20_000_000, True)
+    body = pack(TEXT[:300])
+    for length in range(len(body)):
+        with pytest.raises(zlib.error):
+            list(unpacked(body[:length], name))
 
 
 @pytest.mark.parametrize(

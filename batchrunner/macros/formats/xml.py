@@ -15,6 +15,7 @@ from batchrunner.tables.replies import no_garbage_collection
 TEXT = "#text"
 _ROOT_OF_AN_ERROR = re.compile(r"html|fault|problem|errors?(response|message|result)?|.*exception(report)?")
 _SAYS_NOTHING = re.compile(r"@(xmlns(:.*)?|(.*:)?(nil|type|schemaLocation))")
+_REFERENCE = rb"(?s)<!\[CDATA\[.*?(?:]]>|$)|<!--.*?(?:-->|$)|&(?!(?:amp|lt|gt|quot|apos);)([^#\s&;<]+);"
 _WORDS = {"true": True, "false": False}
 
 
@@ -33,12 +34,19 @@ def _tree(page: bytes) -> Element:
     parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
     parser.CharacterDataHandler = builder.data
-    parser.EntityDeclHandler = parser.SkippedEntityHandler = _refuse_an_entity
+    parser.EntityDeclHandler = _refuse_an_entity
+    # One that only an outside DTD defines, expat would drop from an attribute in silence.
+    parser.StartDoctypeDeclHandler = lambda *_: _refuse_references(page)
     try:
         parser.Parse(page.lstrip(), True)
     except expat.ExpatError as error:
         raise ValueError(f"The reply is not XML, or is cut off ({error})") from None
     return builder.close()
+
+
+def _refuse_references(page: bytes) -> None:
+    for name in filter(None, re.findall(_REFERENCE, page)):
+        _refuse_an_entity(name.decode())
 
 
 def _refuse_an_entity(name: str, *_: object) -> None:

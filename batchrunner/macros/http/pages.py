@@ -18,6 +18,7 @@ from batchrunner.macros.replies import ReplyRules
 from batchrunner.macros.signs.fields import HEADERS
 from batchrunner.macros.signs.pages import Sign, Signs, read_signs
 from batchrunner.model.outcomes import ErrorReply, Failure, Key, Reply, Throttled, Transient, Unsettled
+from batchrunner.tables.records import has_star, items_in, records_in
 from batchrunner.tables.replies import MISSING, grouped, lookup
 
 MOST_PAGES = 100_000
@@ -67,11 +68,14 @@ class Page:
     position: Any = None
     """The cursor, number or offset that it was asked for by."""
     pointer: Any = None
+    nested: int = 0
+    """With a `*`, `records` are the items there, and this counts the records in them."""
 
     def __post_init__(self) -> None:
         before = self.before
         self.pages_before: int = before.pages_before + 1 if before else 0
         self.records_before: int = before.records_before + before.size if before else 0
+        self.nested_before: int = before.nested_before + before.nested if before else 0
         self.size: int = len(self.records) if type(self.records) is list else int(not self.is_empty)
         self.largest: int = max(self.size, before.largest if before else 0)
         self.empties: int = (before.empties + 1 if before else 1) if self.is_empty else 0
@@ -151,7 +155,8 @@ class Paginator:
         self, body: bytes, before: Page | None, response: Response | None = None, position: Any = None
     ) -> Page:
         document = decode(body)
-        page = Page(document, lookup(document, self._rules.records), before, response, position)
+        page = Page(document, items_in(document, path := self._rules.records), before, response, position)
+        page.nested = len(records_in(document, path, None) or ()) if has_star(path) else page.size
         if self._stop_if and self._paths_seen != self._stop_if.paths:
             self._paths_seen |= self._stop_if.paths_in(document, page.head)
         return page
@@ -284,6 +289,7 @@ class Paginator:
             asked=self._rules.asked,
             pages_before=page.pages_before,
             records_before=page.records_before,
+            nested_before=page.nested_before,
             counts=counts and not self._rules.asked.starts_late,
             headers=paging_headers(page.response) if page.response else {},
         )
@@ -340,6 +346,13 @@ class Paginator:
         if type(page.records) is not list and not self._stop_if:
             raise Failure("The last page is known by its empty list. Name the list with --records.")
         style = self.style
+        if style.name == "offset" and not style.step and page.nested != page.size:
+            raise Unsettled(
+                f"The offset may count the {page.size} items at the * of --records, or the {page.nested} "
+                "records in them. Step by the API's page size, as in --paginate "
+                f"{style.spelt(f'={style.first}+{page.size}' if style.first else f'+{page.size}')}.",
+                status=page.status,
+            )
         try:
             return int(page.position or 0) + (style.step or (page.size if style.name == "offset" else 1))
         except (TypeError, ValueError):

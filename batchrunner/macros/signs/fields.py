@@ -1,13 +1,15 @@
 """The fields that tell of pages, by their names and places. A list of records is never looked into."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
 from batchrunner.macros.documents import excerpt, is_list, squashed
+from batchrunner.tables.records import between_stars, has_star
+from batchrunner.tables.replies import lookup
 
 
 class Role(StrEnum):
@@ -130,7 +132,24 @@ def paging_fields(
         _search(document, records or "", "", found)
     elif type(document) is list and len(document) == 2 and type(document[0]) is dict and is_list(document[1]):
         _search(document[0], "", "0.", found, about=True)
+    if has_star(records):
+        found += _within_items(document, between_stars(records), "")
     return found
+
+
+def _within_items(value: Any, parts: Sequence[str], path: str) -> Iterator[PagingField]:
+    """With `regions.*.stores`, a region may say that it has more stores. That it has none ends no pages."""
+    items = lookup(value, parts[0])
+    if not any(parts[1:]) or type(items) not in (list, dict):
+        return
+    for name, item in items.items() if type(items) is dict else enumerate(items):
+        found: list[PagingField] = []
+        inner = f"{path}{parts[0]}.{name}.".lstrip(".")
+        _search(item if type(item) is dict else {}, ".*.".join(parts[1:]).rstrip("."), inner, found)
+        for field in found:
+            if field.role in (Role.MORE, Role.POINTER) and field.value and field.value != "false":
+                yield field
+        yield from _within_items(item, parts[1:], inner) if parts[2:] else ()
 
 
 def _search(
@@ -157,7 +176,7 @@ def _search(
             continue
         inner, (step, _, rest) = f"{path}{name}.", records.partition(".")
         if records and name == step:
-            _search(value, rest, inner, found, in_record=not rest)
+            _search(value, rest, inner, found, in_record=rest in ("", "*"))
         elif name == "version" and "max" in value and not in_record:
             found.append(PagingField(Role.END, f"{inner}max", value["max"], about, level))
         elif inner == "paging.cursors." and "before" in value:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from batchrunner.macros.documents import items_of, length, squashed
 from batchrunner.macros.signs.fields import HEADERS, PagingField, Role, lists_in, paging_fields
 from batchrunner.macros.signs.request import Asked
-from batchrunner.tables.replies import lookup
+from batchrunner.tables.records import has_star, items_in, records_in
 
 _INSIDE_A_POINTER = re.compile(r"href|ur[il]|link|(starting)?after|page|offset|cursor|token")
 _URL = re.compile(r"https?://|[/?]")
@@ -61,6 +61,7 @@ def read_signs(
     asked: Asked = Asked(),  # noqa: B008
     pages_before: int = 0,
     records_before: int = 0,
+    nested_before: int = 0,
     counts: bool = True,
     headers: Mapping[str, str] = {},
     is_rooted: bool = False,
@@ -78,6 +79,14 @@ def read_signs(
         return Signs((pointer or page.counter(flag))._replace(stop_if=_stop_test(flag)), promises_more=True)
     pages, pages_left = page.pages_left(pages_before, counts)
     total, records_left = page.records_left(records_before) if counts else (None, False)
+    # Nothing says whether a total counts the items at a `*`, or the records in them.
+    if (
+        records_left
+        and total
+        and has_star(records)
+        and total.number == nested_before + len(records_in(document, records, None) or ())
+    ):
+        total, records_left = None, False
     if records_left and pages and page.size == 0 and page.number == pages.number:
         return Signs(page.counter(total))  # its last page is empty, so it counts from 0 and we did not
     if flag or (pages and not pages_left):
@@ -111,7 +120,7 @@ class _Page:
 
     @cached_property
     def _lists(self) -> dict[str, Any]:
-        found = lookup(self._document, self._records, None)
+        found = items_in(self._document, self._records, None)
         is_by_id = self._records and type(found) is dict and {*map(type, found.values())} == {dict}
         return dict(lists_in([*found.values()] if is_by_id else found, self._records or ""))
 

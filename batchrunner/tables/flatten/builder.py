@@ -14,6 +14,7 @@ from polars.io.plugins import register_io_source
 from batchrunner.tables.columns import as_text, folded, listing, unique_names
 from batchrunner.tables.flatten.schema import MAX_DEPTH, MAX_FIELDS, Field, Schema
 from batchrunner.tables.flatten.typed_decoder import TypedDecoder
+from batchrunner.tables.records import is_of_an_item, records_in
 from batchrunner.tables.replies import grouped, lookup, no_garbage_collection, parse
 
 PIECE_BYTES = 1 << 20  # of replies parsed at once: little enough to stay in the processor's cache
@@ -92,7 +93,8 @@ class _Builder:
         self.records = records
         self.keep_empty = keep_empty
         self.has_records = False
-        self.parents = parents
+        self.of_items = [path for path in parents if is_of_an_item(path, records)]
+        self.parents = [path for path in parents if path not in self.of_items]
         self.spill = scratch / f"rows-{os.urandom(4).hex()}"
         self.schema = Schema()
         self.typed: TypedDecoder | None = None
@@ -133,9 +135,9 @@ class _Builder:
         if self.typed and (read := self.typed.read(replies)):
             return read
         values = parse(replies)
-        groups = grouped([lookup(value, self.records, None) for value in values])
+        groups = grouped([records_in(value, self.records, None, self.of_items) for value in values])
         columns = self.schema.columns(self.schema.record, list(chain.from_iterable(groups)))
-        self.typed = TypedDecoder(self.schema, self.records)
+        self.typed = None if self.of_items else TypedDecoder(self.schema, self.records)
         return list(map(len, groups)), columns
 
     def _parents(self, replies: list[bytes]) -> dict[Field, pl.Series]:

@@ -41,8 +41,11 @@ class TypedDecoder:
         self._decoder = None
         if _is_struct(schema.record) and not any(s.isdecimal() or _NO_MEMBER.search(s) for s in self._steps):
             record, self._read = self._compile(schema.record)
-            reply = list[record] | record  # type: ignore[valid-type]
+            reply = record if self._steps[-1:] == ["*"] else list[record] | record  # type: ignore[valid-type]
             for index, step in reversed(list(enumerate(self._steps))):
+                if step == "*":  # the items of an object get their names on the general way
+                    reply = list[reply] | None  # type: ignore[valid-type]
+                    continue
                 # A name that is the whole rest of the path, dots and all, needs the general way.
                 members = {step: reply}
                 members.setdefault(".".join(self._steps[index:]), None)
@@ -55,9 +58,7 @@ class TypedDecoder:
             return None
         try:
             found = self._decoder.decode(joined(replies))
-            for _ in self._steps:
-                found = [None if each is None else each.f0 for each in found]
-            groups = grouped(found)
+            groups = grouped(_descended(found, self._steps))
             return list(map(len, groups)), dict(self._read(list(chain.from_iterable(groups))))
         except (ValueError, RecursionError, TooManyFields, _Misfit):
             return None
@@ -85,6 +86,15 @@ class TypedDecoder:
                 yield from read_member(list(map(attrgetter(member), objects)))
 
         return struct | None, read
+
+
+def _descended(found: list[Any], steps: list[str]) -> list[Any]:
+    for index, step in enumerate(steps):
+        if step == "*" and (rest := steps[index + 1 :]):
+            return [list(chain.from_iterable(grouped(_descended(each or [], rest)))) for each in found]
+        if step != "*":
+            found = [None if each is None else each.f0 for each in found]
+    return found
 
 
 def _is_struct(field: Field) -> bool:

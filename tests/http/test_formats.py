@@ -1,0 +1,307 @@
+"""Replies in JSON Lines, CSV and XML, also inside archives."""
+
+import csv
+import gzip
+import io
+import json
+import sqlite3
+import zipfile
+from contextlib import closing
+
+import pytest
+from aiohttp import web
+from hypothesis import given
+from hypothesis import strategies as st
+
+from batchrunner import InputError, Stopped
+from batchrunner.macros.documents import as_json
+from tests.support import write_keys
+
+TOKEN = "sk-9fQ2xT7vLm4Zr8Kp1Wd6"
+SOAP = '<{0}:Envelope xmlns:{0}="http://schemas.xmlsoap.org/soap/envelope/"><{0}:Body>{1}</{0}:Body></{0}:Envelope>'
+
+
+def sent(body, label="application/octet-stream", status=200):
+    body = body.encode() if type(body) is str else body
+    return web.Response(body=body, status=status, headers={"Content-Type": label})
+
+
+def zipped(files):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return packed.getvalue()
+
+
+@pytest.fixture
+def get(serve, fetch):
+    """Runs a job with a key for each body."""
+
+    def run(*bodies, label="application/octet-stream", **settings):
+        api = serve(lambda seen: sent(bodies[int(seen.key)], label))
+        keys = list(map(str, range(len(bodies))))
+        return fetch(api.url + "/{id}", keys, fresh=True, retries=0, **settings)
+
+    return run
+
+
+def rows(result):
+    assert result.ok, result.first_error
+    return result.frame.drop("id").to_dicts()
+
+
+def stored(result):
+    with closing(sqlite3.connect(result.checkpoint)) as db:
+        return [body for (body,) in db.execute("select body from replies order by key_id")]
+
+
+SAMPLES = {
+    "json": ('[{"zip": "0870", "x": "1.10"}]', None),
+    "jsonl": ('{"zip": "0870", "x": "1.10"}\r\n\n', None),
+    "csv": ("\ufeffzip,x\r\n0870,1.10", None),
+    "xml": ("<a><b><zip>0870</zip><x>1.10</x></b></a>", "a.b"),
+}
+PACKINGS = [
+    str.encode,
+    lambda text: gzip.compress(text.encode()),
+    lambda text: zipped({"d/": "", "d/a": text}),
+]
+
+
+@pytest.mark.parametrize("pack", PACKINGS)
+@pytest.mark.parametrize("name", SAMPLES)
+def test_text_stays_text_and_the_reply_is_stored_as_it_came(get, name, pack):
+    body, records = SAMPLES[name]
+    result = get(pack(body), reply=name, records=records)
+    assert rows(result) == [{"zip": "0870", "x": "1.10"}]
+    assert stored(result) == [body.removeprefix("\ufeff")]
+
+
+@pytest.mark.parametrize(
+    ("reply", "body", "expected"),
+    [
+        ("csv", 'a;b\n"x\r\ny";1,5\n\n', [{"a": "x\r\ny", "b": "1,5"}]),
+        ("csv", "a\tb, c\n1\t\n", [{"a": "1", "b, c": ""}]),
+        ("csv", 'a,A,,"q""\n"\n1,2,3,4\n', [{"a": "1", "A_2": "2", "column_3": "3", 'q"\n': "4"}]),
+        ("csv", "a,b\n", [{}]),
+        ("csv", "", [{}]),
+        ("csv", "<TICKER>,<DATE>\nA,1\n", [{"<TICKER>": "A", "<DATE>": "1"}]),
+        ("csv", "a,b\n1," + "x" * 200_000, [{"a": "1", "b": "x" * 200_000}]),
+        ("csv:,", "a\n1\n\n2\n\n", [{"a": "1"}, {"a": ""}, {"a": "2"}]),
+        ("csv:;", "a,b;c\n1,2;3\n", [{"a,b": "1,2", "c": "3"}]),
+        ("csv:cp1252", "a,b\né,€\n".encode("cp1252"), [{"a": "é", "b": "€"}]),
+        (
+            "csv:ragged",
+            "a,b\n1\n1,2,3\n",
+            [{"a": "1", "b": None, "column_3": None}, {"a": "1", "b": "2", "column_3": "3"}],
+        ),
+        (
+            "csv:*.csv",
+            zipped({"b.CSV": "a,b\n1,2", "README": "?", "a.csv": "b,a\n3,4"}),
+            [{"a": "1", "b": "2"}, {"a": "4", "b": "3"}],
+        ),
+        (
+            "jsonl:*.gz",
+            zipped({"1.gz": gzip.compress(b"1"), "2.gz": gzip.compress(b"2")}),
+            [{"value": 1}, {"value": 2}],
+        ),
+        (
+            "jsonl",
+            '{"n": 12345678901234567890123}\n{"n": NaN}',
+            [{"n": "12345678901234567890123"}, {"n": "NaN"}],
+        ),
+        ("jsonl", '{"n": 1}\n{"n": 2, "error": "x"}', [{"n": 1, "error": None}, {"n": 2, "error": "x"}]),
+        ("xml", '<a u="1"><b/><c><![CDATA[<&]]> &amp;</c></a>', [{"a.@u": "1", "a.b": "", "a.c": "<& &"}]),
+        ("xml", "<p>x &lt; <b>y</b>!</p>", [{"p.b": "y", "p.#text": "x < y!", "p.#xml": "x &lt; <b>y</b>!"}]),
+        ("xml", '<i xmlns:m="u"><t>1</t><m:t>2</m:t></i>', [{"i.@xmlns:m": "u", "i.t": "1", "i.m:t": "2"}]),
+        ("xml", '<?xml version="1.0" encoding="ISO-8859-1"?><a>é</a>'.encode("latin-1"), [{"a": "é"}]),
+        ("xml", '<?xml version="1.0" encoding="Shift_JIS"?><a>東京</a>'.encode("shift_jis"), [{"a": "東京"}]),
+        ("xml", '<?xml version="1.0" encoding="UTF-16"?><a>é</a>'.encode("utf-16"), [{"a": "é"}]),
+        ("xml", '<!DOCTYPE a SYSTEM "a.dtd"><a>&lt;&#49;<![CDATA[&e;]]></a>', [{"a": "<1&e;"}]),
+        ("xml", '<r><errors type="array"/><ok>true</ok></r>', [{"r.errors.@type": "array", "r.ok": "true"}]),
+        ("xml", '<r><error nil="true"/><errors>0</errors></r>', [{"r.error.@nil": "true", "r.errors": "0"}]),
+        ("text", '<meta charset="latin1">é'.encode("latin-1"), [{"body": '<meta charset="latin1">é'}]),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_what_is_read(get, reply, body, expected):
+    assert rows(get(body, reply=reply)) == expected
+
+
+@pytest.mark.parametrize(
+    ("reply", "label", "body", "words"),
+    [
+        (None, "application/xml", "<a/>", 'reply = "xml"'),
+        (None, "text/csv", "a,b\n", 'reply = "csv"'),
+        (None, "application/x-ndjson", "1\n2\n", 'reply = "jsonl"'),
+        (None, "text/html", "<html>Sign in</html>", "web page"),
+        (None, "application/pdf", b"%PDF-1.7\n\xe2\xe3", 'save = "files/{COLUMN}.pdf"'),
+        (None, "application/pdf", b"%PDF-1.7\n", 'save = "files/{COLUMN}.pdf"'),
+        ("text", "image/png", b"\x89PNG\r\n\x1a\n\0", 'save = "files/{COLUMN}.png"'),
+        ("csv", "text/csv", "a,b,c\n1,2,3\n4,5", "cut off"),
+        ("csv:ragged", "text/csv", "a,b,c\n1,2,3\n4,5", "cut off"),
+        ("csv", "text/csv", 'a,b\n1,"2\n', "cut off"),
+        ("csv", "text/csv", "a,b\n1,2\nERROR: timeout\n", "Row 2 of the CSV has 1"),
+        ("csv", "text/csv", "a,b;c\n1,2;3\n", 'reply = "csv:," or reply = "csv:;"'),
+        ("csv", "text/csv", b"a,b\n\xe9,2\n", 'reply = "csv:cp1252"'),
+        ("csv", "text/csv", "<!DOCTYPE html><p>Sorry, no</p>", "not CSV"),
+        ("csv", "text/csv", '{"a": 1, "b": 2}', "not CSV"),
+        ("csv", "text/plain", "Rate limit exceeded", "a message"),
+        ("csv", "text/plain", "Sorry, try again later\n", "a message"),
+        ("csv", "text/csv", "error,message\n17,No such key\n", "reports an error"),
+        ("jsonl", "text/plain", '{"n": 1}\n{"n": ', "line 2"),
+        ("jsonl", "text/plain", '{"error": "bad key"}', "reports an error"),
+        ("jsonl", "text/plain", '{"n": 1}\n' * 999 + '{"error": "timeout"}\n', "reports an error"),
+        ("xml", "text/xml", "", "empty"),
+        ("xml", "text/xml", "<a><b>1</b>", "cut off"),
+        ("xml", "text/xml", '<!DOCTYPE a [<!ENTITY e "x">]><a>&e;</a>', "entity"),
+        ("xml", "text/xml", '<!DOCTYPE a SYSTEM "a.dtd"><a>&e;</a>', "entity"),
+        ("xml", "text/xml", '<!DOCTYPE a SYSTEM "a.dtd"><a b="x&e;"/>', "entity"),
+        ("xml", "text/xml", "<a>" * 5000 + "</a>" * 5000, "nested"),
+        (
+            "xml",
+            "text/xml",
+            SOAP.format("s", "<s:Fault><faultstring>No</faultstring></s:Fault>"),
+            "reports an error",
+        ),
+        ("xml", "text/xml", "<error>Bad key</error>", "reports an error"),
+        ("xml", "text/xml", '<rsp stat="fail"><err code="100" msg="Bad key"/></rsp>', "reports an error"),
+        ("xml", "text/xml", "<r><success>false</success><message>No</message></r>", "reports an error"),
+        ("xml", "text/html", "<html><body>Sign in</body></html>", "reports an error"),
+        ("csv", "application/zip", zipped({"a.csv": "a,b\n", "README": ""}), 'reply = "csv:*.csv"'),
+        ("csv", "application/zip", zipped({"a.csv": "a,b\n"})[:-5], "cut off"),
+        ("csv", "application/gzip", gzip.compress(b"a,b\n1,2\n")[:-5], "cut off"),
+        ("csv", "application/gzip", gzip.compress(b"0" * 2_000_000), "--max-reply"),
+        ("csv:*", "application/zip", zipped(dict.fromkeys("abc", "0" * 400_000)), "--max-reply"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_what_is_never_done(get, reply, label, body, words):
+    result = get(body, label=label, reply=reply, max_reply="1MB")
+    assert result.done == 0
+    assert words in result.first_error
+
+
+def test_a_csv_with_no_length_must_end_its_last_line(serve, fetch):
+    def answer(seen):
+        seen.raw.transport.write(b"HTTP/1.0 200 OK\r\n\r\na,b\n1,2" + b"\n" * (seen.key == "A"))
+        seen.raw.transport.close()
+
+    result = fetch(serve(answer).url + "/{id}", list("AB"), reply="csv")
+    assert (result.done, result.errors["id"].to_list()) == (1, ["B"])
+
+
+@given(st.lists(st.lists(st.text(',;"\r\n a0é'), min_size=2, max_size=2)), st.sampled_from(",;\t|"))
+def test_any_csv_comes_back_as_it_was_written(table, delimiter):
+    csv.writer(text := io.StringIO(), delimiter=delimiter).writerows([["a", "b"], *table])
+    assert json.loads(as_json(text.getvalue().encode(), "text/csv")) == [{"a": a, "b": b} for a, b in table]
+
+
+def test_xml_has_one_shape_whichever_reply_shows_it(get):
+    once = "<r><i><tag>a</tag><p>1.10</p><at/></i></r>"
+    twice = '<r><i><tag>b</tag><tag>c</tag><p cur="EUR">2</p><at><x>1</x></at></i><i/></r>'
+    found = rows(get(*[once] * 20, twice, "<r/>", reply="xml", records="r.i"))
+    assert found[0] == {"tag": ["a"], "p.#text": "1.10", "p.@cur": None, "at.x": None}
+    assert found[20] == {"tag": ["b", "c"], "p.#text": "2", "p.@cur": "EUR", "at.x": "1"}
+    assert len(found) == 23
+
+
+def test_an_element_above_the_records_that_repeats_needs_a_star(get):
+    bodies = "<r><g n='1'><i>a</i></g></r>", "<r><g n='2'><i>b</i><i>c</i></g><g n='3'/></r>"
+    assert (
+        'records = "r.g.*.i"' in get(*bodies, reply="xml", records="r.g.i", records_optional=True).first_error
+    )
+    result = get(*bodies, reply="xml", records="r.g.*.i", parents=["r.g.*.@n"])
+    assert result.frame.rows() == [("0", "1", "a"), ("1", "2", "b"), ("1", "2", "c")]
+
+
+def test_soap_under_any_prefix_and_its_faults(serve, fetch):
+    def answer(seen):
+        if seen.key == "none":
+            fault = "<s:Fault><faultcode>NotFound</faultcode></s:Fault>"
+            return sent(SOAP.format("s", fault), "text/xml", 500)
+        return sent(SOAP.format(seen.key, '<m:R xmlns:m="u"><m:item><m:n>01</m:n></m:item></m:R>'))
+
+    settings = {"records": "Envelope.Body.R.item", "empty_if": "Envelope.Body.Fault.faultcode == 'NotFound'"}
+    result = fetch(serve(answer).url + "/{id}", ["s", "env", "none"], reply="xml", **settings)
+    assert result.frame.rows() == [("s", "01"), ("env", "01"), ("none", None)]
+
+
+def test_pages_of_xml(serve, fetch):
+    def page(seen):
+        n = int(seen.query.get("after", 0))
+        return sent(f"<r><isLast>{str(n == 2).lower()}</isLast><nextToken>{n + 1}</nextToken><i>{n}</i></r>")
+
+    job = {"url": serve(page).url + "/{id}", "reply": "xml"}
+    for records in (None, "r.i"):
+        with pytest.raises(Stopped, match=r"cursor:r\.nextToken"):
+            fetch(**job, records=records)
+    result = fetch(**job, records="r.i", paginate="cursor:r.nextToken=after", stop_if="r.isLast")
+    assert result.frame["value"].to_list() == ["0", "1", "2"]
+
+
+def test_pages_of_csv(serve, fetch):
+    api = serve(lambda seen: sent("a,b\n" + f"{seen.query['p']},x\n" * (int(seen.query["p"]) < 3)))
+    job = {"url": api.url + "/{id}", "reply": "csv", "paginate": "page:p"}
+    assert fetch(**job).frame["a"].to_list() == ["1", "2"]
+    assert (fetch(**job, fail_if="broken").rows, len(api.seen)) == (2, 3)
+
+
+def test_batches_of_xml_have_one_shape_too(serve, fetch):
+    items = {key: f"<i><id>{key}</id>{'<t>x</t>' * n}</i>" for n, key in enumerate("ABC", 1)}
+    api = serve(lambda seen: sent(f"<r>{''.join(map(items.get, seen.key.split(',')))}</r>"))
+    job = {"reply": "xml", "records": "r.i", "batch_size": 2, "batch_match": "id"}
+    for more in ({}, {"fail_if": "broken"}):
+        result = fetch(api.url + "/{id}", list("ABC"), **job, **more)
+        assert result.frame.rows() == [("A", ["x"]), ("B", ["x"] * 2), ("C", ["x"] * 3)]
+    assert len(api.seen) == 2
+
+
+def test_a_new_format_needs_no_call_and_a_wrong_one_changes_nothing(serve, fetch):
+    api = serve(lambda _: sent("<a><b>1</b></a>", "text/xml"))
+    job = {"url": api.url + "/{id}", "json": {"id": "{id}"}}  # unsafe to repeat
+    assert fetch(**job).failed == 1
+    assert fetch(**job, reply="xml").frame.rows() == [("A", "1")]
+    assert fetch(**job, text=True).frame.rows() == [("A", "<a><b>1</b></a>")]
+    for wrong in ("csv", "jsonl", None):
+        with pytest.raises(InputError, match="Nothing was changed"):
+            fetch(**job, reply=wrong)
+    assert fetch(**job, reply="xml", records="a").frame.columns == ["id", "b"]
+    assert len(api.seen) == 1
+
+
+def test_json_that_looks_like_a_stored_text_is_not_unwrapped(serve, fetch):
+    url = serve(lambda _: sent('{"body":"x"}')).url + "/{id}"
+    assert fetch(url).frame["body"].item() == "x"
+    assert fetch(url, reply="text").frame["body"].item() == '{"body":"x"}'
+
+
+@pytest.mark.parametrize(
+    ("reply", "body"),
+    [("csv", "a,b\n1,{}\n"), ("jsonl", '"{}"\n'), ("xml", "<a>{}</a>"), ("xml", "<a>1<!-- {} --></a>")],
+)
+def test_a_known_credential_is_removed_even_from_an_archive(get, reply, body):
+    result = get(gzip.compress(body.format(TOKEN).encode()), reply=reply, headers={"X-Api-Key": TOKEN})
+    assert stored(result) == [body.format("[hidden]")]
+    assert "echoed a credential" in result.notes[-1]
+
+
+def test_a_credential_that_cannot_be_removed_fails_its_key(get):
+    result = get(f"<a>{TOKEN[:9]}<![CDATA[{TOKEN[9:]}]]></a>", reply="xml", headers={"X-Api-Key": TOKEN})
+    assert (result.failed, stored(result)) == (1, [])
+
+
+@pytest.mark.parametrize(
+    "settings", [{"reply": "yaml"}, {"reply": "xml:ragged"}, {"reply": "text", "records": "a"}]
+)
+def test_a_wrong_setting_is_refused_before_any_call(get, settings):
+    with pytest.raises(InputError, match="--reply"):
+        get("", **settings)
+
+
+def test_workers_and_export(serve, cli, folder):
+    api = serve(lambda seen: sent(f"<r><i><n>0{seen.key}</n></i></r>"))
+    job = "--keys", write_keys([1, 2]), "--url", api.url + "/{id}", "--reply", "xml", "--records", "r.i"
+    cli("run", *job, "--workers", 1, "-o", "out.parquet")
+    cli("export", "out.parquet", "-o", "again.csv")
+    assert (folder / "again.csv").read_text("utf-8-sig").split() == ["id,n", "1,01", "2,02"]
