@@ -59,6 +59,16 @@ def on_disk():
 
 
 YEARS = [
+    (
+        "import threading\nclass S(threading.local):\n    def y(self): return 2025\n"
+        "s = S()\ndef f(id): return s.y()",
+        r"definition S\.y",
+    ),
+    (
+        "import batchrunner, asyncio\ndef g(): return [2025] or asyncio.run(batchrunner.Retry)\n"
+        "def f(id): return g()",
+        "definition g",
+    ),
     ("def f(id): return {'v': 2025}", "definition f"),
     ("C = {'a': {'year': 2025}}\nf = lambda id: {'v': C['a']['year']}", "definition C"),
     ("C = {}\nC.update(year=2025)\nf = lambda id: dict(C)", "definition C"),

@@ -16,7 +16,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 from functools import cache, partial
 from importlib.util import find_spec
-from itertools import accumulate, filterfalse
+from itertools import accumulate, filterfalse, pairwise
 from operator import truediv
 from pathlib import Path, PurePath
 from pickle import PickleBuffer
@@ -124,7 +124,9 @@ class Fingerprint:
         if self._is_own(kind):
             for base in filter(self._is_own, kind.__mro__):
                 self._skip_scratch(getattr(value, "__dict__", {}), _globals(base), base.__name__)
-            return _pickled(value), getattr(value, "__dict__", None)
+            with suppress(Exception):  # its class and attributes count even if pickle cannot take it
+                return _pickled(value), getattr(value, "__dict__", None)
+            return kind, object.__getstate__(value)
         if name := self._name_in_library(value):
             return name
         if isinstance(value, MethodType | property | staticmethod | classmethod):
@@ -276,8 +278,10 @@ def _pickled(value: Any) -> list[Any]:
 
 def _starts_a_job(value: object) -> bool:
     """A `main` beside the function holds the settings of the run, and is no part of the function."""
-    names = value.__code__.co_names if isinstance(value, FunctionType) else ()
-    return "batchrunner" in names and ("run" in names or "arun" in names)
+    if not (isinstance(value, FunctionType) and "batchrunner" in value.__code__.co_names):
+        return False
+    names = [name for _, name in _instructions(value.__code__)]
+    return any(one == "batchrunner" and other in ("run", "arun") for one, other in pairwise(names))
 
 
 def _globals(value: Any) -> dict[str, Any]:
