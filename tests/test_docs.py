@@ -155,6 +155,14 @@ def test_the_chat_recipe(examples, monkeypatch):
     assert frame["mood"].to_list() == ["positive", "negative", "positive"]
 
 
+def test_the_labels_recipe(examples, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "anything")
+    shutil.copy(ROOT / "examples/label.schema.json", ".")
+    result = batchrunner.run("labels.toml")
+    assert result.frame.select("mood", "stars", "refund").row(1) == ("negative", 1, True)
+    assert result.meters["usd"] > 0
+
+
 def test_the_python_example(folder):
     names = {}
     exec(blocks("docs/python.md", "python")[0], names)

@@ -10,7 +10,7 @@ from batchrunner.job.files import inputs_of, refuse_overlap
 from batchrunner.jobfile.layers import override
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.model.errors import InputError
-from batchrunner.model.job import Job, MacroSettings
+from batchrunner.model.job import AnswerSettings, Job
 from batchrunner.model.outcomes import Failure, Reply
 from batchrunner.model.secrets import HIDDEN, Secrets
 from batchrunner.model.units import counted
@@ -59,8 +59,8 @@ def _shape(log: Checkpoint, job: Job | None, flags: Mapping[str, Any]) -> Shape:
     shape = Shape(**override(form, flags))
     _refuse_withheld(shape)
     check_shape(shape.select, shape.types)
-    if job and shape.records != remembered.get("records"):
-        _check_records(log, job)
+    if job and (shape.records, list(shape.parse)) != (remembered.get("records"), remembered.get("parse", [])):
+        _check_records(log, job, shape)
     return shape
 
 
@@ -77,9 +77,11 @@ def _refuse_withheld(shape: Shape) -> None:
             )
 
 
-def _check_records(log: Checkpoint, job: Job) -> None:
+def _check_records(log: Checkpoint, job: Job, shape: Shape) -> None:
     """No run has held the replies to this path, and one without it would pass for empty."""
-    path_only = MacroSettings(records=job.macro.records, records_optional=job.macro.records_optional)
+    path_only = AnswerSettings(
+        records=shape.records, records_optional=job.macro.records_optional, parse=shape.parse
+    )
     rules = ReplyRules(path_only, Secrets(), reads_signs=False)
     try:
         for stored in log.stored_replies():

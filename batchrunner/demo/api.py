@@ -91,10 +91,12 @@ def _application() -> web.Application:
         mood = (
             "negative" if any(word in prompt.lower() for word in ("late", "broken", "never")) else "positive"
         )
-        choice = {"index": 0, "message": {"role": "assistant", "content": mood}, "finish_reason": "stop"}
-        return _json(
-            {"model": asked["model"], "choices": [choice], "usage": {"total_tokens": len(prompt) // 4}}
-        )
+        label = {"mood": mood, "stars": 5 if mood == "positive" else 1, "refund": "broken" in prompt}
+        answer = f"```json\n{msgspec.json.encode(label).decode()}\n```" if "JSON" in prompt else mood
+        choice = {"index": 0, "message": {"role": "assistant", "content": answer}, "finish_reason": "stop"}
+        usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": len(answer) // 4}
+        usage["total_tokens"] = sum(usage.values())
+        return _json({"model": asked["model"], "choices": [choice], "usage": usage})
 
     application = web.Application(middlewares=[unreliably])
     application.add_routes(routes)

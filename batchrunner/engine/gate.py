@@ -13,7 +13,7 @@ from batchrunner.engine.health import Health
 from batchrunner.engine.pace import Clock, Pacer
 from batchrunner.engine.refusals import Refusals, time_in, too_long
 from batchrunner.engine.waits import asks_to_wait
-from batchrunner.model.outcomes import Denied, Failure, InDoubt, Retry, Transient
+from batchrunner.model.outcomes import Denied, Failure, InDoubt, Retry, Transient, Unfit
 
 if TYPE_CHECKING:
     from batchrunner.engine.ledger import Ledger
@@ -41,6 +41,7 @@ class Gate:
         self.in_flight = self._queued = 0
         self.closed = False
         self.ledger: Ledger | None = None
+        self.on_unfit: Callable[[Any, Unfit], None] = lambda call, failure: None
         self._retries, self._tell, self._now = retries, tell, now
         self._refusals = Refusals(pacer, health, now)
         self._queue = asyncio.Lock()
@@ -64,6 +65,9 @@ class Gate:
                     again = partial(self._try, call, request, arguments)
                     return await retry(first, again, self._retries, call.rest)
             except Failure as failure:
+                if isinstance(failure, Unfit):
+                    self._refusals.waits.ended(call, passed=False)
+                    raise
                 if await self._is_to_blame(call, failure):
                     if not (failing_since and call.deadline and isinstance(failure, Transient)):
                         self._refusals.waits.ended(call, passed=False)
@@ -124,6 +128,12 @@ class Gate:
 
     async def _absorb(self, call: CallState, failure: Failure, started: float) -> None:
         """Return if the failure is not the key's, and raise it otherwise."""
+        if isinstance(failure, Unfit):  # the API works, so there is nothing to wait for or slow down
+            self.health.answered(started)
+            if isinstance(failure, Transient):  # any other is to be saved before the run may stop
+                self.traffic.retried += 1
+                self.on_unfit(call, failure)
+            raise failure
         if self._refusals.is_refusal(call, failure):
             self.traffic.throttled += 1
             self.health.free_the_probe()

@@ -25,6 +25,7 @@ from batchrunner.model.outcomes import (
     RecordsMissing,
     Throttled,
     Transient,
+    Unfit,
     Unsettled,
 )
 
@@ -277,6 +278,8 @@ class Pool:
             outcomes = await self._macro(call)
         except (Failure, *_ODD_DATA) as failure:
             self._put_back += [(call.ids, call.keys)] if call.ids else []
+            if isinstance(failure, Unfit):
+                return True
             if isinstance(failure, Transient | Denied | Throttled) or not isinstance(failure, Failure):
                 return False
             return not failure.came_as_success  # "not found" is an answer; a login page is none

@@ -80,6 +80,7 @@ class Calling:
         if ledger:
             ledger.open(writer.commit, journal.tell)
         pool = Pool(self._called, self._work, self._pace, journal)
+        pool.gate.on_unfit = journal.note_unfit
         await self._called.open()
         try:  # before the writer has anything to do, since the macro may use the checkpoint too
             await self._macro.prepare(PoolCall(pool, (), ()), self._log)

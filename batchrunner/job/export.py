@@ -16,6 +16,7 @@ from batchrunner._version import __version__
 from batchrunner.job.error_log import unfinished
 from batchrunner.job.identity import digest
 from batchrunner.macros.documents import as_json, reader_for, split_pages
+from batchrunner.macros.embedded import EmbeddedJson
 from batchrunner.macros.formats import PART_OF_XML, XML
 from batchrunner.model.errors import InputError
 from batchrunner.model.job import HEADER, OutputSettings
@@ -51,6 +52,7 @@ class Shape:
     params: Mapping[str, str] = field(default_factory=dict)
     folder: str = "."
     rows: str = "answered"
+    parse: Sequence[str] = ()
 
     @classmethod
     def of(cls, settings: OutputSettings) -> "Shape":
@@ -63,6 +65,7 @@ class Shape:
             settings.param_texts if settings.sql else {},
             str(settings.folder.resolve()) if settings.sql else ".",
             settings.rows,
+            list(settings.parsed),
         )
 
     def status_columns(self, taken: Sequence[str]) -> list[str]:
@@ -127,7 +130,7 @@ def result_table(log: Checkpoint, form: Shape, *, records_only: bool = False) ->
             rows = _with_heads(rows, log, ids.to_series(), about) if about else rows
             status = form.status_columns(rows.columns)
             table = flatten(
-                lambda: _evened(partial(_chunks, log, rows, ids.to_series(), form.records, status), folder),
+                lambda: _evened(partial(_chunks, log, rows, ids.to_series(), form, status), folder),
                 records=form.records,
                 parents=[each for each in form.parents if each not in about],
                 keep_empty=form.rows != "records" and not records_only,
@@ -212,13 +215,14 @@ def _chunks(
     log: Checkpoint,
     rows: pl.DataFrame,
     ids: pl.Series,
-    records: str | None,
+    form: Shape,
     status: Sequence[str],
     media_types: set[str | None],
 ) -> Iterator[ReplyChunk]:
     """The input's rows with their replies. `status` names the columns for a state and an error, if any."""
     troubled = {row["id"]: (row["state"], row["error"]) for row in unfinished(log)} if status else {}
-    columns = dict.fromkeys(status, pl.String)
+    columns, records = dict.fromkeys(status, pl.String), form.records
+    opened = EmbeddedJson(form.parse) if form.parse else None
     yield ReplyChunk(rows.clear().hstack(pl.DataFrame(schema=columns)), [])
     count = 8
     for start in range(0, len(ids), _ROWS_A_QUERY):
@@ -226,9 +230,9 @@ def _chunks(
         found = iter(log.replies(part_ids, or_none=bool(status)))
         while some := list(islice(found, count)):
             places, pages, types, bodies = zip(*some, strict=True)
-            if {*pages, *types} != {1, JSON}:
+            if {*pages, *types} != {1, JSON} or opened:
                 media_types.update(types)
-                split = [(row[0], page) for row in some for page in _pages(*row[1:], records)]
+                split = [(row[0], page) for row in some for page in _pages(*row[1:], records, opened)]
                 places, bodies = zip(*split, strict=True)
             inputs = part[list(places)] if part.width else pl.DataFrame(height=len(places))
             if status:
@@ -242,13 +246,17 @@ def _chunks(
             count = max(1, min(8 * count, 4_000, count * _CHUNK_BYTES // sum(map(len, bodies))))
 
 
-def _pages(pages: int, media_type: str | None, body: bytes, records: str | None) -> list[bytes]:
+def _pages(
+    pages: int, media_type: str | None, body: bytes, records: str | None, opened: EmbeddedJson | None
+) -> list[bytes]:
     """A key's pages that have records, or else its first: an empty last page is no row of its own."""
     if media_type is None:  # of a dismissed reply, only the fields above an empty list are of use
         with suppress(ValueError, RecursionError):
+            body = opened(body) if opened else body
             return [b"null" if _has_records(body, records) else body]
         return [b"null"]
     split = [as_json(page, media_type, records) for page in split_pages(body, pages, media_type)]
+    split = list(map(opened, split)) if opened else split
     return [page for page in split if pages == 1 or _has_records(page, records)] or split[:1]
 
 

@@ -55,6 +55,7 @@ def inputs_of(job: Job) -> list[Path]:
     named = [job.file, job.source.keys, getattr(job.macro, "ca_file", None), job.code]
     named += getattr(job.macro, "client_cert", ())
     named += re.findall(r"^@(.+)", getattr(job.macro, "body", None) or "") if job.code is None else ()
+    named.append(getattr(job.macro, "schema", None))
     paths = [Path(each) for each in named if isinstance(each, str | PathLike)]
     for literal in re.findall(r"""['"]([^'"]+\.\w+)['"]""", job.source.keys_sql or ""):
         path = job.sink.folder / literal

@@ -6,11 +6,24 @@ from batchrunner.engine.pool import PoolCall
 from batchrunner.job.watch import Watcher
 from batchrunner.macros.documents import excerpt
 from batchrunner.model.errors import Stopped
-from batchrunner.model.outcomes import ErrorReply, Failure, InDoubt, Outcome, RecordsMissing, Reply, Unsettled
+from batchrunner.model.outcomes import (
+    ErrorReply,
+    Failure,
+    InDoubt,
+    Outcome,
+    RecordsMissing,
+    Reply,
+    Unfit,
+    Unsettled,
+)
 from batchrunner.model.secrets import Secrets
 from checkpoints import Entry, GroupWriter, State
 
 _MISSING_IN_A_ROW = 10
+_UNFIT_AT_FIRST, _UNFIT_LATER = (
+    20,
+    100,
+)  # calls in a row: hardly chance, even if just one answer in three fits
 _NOTICES_OF_A_KIND = 3
 _FIRST_REPLIES = 30
 """So many are looked at more closely, for what the user should hear of early."""
@@ -27,6 +40,8 @@ class LogJournal:
         self._watcher = watcher
         self._any_done = any_done
         self._records_missing: list[RecordsMissing] = []
+        self._unfit: set[int] = set()
+        self._done_at_unfit = 0
         self._empty: list[Reply] = []
         self._told: dict[str, set[str]] = {}
 
@@ -52,6 +67,23 @@ class LogJournal:
             raise Stopped(self._hide(unsettled.message))
         if len(self._records_missing) >= _MISSING_IN_A_ROW:
             self._refuse_wrong_records()
+        if isinstance(outcomes[0], Unfit):
+            self.note_unfit(call, outcomes[0])
+
+    def note_unfit(self, call: PoolCall, failure: Unfit) -> None:
+        """Stop if nothing fits. Each try is noted, since new keys go out while the first await a retry."""
+        if self.done > self._done_at_unfit or failure.is_partial:
+            self._unfit, self._done_at_unfit = set(), self.done
+        self._any_done |= failure.is_partial
+        has_fitted = self.done or self._any_done
+        if not (has_fitted and call.past):  # the stubborn keys of earlier runs all come together, at the end
+            self._unfit.add(call.ids[0])
+        if len(self._unfit) >= (_UNFIT_LATER if has_fitted else _UNFIT_AT_FIRST):
+            raise Stopped(
+                f"No answer fits in {len(self._unfit)} calls in a row. {self._hide(failure.message)} "
+                "Correct the prompt, --parse or --schema, then run again. If only these keys are at fault, "
+                "just run again: they go last."
+            )
 
     def finish(self) -> None:
         if _FEW_REPLIES <= self.done < _FIRST_REPLIES:

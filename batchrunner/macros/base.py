@@ -81,6 +81,8 @@ class JobMacro(Macro):
             from batchrunner.macros import meters
 
             self.meters = meters.Meters(declared)
+        if rules.answers and not rules.answers.is_unsafe:  # not for a macro around another
+            rules.answers.is_unsafe = lambda: self.unsafe
 
     def bind(self, columns: Sequence[str]) -> None:
         """Learn which columns each key will have: the required ones first."""

@@ -11,7 +11,17 @@ from batchrunner.macros.formats import PART_OF_XML, XML
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
-from batchrunner.model.outcomes import JSON, Failure, Key, Outcome, Reply, Retry, Transient, Unsettled
+from batchrunner.model.outcomes import (
+    JSON,
+    AskAgain,
+    Failure,
+    Key,
+    Outcome,
+    Reply,
+    Retry,
+    Transient,
+    Unsettled,
+)
 from batchrunner.tables.records import NAME, has_star, records_in
 from batchrunner.tables.replies import MISSING, lookup, parse
 
@@ -43,6 +53,9 @@ class BatchMatcher:
             again = {place: each for place in due if isinstance(each := outcomes[place], Transient)}
             due[:] = again
             for failure in again.values():
+                if isinstance(failure, AskAgain):
+                    failure.is_partial = len(again) < len(keys)
+                    raise failure
                 raise Retry(failure.message, status=failure.status)
 
         try:
@@ -61,7 +74,7 @@ class BatchMatcher:
                 raise Failure("--empty-if holds of the whole batch, perhaps for one key's sake.")
             return [pages[0]]
         first = replace(pages[0], redacted=any(page.redacted for page in pages))
-        documents = parse(list(map(self._rules.document, pages)))  # numbers keep their spelling
+        documents = parse([self._rules.opened(self._rules.document(page)) for page in pages])  # digits stay
         found = [records_in(document, self._rules.records) for document in documents]
         found = [each for each in found if each is not None and each is not MISSING]
         names = [tuple(map(_text, key)) for key in keys]

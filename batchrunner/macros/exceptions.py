@@ -9,7 +9,7 @@ from typing import Any
 from batchrunner.macros.documents import excerpt
 from batchrunner.macros.http.statuses import judge
 from batchrunner.model.errors import Stop
-from batchrunner.model.outcomes import Denied, Failure, Reply, Retry, Throttled, Transient, Unreachable
+from batchrunner.model.outcomes import Denied, Failure, Reply, Retry, Throttled, Transient, Unfit, Unreachable
 from batchrunner.model.secrets import without_suspects
 
 # The name must end in what went wrong: a ConnectionStringError or an InvalidTimeoutValue will not pass.
@@ -27,7 +27,9 @@ _MOST_TEXT = 20_000
 
 def failure_from(error: BaseException, hide: Callable[[str], str]) -> Failure | Stop:
     """What to raise in place of an exception that the caller has caught. `hide` masks credentials."""
-    if isinstance(error, Failure) and not isinstance(error, Retry):  # a macro's own verdict
+    if isinstance(error, Unfit) or (
+        isinstance(error, Failure) and not isinstance(error, Retry)
+    ):  # a macro's own verdict
         error.took_no_effect = isinstance(error, Throttled | Denied | Unreachable)
         return error
     kind, status, wait, body, headers = Failure, None, None, b"", dict[str, str]()

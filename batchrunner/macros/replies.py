@@ -29,7 +29,7 @@ from batchrunner.macros.signs.fields import may_tell_of_pages
 from batchrunner.macros.signs.pages import Sign, read_signs
 from batchrunner.macros.signs.request import Asked
 from batchrunner.model.errors import InputError
-from batchrunner.model.job import MacroSettings
+from batchrunner.model.job import AnswerSettings, MacroSettings
 from batchrunner.model.outcomes import (
     JSON,
     Busy,
@@ -43,9 +43,10 @@ from batchrunner.model.outcomes import (
 )
 from batchrunner.model.secrets import Secrets, without_suspects
 from batchrunner.tables.records import has_star, is_of_an_item, records_in
-from batchrunner.tables.replies import MISSING
+from batchrunner.tables.replies import MISSING, grouped
 
 if TYPE_CHECKING:  # JMESPath is imported only for a job that has tests
+    from batchrunner.macros.answers import Answers
     from batchrunner.macros.conditions import Condition
 
 EDITION = 2
@@ -104,6 +105,17 @@ class ReplyRules:
         self._usual: Callable[[bytes], bool | None] | None = None
         self._converted = b"", "", b""
         self._may_learn = not (self._tests or self._batched)
+        self.answers: Answers | None = None
+        if isinstance(settings, AnswerSettings) and (settings.parse or settings.schema):
+            from batchrunner.macros import answers
+
+            self.answers = answers.Answers(settings, secrets)
+            self.fingerprint.append(self.answers.fingerprint)
+            self._read, self._may_learn = decode, False
+
+    def opened(self, body: bytes) -> bytes:
+        """JSON as `records` sees it, with the strings that `parse` names read."""
+        return self.answers.opened(body)[0] if self.answers else body
 
     def condition(self, test: Any, flag: str) -> "Condition":
         from batchrunner.macros.conditions import Condition
@@ -224,10 +236,16 @@ class ReplyRules:
     def _accept(
         self, head: Reply, body: bytes, headers: Mapping[str, str], is_first: bool, is_stored: bool
     ) -> Reply:
-        status = head.status
+        status, answers, tests = head.status, self.answers, self._tests
+        unparsed: dict[str, str | None] = {}
         try:
             _check_text(body)
             document = self._read(body)
+            if answers and answers.embedded:
+                opened, unparsed = answers.opened(body, may_lack=self._batched and is_stored)
+                _check_text(opened)
+                document = decode(opened)
+                tests = [each for each in tests if not answers.looks_into(each[0].expression, unparsed)]
         except ValueError:
             return self._unreadable("The reply is not JSON", head, is_first)
         except RecursionError:
@@ -239,7 +257,7 @@ class ReplyRules:
 
         holding = (
             (test, kind)
-            for test, kind in self._tests
+            for test, kind in tests
             if not (self._batched and test.fields and not test.is_about(document)) and test(document, head)
         )
         is_none = False
@@ -260,6 +278,8 @@ class ReplyRules:
             self._refuse_an_error(document, reply, is_whole=not headers)
         if is_none:
             return replace(reply, empty=True, dismissed=True)
+        if answers and (unfit := self._unfit(answers, document, records, unparsed, status)):
+            raise unfit if headers else self._keeping(unfit, reply)
         if records is MISSING and not self.records_optional:
             found = paths(document, enters_lists=has_star(self.records))
             has = f"It has: {found}." if found else "It has no fields, so it needs no --records."
@@ -286,6 +306,17 @@ class ReplyRules:
         if self._may_learn and not reply.empty:
             self._usual, self._may_learn = _reader_of_its_like(document, self.records), False
         return reply
+
+    def _unfit(
+        self, answers: "Answers", document: Any, records: Any, unparsed: dict[str, Any], status: int | None
+    ) -> Failure | None:
+        for path, text in unparsed.items():
+            return answers.unparsed(path, text, status)
+        if records is not MISSING:
+            return None if self._batched else answers.misfit(grouped([records])[0], status)
+        if self.records_optional or not (answers.embedded and answers.embedded.holds(self.records)):
+            return None
+        return answers.unfit(f"The answer has no {self.records!r}. It has: {paths(document)}.", status)
 
     def _refuse_an_error(self, document: Any, reply: Reply, *, is_whole: bool) -> None:
         field = reported_error(document, has_records=not reply.empty if self.records else None)
@@ -331,6 +362,8 @@ class ReplyRules:
                 raise self._matched(test, kind, matching[0], head.status)
             if matching and len(matching) == len(records):
                 return True
+        if self.answers and (unfit := self.answers.misfit(decode(msgspec.json.encode(records)), head.status)):
+            raise unfit
         if self.looks_for_errors and len(records) == 1 and reported_error(records[0], has_records=None):
             record = decode(msgspec.json.encode(records[0]))  # in which fractions are floats
             if field := reported_error(record, has_records=None):

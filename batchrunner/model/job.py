@@ -142,7 +142,16 @@ class MeteredSettings(MacroSettings):
     budget: Budget | None = setting('The most that all runs of the job may use: "5 usd" or "1000 calls".')
 
 
-class CodeSettings(MeteredSettings):
+class AnswerSettings(MacroSettings):
+    """Of a macro that may answer better when it is asked again."""
+
+    group = "Reply"
+    parse: Sequence[str] = setting(
+        "The dotted path of a string that holds JSON, which other paths then reach into.", "PATH", default=())
+    schema: File | None = setting("A JSON Schema that each record must fit.", is_path=True)
+
+
+class CodeSettings(MeteredSettings, AnswerSettings):
     """Of a macro that is the user's own Python."""
 
     group = "Macro"
@@ -180,6 +189,8 @@ class OutputSettings(WithRecords, WithParams):
         "Give a column a type, such as date or decimal(12,2).", "COLUMN=TYPE", default={}, spelt="--type")
     sql: str | None = setting("A last DuckDB query over the table result.", "QUERY")
     partition_by: str | None = setting("Write one file for each value of this column.", "COLUMN")
+    parsed: Sequence[str] = internal(())
+    """The macro's `parse`."""
     folder: Path = internal(Path())
 
 
@@ -221,6 +232,7 @@ class JobOf(Generic[OfMacro]):
         source, sink = KeySettings.of(given, folder=folder), OutputSettings.of(given, folder=folder)
         macro, pace = kind.of(given, job_folder=folder), PaceSettings.of(given)
         _check_meters(macro, pace)
+        sink = replace(sink, parsed=macro.parse) if isinstance(macro, AnswerSettings) else sink
         return cls(source, macro, pace, sink, RunSettings.of(given), file)
 
     def changed(self, **values: Any) -> Self:

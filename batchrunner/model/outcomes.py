@@ -6,6 +6,8 @@ Failure            the key failed; the run goes on
 ├── Unreadable     it is not in the format that the job names
 ├── Unsettled      only a setting can say what the reply means: the run stops and asks
 ├── ErrorReply     the status says success, and the body says otherwise
+├── Unfit          an answer that does not parse, or misses the schema: no sign of the API's health
+│   └── AskAgain   the same, where another try is safe; a Retry too
 ├── InDoubt        an unsafe call may have taken effect
 ├── Denied         the credentials were refused, for this key or for all
 ├── Throttled      too fast: the job slows, and the key loses no attempt
@@ -137,6 +139,16 @@ class Retry(Transient):
 
 
 class Busy(Retry):
+    pass
+
+
+class Unfit(Failure):
+    came_as_success = True
+    is_partial = False
+    """Other keys of its batch were answered well."""
+
+
+class AskAgain(Unfit, Retry):
     pass
 
 

@@ -154,7 +154,7 @@ class Paginator:
     def page(
         self, body: bytes, before: Page | None, response: Response | None = None, position: Any = None
     ) -> Page:
-        document = decode(body)
+        document = decode(self._rules.opened(body))
         page = Page(document, items_in(document, path := self._rules.records), before, response, position)
         page.nested = len(records_in(document, path, None) or ()) if has_star(path) else page.size
         if self._stop_if and self._paths_seen != self._stop_if.paths:

@@ -5,7 +5,7 @@ from itertools import combinations
 from typing import Annotated, Any, ClassVar
 
 from batchrunner.model.errors import InputError
-from batchrunner.model.job import MacroSettings, MeteredSettings, WithBatchMatch, WithCluster
+from batchrunner.model.job import AnswerSettings, MacroSettings, MeteredSettings, WithBatchMatch, WithCluster
 from batchrunner.model.settings import Couples, File, Kind, Pairs, Size, Table, Test, setting
 
 _OF_OAUTH = ("oauth_client_id", "oauth_client_secret", "oauth_scope", "oauth_refresh_token", "oauth_fields")
@@ -51,7 +51,7 @@ class ConnectionSettings(MacroSettings):
         return bool(is_named) or self.login is not None or self.sign is not None
 
 
-class HttpSettings(ConnectionSettings, MeteredSettings, WithBatchMatch, WithCluster):
+class HttpSettings(ConnectionSettings, MeteredSettings, AnswerSettings, WithBatchMatch, WithCluster):
     group, purpose = "Macro", "a job with --url"
     exclusive: ClassVar[Couples] = (
         *combinations(("json", "form", "body"), 2), ("json", "files"), ("body", "files"),
