@@ -134,6 +134,20 @@ def test_the_geocoder_recipe(examples):
     assert rows[0]["lat"] == rows[2]["lat"] != rows[1]["lat"]
 
 
+def test_the_soap_recipe(examples):
+    from batchrunner.demo.data import region
+
+    assert batchrunner.run("soap.toml").ok
+    cities = [region(row["region_id"])["stores"][0]["address"]["city"] for row in read_csv("regions.csv")]
+    assert [row["City"] for row in read_csv("cities.csv")] == cities
+
+
+def test_the_upload_recipe(examples):
+    assert batchrunner.run("upload.toml").frame.rows() == [
+        (name, f"Our {name}", Path(f"{name}.csv").stat().st_size) for name in ("addresses", "reviews")
+    ]
+
+
 def test_the_paged_recipe(examples, monkeypatch):
     from batchrunner.demo.data import orders
 

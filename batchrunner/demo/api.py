@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from typing import Any
+from xml.etree import ElementTree
 
 import msgspec
 from aiohttp import web
@@ -37,7 +38,7 @@ def _application() -> web.Application:
             return _json({"error": "try again"}, status=random.choice([500, 502, 503]))
         try:
             return await handler(request)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
+        except (KeyError, IndexError, TypeError, ValueError, ElementTree.ParseError) as error:
             return _json({"error": f"bad request: {error}"}, status=400)
 
     @routes.get("/regions/{id}")
@@ -53,6 +54,20 @@ def _application() -> web.Application:
         if len(ids) > _LARGEST_BATCH:
             return _json({"error": f"at most {_LARGEST_BATCH} ids"}, status=413)
         return _json({"regions": [data.region(each) for each in ids if each.isdecimal()]})
+
+    @routes.post("/soap")
+    async def soap(request: web.Request) -> web.Response:
+        asked = ElementTree.fromstring(await request.read()).findtext(".//Id", "")
+        city = data.region(asked)["stores"][0]["address"]["city"]
+        body = f"<s:Body><Region><City>{city}</City></Region></s:Body>"
+        text = f'<s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/">{body}</s:Envelope>'
+        return web.Response(text=text, content_type="text/xml")
+
+    @routes.post("/documents")
+    async def upload(request: web.Request) -> web.Response:
+        form: Any = await request.post()
+        with form["document"].file as file:
+            return _json({"title": form["title"], "bytes": len(file.read())}, status=201)
 
     @routes.post("/oauth/token")
     async def sign_in(request: web.Request) -> web.Response:

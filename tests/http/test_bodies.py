@@ -22,7 +22,7 @@ from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.templates import Scope
 from batchrunner.model.outcomes import Failure
 from batchrunner.model.secrets import Secrets
-from tests.support import reply, write_keys
+from tests.support import reply, wait_until, write_keys
 
 XML = {"Content-Type": "application/soap+xml"}
 AWKWARD = 'a "b" <c> & ]]> \\ ,;\t\r\né€{id}'
@@ -261,6 +261,25 @@ def test_each_page_has_the_file(serve, fetch):
     Path("A").write_text("text")
     fetch(api.url, json={"page": 1, "text": "{id:file}"}, paginate="page:page")
     assert [seen.json for seen in api.seen] == [{"page": n, "text": "text"} for n in (1, 2, 3)]
+
+
+def test_after_a_kill_no_upload_is_doubled_and_a_changed_file_is_still_noticed(serve, cli):
+    async def stalls_at_b(seen):
+        await asyncio.sleep(60 * (parts_of(seen)[0][1] == "b"))
+        return {}
+
+    api = serve(stalls_at_b)
+    for name in "abc":
+        Path(name).write_text(name)
+    command = ["run", "--url", api.url, "--keys", write_keys("abc"), "--files", "f={id}", "-o", "out.csv"]
+    process = cli.start(*command, "--concurrency", 1)
+    wait_until(lambda: len(api.seen) == 2)
+    process.kill()
+    process.wait()
+    Path("b").write_text("new")
+    assert "has changed since being sent:\n  b" in cli(*command, code=2).stderr
+    cli(*command, "--keep", code=1)
+    assert [parts_of(seen)[0][2] for seen in api.seen] == [b"a", b"b", b"c"]
 
 
 def test_a_dry_run_names_the_file(fetch):

@@ -19,8 +19,8 @@ from batchrunner.macros.templates import FILE_MARK
 from batchrunner.model.contract import Call
 from batchrunner.model.outcomes import Failure, Key
 
-LARGEST = 256_000_000
-"""The bytes of all the files of one call."""
+LARGEST = 100_000_000
+"""The bytes of all the files of one call. A body is handed to its connection whole, and that takes time."""
 _ROOM = 64_000_000
 """The bytes of files that all calls together hold at once."""
 _HEAVIEST = _ROOM * 3 // 4
