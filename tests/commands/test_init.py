@@ -41,7 +41,7 @@ def test_every_commented_setting_is_valid_and_nothing_is_written_over():
     Path("job.toml").write_text("\n".join(lines))
     (settings,) = load_steps("job.toml", {})
     assert (settings.pace.rate, settings.macro.idempotent, settings.macro.form) == (
-        "600/min",
+        ["600/min"],
         True,
         {"a": "1"},
     )
