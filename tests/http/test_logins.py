@@ -265,6 +265,12 @@ def test_the_token_goes_to_no_other_origin(serve, fetch):
         fetch("{id}", [site.api.url, elsewhere.url], login=site.login, fresh=True)
 
 
+@pytest.mark.parametrize("url", ["http://{@token}.localhost/{id}", "http://me:{@token}@127.0.0.1:1/{id}"])
+def test_the_token_is_no_part_of_a_host(fetch, url):
+    with pytest.raises(InputError, match="before a URL's path"):
+        fetch(url, login={"url": "http://127.0.0.1:1"})
+
+
 def test_a_job_file_stores_nothing_and_resumes_in_another_process(serve, cli, folder):
     site = Site(serve)
     site.answer = lambda seen: reply({"url": seen.target}, 400 if seen.key == "bad" else 200)

@@ -189,3 +189,16 @@ def test_a_certificate_that_cannot_be_used(mutual, fetch, files, message):
     Path("locked.key").write_bytes(locked)
     with pytest.raises(InputError, match=message):
         fetch(mutual().url + "/{id}", client_cert=files)
+
+
+def test_an_upload_is_signed_whole_and_with_its_token(serve, fetch):
+    def sign(request):
+        request.headers["X-Sum"] = hashlib.sha256(request.body).hexdigest()
+
+    api = serve(lambda seen: "a/b+c" if seen.key == "login" else {})
+    Path("a.txt").write_text("{@token} stays")
+    job = {"files": {"file": "{id}"}, "form": {"t": "{@token}"}, "login": {"url": api.url + "/login"}}
+    assert fetch(api.url, ["a.txt"], sign=sign, **job).done == 1
+    seen = api.seen[-1]
+    assert (seen.body.count(b"\r\na/b+c\r\n"), seen.body.count(b"{@token} stays")) == (1, 1)
+    assert seen.headers["X-Sum"] == hashlib.sha256(seen.body).hexdigest()

@@ -92,7 +92,9 @@ class RequestTemplate:
         self._headers = {}
         for name, value in headers.items():
             self._fixed_headers.pop(name.title(), None)
-            before = scope.credentials
+            if re.match(r"([^/?#]*//)?[^/?#]*\{@token\}", url):
+            raise InputError("{@token} cannot stand before a URL's path. For a password, use --basic-auth.")
+        before = scope.credentials
             header = scope.compile(as_typed(value), f"The header {name}", name=name, forms=["optional"])
             self._headers[name] = header, absence(header.parts)
             self.shown[f"header {name.lower()}"] = header.shown
