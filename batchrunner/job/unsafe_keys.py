@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from decimal import Decimal
 from pathlib import Path
 
@@ -17,6 +18,7 @@ _MONTH = re.compile(rf"(?<![a-z])({'|'.join(_MONTHS)})[a-z]{{0,6}}[-. ]?")
 _DAY = r"(\d{1,4})(?:[-/ ](\d\d?)(?:[-/ ](\d{1,4}))?|\.(\d\d?)\.(\d{2,4}))-?"
 _MOMENT = re.compile(rf"(?:{_DAY})?[t ]*(?:(\d\d?):(\d\d)[\d:.]* ?([ap]m)?[-+z\d:]*)?")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.ASCII)
+_PERCENT = re.compile(r"(?<![\w.,])(\d+(?:[.,]\d+)?)\s?%")
 _DECORATION = re.compile(r"[\s$€£¥%')]|(?<=\d),(?=\d{3}(?!\d))|(?<=\d)\.(?=\d{3},)")
 
 
@@ -38,9 +40,10 @@ def refuse_doubtful_keys(keys: KeyList, checkpoint: Path) -> None:
         raise InputError(" ".join([*keys.doubts, "These calls cannot be undone, so none was sent."]))
 
     # Have keys that were sent gone from the key table, and like ones come?
-    gists = {_gist(each): key for key in gone for each in (key, _in_15_digits(key))}
+    gists = {_gist(each): key for key in gone for each in {key, _in_15_digits(key), _in_fractions(key)}}
     ways = {None, *map(_cuts_to, gone if is_old else ())} if gone else ()
-    alike = {key: gists[gist] for cuts in ways for key in unsent if (gist := _gist(key, cuts)) in gists}
+    spellings = ((key, each, cuts) for cuts in ways for key in unsent for each in {key, _in_fractions(key)})
+    alike = {key: gists[gist] for key, each, cuts in spellings if (gist := _gist(each, cuts)) in gists}
     if alike:
         first = next(filter(alike.get, unsent))
         old, new = (
@@ -61,6 +64,11 @@ def _in_15_digits(key: str) -> str:
     return re.sub(r'(?<="\d{15})\d+(?=")', lambda rest: "0" * len(rest[0]), key)
 
 
+def _in_fractions(key: str) -> str:
+    """15% is how a cell shows 0.15."""
+    return _PERCENT.sub(lambda share: f"{Decimal(share[1].replace(',', '.')) / 100:f}", key)
+
+
 def _cuts_to(old: str) -> Cuts:
     """Format 1 left the lower rows of a merged cell empty, and had 7 for a cell that shows ID007."""
     return tuple(len(text) if text.isdecimal() or not text else None for text in json.loads(old).values())
@@ -76,7 +84,7 @@ def _gist(key: str, cuts: Cuts | None = None) -> tuple[object, ...]:
 
 def _value_gist(text: str) -> object:
     """What is left of a value when its format is taken away."""
-    text = text.strip().casefold()
+    text = unicodedata.normalize("NFKC", text).strip().casefold()
     numbered = _MONTH.sub(lambda month: f"{_MONTHS.index(month[1]) + 1}-", text).replace(",", "")
     if text and (moment := _MOMENT.fullmatch(numbered)):
         *day, hour, minute, half = moment.groups("")

@@ -109,6 +109,12 @@ def squashed(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
+@lru_cache(4096)
+def is_named(name: str, pattern: str) -> bool:
+    """In any spelling."""
+    return bool(re.fullmatch(pattern, squashed(name)))
+
+
 def split_pages(body: bytes, pages: int, media_type: str = JSON) -> list[bytes]:
     """The pages of a stored reply. Several of text are an array of strings."""
     if pages == 1:

@@ -415,7 +415,10 @@ def _reader_of_its_like(document: Any, records: str | None) -> Callable[[bytes],
     """
     if type(document) is not dict or not is_list(document.get(records)):
         return None
-    if any(may_report_error(name) or may_tell_of_pages(name) or not name.isidentifier() for name in document):
+    others = document.keys() - {records}
+    if any(
+        may_report_error(n) or may_tell_of_pages(n, records or "") or not n.isidentifier() for n in others
+    ):
         return None
     plain = str | int | float | bool | list[msgspec.Raw] | None
     names = {f"f{n}": name for n, name in enumerate(sorted(document, key=lambda name: name != records))}

@@ -1,45 +1,90 @@
 """How a reply reports an error, although its status says success. Its data is never looked into."""
 
 import re
+from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
-from batchrunner.macros.documents import squashed
+from batchrunner.macros.documents import is_named, squashed
 
-_ERROR = re.compile(r"(odata)?errors?|err|fault")
-_ABOUT_AN_ERROR = re.compile(
-    r"err(or)?(code|no|msg|messages?|description|text|type)|incompleteresults|timedout"
-)
-_VERDICT = re.compile(r"(is)?(success|ok)")
-_STATUS = re.compile(r"(http|response)?(status|code|statuscode)|stat|result|message")
+_OWN = r"(?:api|http|info|re[st]|resp(?:onse)?|request|result|return|rsp|rt|status)"
+"""Words that make a name the reply's own: `retCode` and `responseStatus`, but not `zipCode`."""
+
+
+class _Kind(StrEnum):
+    """What a field says, as the pattern of its names."""
+
+    ERROR = r"(odata)?errors?|err|fault|(error|exception)(response|report)"
+    ABOUT_AN_ERROR = (
+        rf"{_OWN}?(err(or)?|fault)(code|no|num(ber)?|id|msg|messages?|desc(ription)?|text|type|info|details?"
+        r"|reason|string|list)|incompleteresults|timedout"
+    )
+    VERDICT = r"(is|was)?(success(ful)?|succeeded|ok)"
+    STATUS = rf"{_OWN}{{0,2}}(status|code|cd)|stat|ret|rc|ack"
+    ANSWER = r"result|response"  # a status if it is a word, but a number here is what was asked for
+    MESSAGE = rf"{_OWN}?(messages?|msg|reason|details?)|{_OWN}(text|desc(ription)?)|info(rmation)?"
+    REMARK = r"remark|note|notice|warning"
+
+
+_STATES = _Kind.STATUS, _Kind.ANSWER, _Kind.VERDICT
 _BAD_STATUS = re.compile(
-    r"error|fail(ed|ure)?|notok|.*(denied|notprocessed)|over.*limit|invalidrequest|unknownerror|unauthori[sz]ed"
-    r"|[4-6]\d\d"
+    r"(internal|server|system|unknown){0,2}error|fail(ed|ure)?|no?t?ok|.*(denied|notprocessed)|over.*limit"
+    r"|(invalid|bad)request|unauthori[sz]ed|(rate)?(limit|quota)(ed|exceeded)|throttled|toomanyrequests"
 )
-_ABOUT_THE_REPLY = re.compile(r"(?i)_?(response_?)?(status|info|meta|header)|response_?metadata")
-_EXPLANATION = re.compile(r"messages?|msg|reason|detail|body")
+_BAD_HTTP_STATUS = re.compile(r"[4-6]\d\d")
+_MAY_MEAN_SUCCESS = re.compile(r"0+|[12]0*|2\d\d")
+_REFUSAL = re.compile(
+    r"rate limit|too many (requests|calls|visits)|(calls|requests) per "
+    r"|(limit|quota).{0,20}(exceeded|reached)|(exceeded|reached).{0,30}(limit|quota)"
+    r"|(invalid|missing|expired) (\w+ )?(key|apikey|token|request|value|param)"
+    r"|(key|token) (is |has )?(invalid|missing|expired|required)|access denied|unauthori[sz]ed"
+    r"|timed out|server error|service unavailable|try again later"
+)
+"""What an API says when it has not done the work, and seldom otherwise."""
+_TROUBLE = re.compile(
+    rf"(?<!no )(?<!without )\b(error|fail|invalid|illegal|denied|forbidden)|{_REFUSAL.pattern}"
+)
+_ALL_IS_WELL = re.compile(
+    r"(?<!not )\b(ok|succe\w+|done|completed?|normal)\b|(?<![不未])成功"
+    r"|^no (more )?(data|results?|records?|match(es)?|errors?)( found)?\.?$"
+)
 _NO_ERROR = {
     *("", "none", "null", "false", "no", "ok", "success", "successful", "succeeded", "noerror", "noerrors")
 }
+_EXPLANATION = rf"{_OWN}?(messages?|msg|reason|detail)|{_OWN}details|body"
+"""A bare `info` or `details` may just tell more of a record."""
+_ABOUT_THE_REPLY = rf"{_OWN}?(status|info|meta|head(er)?)|responsemetadata"
+_WRAPPER = r".*(result|response)|data|message"
+_OF_ANY_REPLY = (
+    r"(server|response)?time(stamp|now)?|ts|took|(request|trace|log)id|(api)?version|headers?|meta|body"
+)
 _FIELDS_OF_A_RECORD = 8
 """With an id and more fields than this, an `error_code` tells of the thing that was asked for."""
+_DEEPEST = 2
 
 
 @lru_cache(4096)
+def _kind(name: str) -> _Kind | None:
+    return next((kind for kind in _Kind if re.fullmatch(kind, squashed(name))), None)
+
+
 def may_report_error(name: str) -> bool:
-    return any(each.fullmatch(squashed(name)) for each in (_ERROR, _ABOUT_AN_ERROR, _VERDICT, _STATUS))
+    return _kind(name) is not None
 
 
-def reported_error(document: Any, *, has_records: bool | None) -> str | None:
+def reported_error(document: Any, *, has_records: bool | None, depth: int = 0) -> str | None:
     """The field that reports an error. `has_records` is None if the job does not say where they are."""
     if type(document) is list and len(document) == 1 and type(only := document[0]) is dict:
         is_wrapped = all(map(may_report_error, only)) and _is_explained(only)  # [{"message", "errorCode"}]
         return reported_error(only, has_records=False) if is_wrapped else None
     for name, value in document.items() if type(document) is dict else ():
-        if type(value) is dict and _ABOUT_THE_REPLY.fullmatch(name):
+        if type(value) is dict and is_named(name, _ABOUT_THE_REPLY):
             if _reports_within(name, document, has_records):
                 return str(name)
-        elif may_report_error(name) and _reports(name, document, has_records):
+        elif type(value) is dict and is_named(name, _WRAPPER) and _kind(name) is not _Kind.ERROR:
+            if depth < _DEEPEST and _wraps_an_error(name, document, depth):
+                return str(name)
+        elif _kind(name) and _reports(name, document, has_records):
             return str(name)
     return None
 
@@ -51,34 +96,83 @@ def is_only_an_error(document: Any) -> bool:
 
 
 def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> bool:
-    name, value = squashed(field), document[field]
-    if _ERROR.fullmatch(name):
-        is_count = name == "errors" and type(value) is int and not _is_explained(document)
+    kind, value = _kind(field), document[field]
+    if kind is _Kind.ERROR:
+        is_count = squashed(field) == "errors" and type(value) is int and not _is_explained(document)
         return not is_count and _is_error(value)
-    if _ABOUT_AN_ERROR.fullmatch(name):
+    if kind is _Kind.ABOUT_AN_ERROR:
         return _is_error(value) and not (len(document) > _FIELDS_OF_A_RECORD and _is_a_record(document))
-    if _VERDICT.fullmatch(name):
-        is_bad = value is False
+    word = str(value)[:40] if type(value) in (str, int, bool) else ""
+    if kind is _Kind.VERDICT:
+        is_bad = value is False or (word.lower() in ("0", "false") and _is_explained(document))
+    elif kind is _Kind.STATUS and _BAD_HTTP_STATUS.fullmatch(word):
+        if _is_a_subrequest(document):
+            return True
+        is_bad = len(document) > 1 or has_records is False  # {"code": 404} may be what was looked up
+    elif kind is _Kind.STATUS and word.removeprefix("-").isdecimal():
+        return not has_records and _is_an_own_error_code(word, document, has_records)
+    elif kind in (_Kind.STATUS, _Kind.ANSWER) or squashed(field) == "message":
+        is_bad = bool(_BAD_STATUS.fullmatch(squashed(word)))
     else:
-        may_be_a_code = type(value) is str or (type(value) is int and name != "result")
-        is_bad = may_be_a_code and bool(_BAD_STATUS.fullmatch(squashed(str(value)[:40])))
+        is_bad = False
     if not is_bad:
-        return False
+        return kind in (_Kind.MESSAGE, _Kind.REMARK) and _is_a_refusal(field, document, has_records)
     # A payment or a launch may have failed, and be just the record that was asked for.
-    is_bare = not any(each for other, each in document.items() if not may_report_error(other))
-    is_bare &= len(document) > 1 or not str(value).isdigit()  # {"code": 404} may be what was looked up
+    is_bare = not any(each for other, each in document.items() if not _kind(other) or _is_data(other, each))
     return has_records is False or is_bare or (_is_explained(document) and not _is_a_record(document))
+
+
+def _is_an_own_error_code(code: str, document: dict[str, Any], has_records: bool | None) -> bool:
+    """Each API numbers its errors in its own way, so a code counts only with a message and no data."""
+    is_bare = _holds_no_data(document)
+    if not (is_bare or has_records is False):
+        return False
+    words = " ".join(_words(name, document) for name in document if _kind(name) is _Kind.MESSAGE).strip()
+    if _TROUBLE.search(words):
+        return is_bare or not _is_a_record(document)
+    if not (is_bare and words) or _MAY_MEAN_SUCCESS.fullmatch(code) or _ALL_IS_WELL.search(words):
+        return False
+    return code.startswith("-") or any(each in (None, [], {}) for each in document.values())
+
+
+def _is_a_refusal(field: str, document: dict[str, Any], has_records: bool | None) -> bool:
+    """Words alone, in place of the data. Only a remark such as "runtime error: ..." counts beside it."""
+    if _kind(field) is _Kind.REMARK and re.match(r"\w+ error:", _words(field, document)):
+        return not _is_a_record(document)
+    if has_records or not (has_records is False or _holds_no_data(document) or document.get("results") == []):
+        return False
+    return bool(_REFUSAL.search(_words(field, document))) and not _is_a_record(document)
+
+
+def _is_a_subrequest(document: dict[str, Any]) -> bool:
+    """One answer of a batch, as in {"id", "status", "headers", "body"}: its id is only the request's."""
+    others = (name for name in document if name != "id" and not _kind(name))
+    return ("headers" in document or _is_explained(document)) and all(
+        is_named(n, _OF_ANY_REPLY) for n in others
+    )
 
 
 def _reports_within(field: str, document: dict[str, Any], has_records: bool | None) -> bool:
     """The fields of an object such as `status` or `info` count as if they stood at the top."""
     inner = document[field]
-    # A reply that is nothing but a message and a small code of the API's own. 0 and 1 may mean success.
-    if len(document) == 1 and _is_explained(inner) and inner.get("value", inner.get("code")) in range(2, 100):
-        return True
-    lifted = document | {field: None} | inner
-    reports = any(_reports(name, lifted, has_records) for name in filter(may_report_error, inner))
-    return reports and not _is_a_record(document)
+    if len(document) == 1 and _is_explained(inner):  # nothing but a message and a small code of the API's own
+        code = str(inner.get("value", inner.get("code", inner.get("resultCode"))))
+        if code.isdecimal() and len(code) < 3 and int(code) > 1:
+            return True
+    if not (names := list(filter(_kind, inner))):
+        return False
+    lifted = document | {field: ""} | inner
+    return any(_reports(name, lifted, has_records) for name in names) and not _is_a_record(document)
+
+
+def _wraps_an_error(field: str, document: dict[str, Any], depth: int) -> bool:
+    """An object such as `result` holds an error in place of the data, and there is no other."""
+    inner = document[field]
+    if not (_holds_no_data(inner) and _holds_no_data(document | {field: None})):
+        return False
+    found = reported_error(inner, has_records=None, depth=depth + 1)
+    # A bare `status: "failed"` may be that of the job that was asked for.
+    return found is not None and (type(inner[found]) is dict or _kind(found) not in _STATES)
 
 
 def _is_error(value: Any) -> bool:
@@ -95,8 +189,33 @@ def _is_fraction(text: str) -> bool:
     return bool(re.fullmatch(r"[-+±]?\d*\.\d+ ?%?", text))
 
 
+def _words(field: str, document: dict[str, Any]) -> str:
+    value = document[field]
+    if type(value) is list and not _is_data(field, value):
+        value = " ".join(map(str, value[:3]))
+    return value[:300].lower().replace("_", " ") if type(value) is str else ""
+
+
+def _is_data(name: str, value: Any) -> bool:
+    """Under a name that could report an error, as `result` or the `messages` of a chat."""
+    if type(value) is list and _kind(name) is _Kind.MESSAGE:
+        return name.endswith("s") and any(type(each) is not str for each in value[:3])
+    return _kind(name) in (_Kind.ANSWER, _Kind.MESSAGE) and type(value) not in (str, int, bool)
+
+
+def _holds_no_data(document: dict[str, Any]) -> bool:
+    """False and 0 are data here: `valid: false` is an answer, whatever the message beside it."""
+    for name, value in document.items():
+        if value is None or (not value and type(value) in (str, list, dict)):
+            continue
+        kind = _kind(name)
+        if (kind is _Kind.ANSWER or _is_data(name, value)) if kind else not is_named(name, _OF_ANY_REPLY):
+            return False
+    return True
+
+
 def _is_explained(document: dict[str, Any]) -> bool:
-    return any(_EXPLANATION.fullmatch(squashed(name)) and value for name, value in document.items())
+    return any(value and is_named(name, _EXPLANATION) for name, value in document.items())
 
 
 def _is_a_record(document: dict[str, Any]) -> bool:

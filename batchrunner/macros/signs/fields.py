@@ -1,15 +1,20 @@
 """The fields that tell of pages, by their names and places. A list of records is never looked into."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from batchrunner.macros.documents import excerpt, is_list, squashed
+from batchrunner.macros.documents import excerpt, is_list, is_named, squashed
 from batchrunner.tables.records import between_stars, has_star
 from batchrunner.tables.replies import lookup
+
+_RECORDS = r"(?:results?|records?|rows?|entr(?:y|ies)|elements?|hits?|match(?:es)?|objects?|docs?|documents?)"
+"""What any API may call its records. `items` may as well be a cart's."""
+OF_RECORDS = ("data", "results", "items", "records", "features", "value", "hits", "docs", "content")
+"""The usual names of their list."""
 
 
 class Role(StrEnum):
@@ -17,17 +22,18 @@ class Role(StrEnum):
 
     POINTER = (  # the next page's address or cursor
         r"(odata)?next(page|records|continuation)?(token|cursor(mark)?|ur[il]|link|href|marker)"
-        r"|next(page(number|path)?|offset|start|results|streamposition)|continuationtoken|cursornext|afterurl"
+        r"|next(page(num(ber)?|no|index|path|id|key|params|start|offset)?|offset|start(index|at)?|results)"
+        r"|next(streamposition|m(ax|in)id)|(continuation|resumption|skip)token|cursornext|afterurl"
         r"|lastevaluatedkey|hydranext"
     )
     MAYBE_POINTER = (
-        r"next(id|key)?|(search|starting)?after|(end|page|after)?cursor|cursorid|bookmark"
+        r"next(id|key|batch)?|(search|starting)?after|(end|page|after)?cursor|cursorid|bookmark"
         r"|continuation|continue|iterator|lastid|scrollid|beforeurl|sync|pag(e|ing|ination)token"
     )
     END = r"endtime"  # where this page ends, which may be its cursor
     MORE = (  # true before the last page
-        r"ha(s|ve)(more|next)(pages?|results|items|records|data)?|istruncated|exceededtransferlimit"
-        r"|more(pages|results|items|records|data)(available|incollection)?"
+        rf"ha(s|ve)(more|next)(pages?|items|data|{_RECORDS})?|istruncated|exceededtransferlimit"
+        rf"|more(pages|items|data|{_RECORDS})(available|incollection)?|moreavailable"
     )
     MAYBE_MORE = r"more|truncated"
     LAST = r"islast(page)?|endofstream"  # true on the last page
@@ -35,25 +41,39 @@ class Role(StrEnum):
     PAGES = r"(total|nb|num|numberof)pages|lastpage|totalpagecount|pagestotal"
     MAYBE_PAGES = r"pages|pagecount"
     TOTAL = (  # the records on all pages
-        r"total(count|results?|entries|elements|records|rows|hits)|(record|result)stotal|numfound"
-        r"|nb?hits|hydratotalitems|odatacount|numbermatched"
+        rf"total(num(ber)?(of)?)?{_RECORDS}(count|size|found|available)?|total(items?)?count|total(found|matched)"
+        rf"|{_RECORDS}total(count)?|numfound|nb?hits|hydratotalitems|odatacount|numbermatched"
     )
-    MAYBE_TOTAL = r"total(items|size)?|count"
+    MAYBE_TOTAL = (
+        r"total(items|size|num(ber)?|available)?|(items?|full)?count|hits|found"
+        rf"|(result|record|hit|match)(e?s|set)?(count|size|found|available)|(num|nb|numberof)(results|records|hits)"
+        rf"|(estimated(total)?|totalestimated){_RECORDS}(count)?"
+    )
     PAGE = r"(current)?page(number|num|no|index)?"
     MAYBE_PAGE = r"number"
     OFFSET = r"(vid)?offset|(ret)?start(at|index)?|skip"
     SIZE = r"limit|(items|results|hits)?perpage|pagesize|maxresults|retmax"
+    # These three are named after a list, as `release-count` is, and count only if it holds the records.
+    LIST_MORE = r"hasmore(\w+)"
+    LIST_TOTAL = (
+        r"(?:total(?:num(?:berof)?)?|num(?:berof)?|nb)(\w+?)(?:count)?|(\w+?)(?:totalcount|total|count)"
+    )
+    LIST_OFFSET = r"(\w+)offset"
 
 
+_OF_A_LIST = {Role.LIST_MORE: Role.MORE, Role.LIST_TOTAL: Role.LIST_TOTAL, Role.LIST_OFFSET: Role.OFFSET}
+_NEVER_DATA = Role.POINTER, Role.MORE, Role.TOTAL
 _ABOUT_PAGES = re.compile(
     r".*pag(ing|ination).*|pages?|page(info|details|able)|cursors?|links?|.*meta(data)?|resultinfo|attr|hydraview"
 )
 """The names of objects that describe the reply, and hold no data."""
-_WRAPPER = re.compile(r"data|payload|info|params|records|results?|response|properties")
+_WRAPPER = r"data|payload|info|params|records|.*(results?|response)|properties"
+_MAY_DESCRIBE = r".*(info(rmation)?|summary|queries|context|navigation|header)"
+"""Beside the records, such an object may tell of them or of something else."""
 _NAMES_A_THING = re.compile(r"(?i:id|name|title)|(?!(?i:request|trace|last|next|_?scroll|cursor)).*(_id|Id)")
 _OF_AN_ENVELOPE = re.compile(r"status|code|message|success|ok|errors?|query|took|requestid|version|meta")
 _LISTS_OF_LINKS = ("links", "_links", "link")
-_MOST_FIELDS, _DEEPEST = 100, 6
+_MOST_FIELDS, _FIELDS_OF_AN_ENVELOPE, _DEEPEST = 100, 8, 6
 
 HEADERS = {
     "X-Next-Page": Role.POINTER,
@@ -93,7 +113,8 @@ class PagingField(NamedTuple):
     def in_an_envelope(self) -> bool:
         """Nothing beside it is data, but for lists."""
         others = (name for name, value in self.beside.items() if not is_list(value))
-        return all(_role(name) or _OF_AN_ENVELOPE.fullmatch(squashed(name)) for name in others)
+        lists = [name for name, value in self.beside.items() if is_list(value)]
+        return all(_role_beside(name, lists) or _OF_AN_ENVELOPE.fullmatch(squashed(name)) for name in others)
 
     @property
     def number(self) -> int | None:
@@ -107,9 +128,25 @@ def _role(name: str) -> Role | None:
     return next((role for role in Role if re.fullmatch(role, squashed(name))), None)
 
 
-def may_tell_of_pages(name: str) -> bool:
+@lru_cache(4096)
+def _is_named_after(name: str, records: str) -> bool:
+    match = re.fullmatch(_role(name) or "", squashed(name))
+    noun, plural = (
+        match[match.lastindex or 0] if match else "",
+        squashed(records.removesuffix(".*").rpartition(".")[2]),
+    )
+    return plural in (noun, f"{noun}s", f"{noun}es", f"{noun[:-1]}ies", f"{noun}list")
+
+
+def _role_beside(name: str, lists: Iterable[str]) -> Role | None:
+    if (role := _role(name)) not in _OF_A_LIST:
+        return role
+    return _OF_A_LIST[role] if any(_is_named_after(name, each) for each in lists) else None
+
+
+def may_tell_of_pages(name: str, records: str) -> bool:
     """Of a field that holds no object."""
-    return _role(name) is not None or name in _LISTS_OF_LINKS
+    return _role_beside(name, [records]) is not None or name in _LISTS_OF_LINKS
 
 
 @lru_cache(4096)
@@ -134,6 +171,12 @@ def paging_fields(
         _search(document[0], "", "0.", found, about=True)
     if has_star(records):
         found += _within_items(document, between_stars(records), "")
+    for at in range(len(found) - 1, -1, -1):
+        if (field := found[at]).role in _OF_A_LIST:
+            around = (*field.beside.items(), *(document.items() if type(document) is dict else ()))
+            lists = [records] if records else (name for name, value in around if is_list(value))
+            role = _role_beside(field.name, lists)
+            found[at : at + 1] = [field._replace(role=role)] if role else []
     return found
 
 
@@ -161,12 +204,17 @@ def _search(
     in_record: bool = False,
 ) -> None:
     """`records` is what is left of their path. In a reply's one record, only what cannot be data counts."""
+    is_small = (
+        bool(records) or about or len(level) <= _FIELDS_OF_AN_ENVELOPE
+    )  # a post has many a `like_count`
     for name, value in level.items():
-        if (role := _role(name)) and (not in_record or role is Role.MORE):
+        role = _role(name)
+        if role and (not in_record or role is Role.MORE) and (is_small or role not in _OF_A_LIST):
             is_hits = name == "total" and path.endswith("hits.")  # a search's, perhaps as {"value": 45}
             count = value.get("value") if is_hits and type(value) is dict else value
             role = Role.END if name == "last" and str(value).lower() not in ("true", "false") else role
-            found.append(PagingField(Role.TOTAL if is_hits else role, path + name, count, about, level))
+            if role is not Role.MAYBE_TOTAL or type(count) in (int, str):  # and so no list of `hits`
+                found.append(PagingField(Role.TOTAL if is_hits else role, path + name, count, about, level))
         if name in _LISTS_OF_LINKS and not in_record and (link := next_among(value)):
             address = "href" if "href" in link else "url"
             found.append(
@@ -183,8 +231,12 @@ def _search(
             continue  # Facebook gives these with every page, and `next` with all but the last
         elif _is_about_pages(name, in_record):
             _search(value, "", inner, found, about=True)
-        elif not in_record and _WRAPPER.fullmatch(squashed(name)):
+        elif not in_record and is_named(name, _WRAPPER):
             _search(value, "", inner, found, about)
+        elif not in_record and is_named(name, _MAY_DESCRIBE) and (records or level.keys() & OF_RECORDS):
+            within: list[PagingField] = []
+            _search(value, "", inner, within)
+            found += (each for each in within if each.role in _NEVER_DATA or each.about_pages)
         elif not records:
             _search(value, "", inner, found, in_record=True)
 

@@ -4,15 +4,16 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import filterfalse
 from operator import mul
 from typing import Any, NamedTuple
 
 from batchrunner.macros.documents import items_of, length, squashed
-from batchrunner.macros.signs.fields import HEADERS, PagingField, Role, lists_in, paging_fields
+from batchrunner.macros.signs.fields import HEADERS, OF_RECORDS, PagingField, Role, lists_in, paging_fields
 from batchrunner.macros.signs.request import Asked
 from batchrunner.tables.records import has_star, items_in, records_in
 
-_INSIDE_A_POINTER = re.compile(r"href|ur[il]|link|(starting)?after|page|offset|cursor|token")
+_INSIDE_A_POINTER = re.compile(r"href|ur[il]|link|(starting)?after|page|offset|cursor|token|startindex")
 _URL = re.compile(r"https?://|[/?]")
 _PAGING_QUERY = re.compile(r"[?&][^=&]{0,40}(page|offset|cursor|after|skip|start)", re.IGNORECASE)
 _NO_POINTER = ("", "0", "-1", "*", "null", "none", "false")
@@ -24,8 +25,8 @@ _OF_A_BILL = re.compile(
     r"|currency(code)?|subtotal|tax|vat|discount|shipping"
 )
 _OF_A_LINE = re.compile(r"price|amount|cost|total|sku|qty|quantity")
-_OF_RECORDS = ("data", "results", "items", "records", "features", "value")
-_PARAMETERS = {"endcursor": "after", "max": "after", "next": "cursor", "last": "start"}
+_AN_ID = re.compile(r"(?i:(.*_)?(id|index|rank|number|no))|.*I[dD]")
+_PARAMETERS = {"endcursor": "after", "max": "after", "next": "cursor", "last": "start", "startindex": "start"}
 
 
 class Sign(NamedTuple):
@@ -72,7 +73,8 @@ def read_signs(
     """
     if not (fields := paging_fields(document, records, headers, is_rooted)):
         return _SILENT
-    page = _Page(fields, document, records, asked, is_first=counts and not pages_before)
+    size_before = records_before // pages_before if pages_before else None
+    page = _Page(fields, document, records, asked, size_before, is_first=counts and not pages_before)
     flag, goes_on = page.flag()
     if goes_on:
         pointer = page.pointer(sure=True) or page.pointer(sure=False)
@@ -109,8 +111,16 @@ class _Page:
     """A name that could be data counts only beside a list of records."""
 
     def __init__(
-        self, fields: list[PagingField], document: Any, records: str | None, asked: Asked, *, is_first: bool
+        self,
+        fields: list[PagingField],
+        document: Any,
+        records: str | None,
+        asked: Asked,
+        size_before: int | None,
+        *,
+        is_first: bool,
     ) -> None:
+        self._size_before = size_before
         self._fields, self._document, self._records = fields, document, records
         self._limit, self._is_first = asked.size, is_first and not asked.starts_late
         self._numbers = {each.role: n for each in reversed(fields) if (n := each.number) is not None}
@@ -122,7 +132,9 @@ class _Page:
     def _lists(self) -> dict[str, Any]:
         found = items_in(self._document, self._records, None)
         is_by_id = self._records and type(found) is dict and {*map(type, found.values())} == {dict}
-        return dict(lists_in([*found.values()] if is_by_id else found, self._records or ""))
+        lists = dict(lists_in([*found.values()] if is_by_id else found, self._records or ""))
+        usual = {path: each for path, each in lists.items() if path in OF_RECORDS and each}
+        return usual if len(usual) == 1 else lists  # the others are facets, say
 
     @property
     def _has_records(self) -> bool:
@@ -142,9 +154,20 @@ class _Page:
     @property
     def _is_full(self) -> bool:
         """It has as many records as were asked for, or else a round number of them."""
-        size = self.size or 0
+        return self._fills_a_page(self.size or 0)
+
+    def _fills_a_page(self, size: int) -> bool:
         is_round = size >= 10 and (size % 5 == 0 or size % 4 == 0)
         return is_round or size in (self._numbers.get(Role.SIZE), self._limit)
+
+    def _is_of_a_record(self, count: PagingField) -> bool:
+        """A document's `total_pages`: it stands beside a name, and nothing else suggests a page."""
+        if self._records or not count.in_a_thing or self._having(Role.PAGE, Role.OFFSET, Role.SIZE):
+            return False
+        if any(self._fills_a_page(length(each)) or path in OF_RECORDS for path, each in self._lists.items()):
+            return False
+        are_tags = all(type(item) is not dict for each in self._lists.values() for item in items_of(each))
+        return are_tags or (count.role is Role.PAGES and not self._having(Role.TOTAL, Role.MAYBE_TOTAL))
 
     def _having(self, *roles: Role) -> list[PagingField]:
         return [field for field in self._fields if field.role in roles]
@@ -205,6 +228,8 @@ class _Page:
             is_a_book = field.role is Role.MAYBE_PAGES and not self._records and field.in_a_thing
             if field.number is None or is_a_book or not (self._lists or field.about_pages):
                 continue
+            if not pages_before and field.number > 1 and self._is_of_a_record(field):
+                continue
             # With no page number: a book's `pages`, or a document with the list of its `total_pages`.
             is_bare = number is None and not field.about_pages and not pages_before
             if not (is_bare and (field.role is Role.MAYBE_PAGES or field.number == self.size != 1)):
@@ -213,7 +238,8 @@ class _Page:
 
     def records_left(self, records_before: int) -> tuple[PagingField | None, bool]:
         """The field that counts all records, and whether it counts more than have come."""
-        totals = [field for field in self._having(Role.TOTAL, Role.MAYBE_TOTAL) if field.number is not None]
+        named = self._having(Role.TOTAL, Role.MAYBE_TOTAL, Role.LIST_TOTAL)
+        totals = [field for field in named if field.number is not None]
         if not (totals and self._lists) or self.size is None:
             return None, False
         offset, number, most = map(self._numbers.get, (Role.OFFSET, Role.PAGE, Role.SIZE))
@@ -224,6 +250,8 @@ class _Page:
             if self._is_a_view(field) and self.size != self._limit:
                 continue
             is_more = (field.number or 0) > reached
+            if is_more and not (is_a_page or records_before) and self._is_a_tally(field):
+                continue
             # A bare `count` may be that of this page alone, so it never shows that all have come.
             is_sure = field.role is Role.TOTAL or (self.size == 0 and records_before > 0)
             if is_sure or (is_more and (field.about_pages or is_a_page or self._counts_records(field))):
@@ -235,16 +263,34 @@ class _Page:
         is_named_so = total is not None and total.path == "total_rows" and "rows" in self._lists
         return is_named_so and all(row.keys() >= {"key", "value"} or "error" in row for row in self._objects)
 
+    def _is_a_tally(self, total: PagingField) -> bool:
+        """Whatever its name, it is one of a record's own numbers, such as the sum of a poll's votes."""
+        if total.about_pages or self._is_full or (total.role is Role.TOTAL and total.in_an_envelope):
+            return False
+        is_a_sum = (self.size or 0) > 1 and _add_up_to(total.number or 0, self._objects)
+        return is_a_sum or self._is_of_a_record(total)
+
     def _counts_records(self, total: PagingField) -> bool:
         """A bare `total` may as well be a sum, such as a bill's."""
-        if total.name != "total":
-            return not total.in_a_thing
-        if not self._is_first or any(_OF_A_BILL.fullmatch(squashed(name)) for name in total.beside):
+        if total.role is Role.LIST_TOTAL and self._records:
+            return True
+        is_plain = squashed(total.name) in ("count", "totalitems", "totalsize") and not total.in_a_thing
+        if is_plain or (total.role is Role.LIST_TOTAL and total.in_an_envelope):
+            return True
+        if not (self._is_first or self._size_before):
             return False
-        records = self._objects if self._is_full or total.in_an_envelope else []
-        if not records or (not self._is_full and _OF_A_LINE.search(" ".join(records[0]).lower())):
+        if any(_OF_A_BILL.fullmatch(squashed(name)) for name in total.beside):
             return False
-        return not _add_up_to(total.number or 0, records)
+        # What counted beside a full first page still does beside a short one.
+        is_full = self._is_full or self._fills_a_page(self._size_before or 0)
+        records = self._objects if is_full or total.in_an_envelope else []
+        if not records or (not is_full and _OF_A_LINE.search(" ".join(records[0]).lower())):
+            return False
+        values = [each["amount"] for each in records if len(each) == 1 and type(each.get("amount")) is int]
+        are_scores = len(set(values)) < len(values) and not (
+            self._records or total.in_an_envelope
+        )  # ids differ
+        return not (are_scores or _add_up_to(total.number or 0, records))
 
     def counter(self, field: PagingField | None) -> Sign:
         """With the likeliest way to the next page of a reply that does not point to it."""
@@ -262,16 +308,17 @@ class _Page:
         elif self._is_ahead(offset):
             how = _by_cursor(offset)
         else:
-            how = f"offset:{offset.name}{'=1' if offset.number == 1 else ''}"
+            name = offset.name.rpartition("-")[2]  # `release-offset` goes back as `offset`
+            how = f"offset:{name}{'=1' if offset.number == 1 else ''}"
         filled = [path for path, each in self._lists.items() if each]
-        usual = [path for path in filled if path.rpartition(".")[2] in _OF_RECORDS]
+        usual = [path for path in filled if path.rpartition(".")[2] in OF_RECORDS]
         return Sign(str(field), how, records=next(iter(usual or filled), None))
 
 
 def _add_up_to(total: int, records: list[dict[str, Any]]) -> bool:
     """Whether a field does, by itself or times a quantity, in whole units or in cents."""
     times = [each.get("qty", each.get("quantity", 1)) for each in records]
-    for name in records[0]:
+    for name in filterfalse(_AN_ID.fullmatch, records[0]):
         with suppress(KeyError, TypeError, ValueError, OverflowError):
             values = [float(each[name]) for each in records]
             sums = sum(values), sum(map(mul, values, map(float, times)))
@@ -282,7 +329,9 @@ def _add_up_to(total: int, records: list[dict[str, Any]]) -> bool:
 
 
 def _opened(field: PagingField) -> PagingField:
-    """A pointer may be an object, as in `next.href`."""
+    """A pointer may be an object, as in `next.href`, or a list of one."""
+    if type(field.value) is list and len(field.value) == 1 and type(field.value[0]) is dict:
+        field = field._replace(path=f"{field.path}.0", value=field.value[0])
     for name, value in field.value.items() if type(field.value) is dict else ():
         if _INSIDE_A_POINTER.fullmatch(squashed(name)) or (field.name == "continue" != name):
             return field._replace(path=f"{field.path}.{name}", value=value)
