@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from batchrunner.macros.documents import excerpt, squashed
 from batchrunner.macros.formats import PART_OF_XML, XML
 from batchrunner.macros.replies import ReplyRules
+from batchrunner.macros.templates import Column
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import (
@@ -29,6 +30,18 @@ _encode = msgspec.json.encode
 Name = tuple[str, ...]
 Namer = Callable[[Any], Name]
 _INDEXES = ("index", "idx", "position", "queryindex", "inputindex")
+
+
+def refuse_separators(keys: Sequence[Key], joined: Sequence[Column], separator: str) -> None:
+    """The API would take such a value for two, and one of them may be another key of the batch."""
+    for column in joined:
+        if any(separator in value for value in column.values(keys)):
+            other = ";" if "|" in separator else "|"
+            raise Failure(
+                f"Its {column.name} holds {separator!r}, which stands between a batch's values. Not sent. "
+                f'Use another separator that the API takes, such as batch_separator = "{other}", or '
+                "batch_size = 1 to send each value as it is."
+            )
 
 
 class BatchMatcher:

@@ -127,6 +127,8 @@ class Scope:
         """How often one has held a file's content."""
         self.separator: str | None = None
         """The setting `batch_separator`."""
+        self.joined: set[Column] = set()
+        """The columns whose values a batch joins into one text."""
         self.variables: dict[str, str] = {}
         """The environment variables, and the params that may be credentials. A known one is HIDDEN."""
         self.credentials = 0
@@ -153,12 +155,18 @@ class Scope:
             shown += literal, label
         parts = [part for part in [*parts, text[end:]] if part != ""]
         template = Template(parts, "".join(shown) + text[end:], self.separator or ",")
+        if where != "--json":  # which may list them instead
+            self.note_joined(template)
         if not template.varies:
             self.secrets.note(name, template.fill(), is_header=is_header)
         self.secrets.scan(_TOKEN.sub("{}", text))
         is_suspected = looks_secret(name) and not template.varies
         self.credentials += in_credential or is_suspected or self.secrets.hide(text) != text
         return replace(template, shown=HIDDEN) if in_credential and not template.varies else template
+
+    def note_joined(self, template: Template) -> None:
+        columns = (part for part in template.parts if isinstance(part, Column) and part.place != PAGE)
+        self.joined.update(column for column in columns if column.form in ("", "path"))
 
     def setting(self, text: str, where: str) -> str:
         """An auth setting with its environment variables filled in. A brace in a password is just a brace."""

@@ -58,10 +58,35 @@ def test_the_forms_that_a_batch_takes(serve, fetch):
     api = serve(lambda _: web.Response(text='[{"a": "x", "m": 1, "v": 0.12345678901234567890123}]'))
     keys = [{"a": "x", "b": "1"}, {"a": "y,z", "b": "2"}]
     body = {"plain": "{a}", "listed": ["{b:number}"], "rows": [{"a": "{a}", "b": "{b}"}], "fixed": ["k"]}
-    result = fetch(api.url + "/{a}?b={b:repeat}&c=1", keys, json=body, batch_size=2, batch_match="a,m=b")
-    assert api.seen[0].target == "/x,y%2Cz?b=1&b=2&c=1"
+    result = fetch(api.url + "/{b}?a={a:repeat}&c=1", keys, json=body, batch_size=2, batch_match="a,m=b")
+    assert api.seen[0].target == "/1,2?a=x&a=y%2Cz&c=1"
     assert api.seen[0].json == {"plain": ["x", "y,z"], "listed": [1, 2], "rows": keys, "fixed": ["k"]}
     assert result.frame["v"].to_list() == ["0.12345678901234567890123"]
+
+
+@pytest.mark.parametrize(
+    ("path", "request_"),
+    [
+        ("/{id}", {}),
+        ("/?q={id}", {}),
+        ("/", {"headers": {"Q": "{id}"}}),
+        ("/", {"form": {"q": "{id}"}}),
+        ("/", {"json": {"q": "in ({id})"}}),
+        ("/", {"json": {"q": "{id}"}, "batch_separator": ", "}),
+    ],
+)
+def test_a_key_that_holds_the_separator_is_not_sent(serve, fetch, path, request_):
+    api, keys = serve(lambda _: [{"q": "Paris"}, {"q": "Rome"}]), ["Paris, TX", "Paris", "Rome"]
+    result = fetch(api.url + path, keys, batch_size=3, batch_match="q", **request_)
+    assert (result.rows, result.errors["id"].to_list()) == (2, ["Paris, TX"])
+    assert "batch_separator" in result.first_error
+    assert not any("TX" in f"{seen.target}{seen.headers}{seen.body}" for seen in api.seen)
+
+
+@pytest.mark.parametrize("way", [{"batch_size": 1}, {"batch_size": 2, "batch_separator": "|"}])
+def test_either_setting_that_the_message_gives_sends_it(serve, fetch, way):
+    api = serve(lambda seen: [{"q": each} for each in seen.query["q"].split("|")])
+    assert fetch(api.url + "/?q={id}", ["Paris, TX", "Paris"], batch_match="q", **way).done == 2
 
 
 def test_a_number_answers_for_its_key_however_it_is_spelt(serve, fetch):

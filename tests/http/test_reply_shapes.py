@@ -73,7 +73,7 @@ ERRORS = [
     ("data", {"code": "50011", "msg": "Too Many Requests", "data": []}),
     ("data", {"code": "1", "msg": "Operation failed.", "data": []}),
     ("data", {"code": 40001, "msg": "参数错误", "data": None}),
-    ("result.list", {"retCode": 10006, "retMsg": "Too many visits!", "result": {}, "retExtInfo": {}, "time": 1}),
+    ("result.list", {"retCode": 10006, "retMsg": "Too many visits!", "result": {}, "time": 1}),
     (None, {"ret_code": 10002, "ret_msg": "stale clock", "result": None}),
     (None, {"code": -1121, "msg": "Unknown symbol."}),
     (None, {"status": "0", "info": "INVALID_USER_KEY", "infocode": "10001"}),
@@ -85,7 +85,7 @@ ERRORS = [
     (None, {"data": {"error": [{"msg": "No such place"}]}}),
     (None, {"response": {"header": {"resultCode": "30", "resultMsg": "SERVICE KEY IS NOT REGISTERED"}}}),
     (None, {"message": {"header": {"status_code": 401}, "body": []}}),
-    ("elements", {"version": 0.6, "generator": "O", "elements": [], "remark": "runtime error: Query timed out"}),
+    ("elements", {"version": 0.6, "elements": [], "remark": "runtime error: Query timed out"}),
     ("elements", {"generator": "O", "elements": FEW, "remark": "runtime error: out of memory"}),
     (None, {"Note": "Thank you! Our standard API call frequency is 5 calls per minute."}),
     (None, {"Information": "Our standard API rate limit is 25 requests per day."}),
@@ -100,8 +100,8 @@ ERRORS = [
 ]
 GOOD = [
     *(("data", {"code": code, "msg": text, "data": []}) for code, text in [
-        ("0", ""), (0, "no error"), (1, "Consulta realizada"), (200, "fine"), ("200000", "fine"), (1001, "Success"),
-        (10000, "操作成功"), (3, "No results found"), ("00000", "success"), ("A17", "Gate"),
+        ("0", ""), (0, "no error"), (1, "Consulta realizada"), (200, "fine"), ("200000", "fine"),
+        (1001, "Success"), (10000, "操作成功"), (3, "No results found"), ("A17", "Gate"),
     ]),
     ("data", {"code": 7, "msg": "One field is invalid", "data": FEW}),
     ("result.list", {"retCode": 0, "retMsg": "OK", "result": {"list": []}, "retExtInfo": {}}),

@@ -60,6 +60,8 @@ class JsonTemplate:
             )
             self._placeholders += any(type(p) is Column and p.place != PAGE for p in template.parts)
             build = json_value(template, batched and self._scope.separator is None, batched)
+            if batched and build == template.joined:
+                self._scope.note_joined(template)
             if depth and (is_absent := absence(template.parts)):
                 self._optionals += 1
                 return lambda keys: _ABSENT if is_absent(keys) else build(keys), template.shown

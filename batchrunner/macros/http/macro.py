@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from batchrunner.macros.base import SOLE_HOST, Identity, JobMacro, Paging
-from batchrunner.macros.batches import BatchMatcher
+from batchrunner.macros.batches import BatchMatcher, refuse_separators
 from batchrunner.macros.documents import split_pages
 from batchrunner.macros.formats import PART_OF_XML
 from batchrunner.macros.http import web_pages
@@ -121,6 +121,8 @@ class HttpMacro(JobMacro):
         self._matcher = (
             BatchMatcher(settings.batch_match, self.columns, self.rules) if settings.batch_match else None
         )
+        self._joined = sorted(scope.joined) if (settings.batch_size or 1) > 1 else []
+        self._separator = scope.separator or ","
         self._paginator = None
         if settings.paginate and not self._first_page_only:
             self._paginator = Paginator(
@@ -207,6 +209,8 @@ class HttpMacro(JobMacro):
         return pages if len(pages) == 1 else [joined(pages)]
 
     def _request(self, keys: Sequence[Key]) -> Request:
+        if self._joined:
+            refuse_separators(keys, self._joined, self._separator)
         request = self._template.render(keys)
         if self._uploads:
             self._uploads.size(request)  # so a missing file takes no turn of the rate

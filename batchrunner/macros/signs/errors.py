@@ -32,8 +32,8 @@ _BAD_STATUS = re.compile(
     r"|(invalid|bad)request|unauthori[sz]ed|(rate)?(limit|quota)(ed|exceeded)|throttled|toomanyrequests"
 )
 _BAD_HTTP_STATUS = re.compile(r"[4-6]\d\d")
-_MAY_MEAN_SUCCESS = re.compile(r"0+|[12]0*|2\d\d")
-_REFUSAL = re.compile(
+_MAY_MEAN_SUCCESS = r"0+|[12]0*|2\d\d"
+_REFUSAL = (
     r"rate limit|too many (requests|calls|visits)|(calls|requests) per "
     r"|(limit|quota).{0,20}(exceeded|reached)|(exceeded|reached).{0,30}(limit|quota)"
     r"|(invalid|missing|expired) (\w+ )?(key|apikey|token|request|value|param)"
@@ -41,13 +41,12 @@ _REFUSAL = re.compile(
     r"|timed out|server error|service unavailable|try again later"
 )
 """What an API says when it has not done the work, and seldom otherwise."""
-_TROUBLE = re.compile(
-    rf"(?<!no )(?<!without )\b(error|fail|invalid|illegal|denied|forbidden)|{_REFUSAL.pattern}"
-)
-_ALL_IS_WELL = re.compile(
+_TROUBLE = rf"(?<!no )(?<!without )\b(error|fail|invalid|illegal|denied|forbidden)|{_REFUSAL}"
+_ALL_IS_WELL = (
     r"(?<!not )\b(ok|succe\w+|done|completed?|normal)\b|(?<![不未])成功"
     r"|^no (more )?(data|results?|records?|match(es)?|errors?)( found)?\.?$"
 )
+_USUAL = {"", 0, "0", 200, "200", "ok", "OK", "success", "Success"}
 _NO_ERROR = {
     *("", "none", "null", "false", "no", "ok", "success", "successful", "succeeded", "noerror", "noerrors")
 }
@@ -92,11 +91,13 @@ def reported_error(document: Any, *, has_records: bool | None, depth: int = 0) -
 def is_only_an_error(document: Any) -> bool:
     """It has no field that could be data."""
     names = document if type(document) is dict else ()
-    return all(may_report_error(n) or n == "type" or _EXPLANATION.fullmatch(squashed(n)) for n in names)
+    return all(may_report_error(n) or n == "type" or is_named(n, _EXPLANATION) for n in names)
 
 
 def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> bool:
     kind, value = _kind(field), document[field]
+    if type(value) in (str, int) and value in _USUAL and kind is not _Kind.VERDICT:
+        return False
     if kind is _Kind.ERROR:
         is_count = squashed(field) == "errors" and type(value) is int and not _is_explained(document)
         return not is_count and _is_error(value)
@@ -109,8 +110,6 @@ def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> 
         if _is_a_subrequest(document):
             return True
         is_bad = len(document) > 1 or has_records is False  # {"code": 404} may be what was looked up
-    elif kind is _Kind.STATUS and word.removeprefix("-").isdecimal():
-        return not has_records and _is_an_own_error_code(word, document, has_records)
     elif kind in (_Kind.STATUS, _Kind.ANSWER) or squashed(field) == "message":
         is_bad = bool(_BAD_STATUS.fullmatch(squashed(word)))
     else:
@@ -122,26 +121,22 @@ def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> 
     return has_records is False or is_bare or (_is_explained(document) and not _is_a_record(document))
 
 
-def _is_an_own_error_code(code: str, document: dict[str, Any], has_records: bool | None) -> bool:
-    """Each API numbers its errors in its own way, so a code counts only with a message and no data."""
-    is_bare = _holds_no_data(document)
-    if not (is_bare or has_records is False):
-        return False
-    words = " ".join(_words(name, document) for name in document if _kind(name) is _Kind.MESSAGE).strip()
-    if _TROUBLE.search(words):
-        return is_bare or not _is_a_record(document)
-    if not (is_bare and words) or _MAY_MEAN_SUCCESS.fullmatch(code) or _ALL_IS_WELL.search(words):
-        return False
-    return code.startswith("-") or any(each in (None, [], {}) for each in document.values())
-
-
 def _is_a_refusal(field: str, document: dict[str, Any], has_records: bool | None) -> bool:
-    """Words alone, in place of the data. Only a remark such as "runtime error: ..." counts beside it."""
+    """A message in place of the data. Each API has codes of its own, so a code only adds weight."""
     if _kind(field) is _Kind.REMARK and re.match(r"\w+ error:", _words(field, document)):
-        return not _is_a_record(document)
-    if has_records or not (has_records is False or _holds_no_data(document) or document.get("results") == []):
+        return not _is_a_record(document)  # "runtime error: ...", which may have cut the records short
+    is_bare = not has_records and _holds_no_data(document)
+    if not (is_bare or has_records is False or document.get("results") == []) or _is_a_record(document):
         return False
-    return bool(_REFUSAL.search(_words(field, document))) and not _is_a_record(document)
+    words = _words(field, document)
+    statuses = (str(value) for name, value in document.items() if _kind(name) is _Kind.STATUS)
+    codes = [each for each in statuses if each.removeprefix("-").isdecimal()]
+    if re.search(_TROUBLE if codes else _REFUSAL, words):
+        return True
+    if not (is_bare and words) or re.search(_ALL_IS_WELL, words):
+        return False
+    has_a_gap = any(each in (None, [], {}) for each in document.values())
+    return any(code[0] == "-" or (has_a_gap and not re.fullmatch(_MAY_MEAN_SUCCESS, code)) for code in codes)
 
 
 def _is_a_subrequest(document: dict[str, Any]) -> bool:

@@ -204,17 +204,18 @@ def _search(
     in_record: bool = False,
 ) -> None:
     """`records` is what is left of their path. In a reply's one record, only what cannot be data counts."""
-    is_small = (
-        bool(records) or about or len(level) <= _FIELDS_OF_AN_ENVELOPE
-    )  # a post has many a `like_count`
+    # A post has many a `like_count`.
+    may_name_lists = records or about or ("id" not in level and len(level) <= _FIELDS_OF_AN_ENVELOPE)
     for name, value in level.items():
         role = _role(name)
-        if role and (not in_record or role is Role.MORE) and (is_small or role not in _OF_A_LIST):
+        if role and (not in_record or role is Role.MORE) and (may_name_lists or role not in _OF_A_LIST):
             is_hits = name == "total" and path.endswith("hits.")  # a search's, perhaps as {"value": 45}
             count = value.get("value") if is_hits and type(value) is dict else value
             role = Role.END if name == "last" and str(value).lower() not in ("true", "false") else role
             if role is not Role.MAYBE_TOTAL or type(count) in (int, str):  # and so no list of `hits`
                 found.append(PagingField(Role.TOTAL if is_hits else role, path + name, count, about, level))
+        if type(value) is not dict and type(value) is not list:
+            continue
         if name in _LISTS_OF_LINKS and not in_record and (link := next_among(value)):
             address = "href" if "href" in link else "url"
             found.append(
