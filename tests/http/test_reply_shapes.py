@@ -47,6 +47,7 @@ FIRST_PAGES = [
     ("users", {"name": "x", "total_pages": 3, "users": TEN}),
     ("users", {"engine": "y", "total_count": 3, "users": [{"id": 1}, {"id": 2}]}),
     ("items", {"total_count": 340, "items": VOTES}),
+    ("results", {"engine": "y", "total_count": 340, "results": VOTES}),
 ]
 WHOLE = [
     ("options", {"question": "q", "total_count": 340, "options": VOTES}),

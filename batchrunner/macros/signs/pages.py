@@ -265,7 +265,13 @@ class _Page:
 
     def _is_a_tally(self, total: PagingField) -> bool:
         """Whatever its name, it is one of a record's own numbers, such as the sum of a poll's votes."""
-        if total.about_pages or self._is_full or (total.role is Role.TOTAL and total.in_an_envelope):
+        is_usual = any(path.rpartition(".")[2] in OF_RECORDS for path in self._lists)
+        if (
+            total.about_pages
+            or self._is_full
+            or is_usual
+            or (total.role is Role.TOTAL and total.in_an_envelope)
+        ):
             return False
         is_a_sum = (self.size or 0) > 1 and _add_up_to(total.number or 0, self._objects)
         return is_a_sum or self._is_of_a_record(total)
