@@ -50,6 +50,8 @@ class RequestTemplate:
         if not re.fullmatch(r"[A-Z-]+", self.method):
             raise InputError(f"--method must be a name such as GET or POST, not {method!r}.")
         before, pages_before, files_before = scope.credentials, scope.pages, scope.files
+        if re.match(r"([^/?#]*//)?[^/?#]*\{@token\}", url):
+            raise InputError("{@token} cannot stand before a URL's path. For a password, use --basic-auth.")
         self.url = UrlTemplate(url, scope)
         self.shown = {"method": self.method, "url": self.url.shown}
         """The request as it identifies the job."""
@@ -92,9 +94,7 @@ class RequestTemplate:
         self._headers = {}
         for name, value in headers.items():
             self._fixed_headers.pop(name.title(), None)
-            if re.match(r"([^/?#]*//)?[^/?#]*\{@token\}", url):
-            raise InputError("{@token} cannot stand before a URL's path. For a password, use --basic-auth.")
-        before = scope.credentials
+            before = scope.credentials
             header = scope.compile(as_typed(value), f"The header {name}", name=name, forms=["optional"])
             self._headers[name] = header, absence(header.parts)
             self.shown[f"header {name.lower()}"] = header.shown
