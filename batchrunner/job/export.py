@@ -17,7 +17,7 @@ from batchrunner.job.error_log import unfinished
 from batchrunner.job.identity import digest
 from batchrunner.macros.documents import as_json, reader_for, split_pages
 from batchrunner.macros.embedded import EmbeddedJson
-from batchrunner.macros.formats import PART_OF_XML, XML
+from batchrunner.macros.formats import CSV, PART_OF_XML, XML, format_of
 from batchrunner.model.errors import InputError
 from batchrunner.model.job import HEADER, OutputSettings
 from batchrunner.model.outcomes import JSON
@@ -223,6 +223,7 @@ def _chunks(
     troubled = {row["id"]: (row["state"], row["error"]) for row in unfinished(log)} if status else {}
     columns, records = dict.fromkeys(status, pl.String), form.records
     opened = EmbeddedJson(form.parse) if form.parse else None
+    is_plain = not (records or status or opened) and all(each[:1] == "@" for each in form.parents)
     yield ReplyChunk(rows.clear().hstack(pl.DataFrame(schema=columns)), [])
     count = 8
     for start in range(0, len(ids), _ROWS_A_QUERY):
@@ -230,6 +231,12 @@ def _chunks(
         found = iter(log.replies(part_ids, or_none=bool(status)))
         while some := list(islice(found, count)):
             places, pages, types, bodies = zip(*some, strict=True)
+            if is_plain and (types[0] or "").startswith(CSV) and (tables := _tables(some)):
+                for place, table in zip(places, tables, strict=True):
+                    row = part[[place]] if part.width else pl.DataFrame(height=1)
+                    yield ReplyChunk(row, [table.head(1).write_json().encode()], table)
+                count = max(1, count * _CHUNK_BYTES // sum(map(len, bodies)))
+                continue
             if {*pages, *types} != {1, JSON} or opened:
                 media_types.update(types)
                 split = [(row[0], page) for row in some for page in _pages(*row[1:], records, opened)]
@@ -244,6 +251,17 @@ def _chunks(
                 inputs = inputs.hstack(pl.DataFrame(states, schema=columns, orient="row"))
             yield ReplyChunk(inputs, list(bodies))
             count = max(1, min(8 * count, 4_000, count * _CHUNK_BYTES // sum(map(len, bodies))))
+
+
+def _tables(stored: Sequence[tuple[int, int, str | None, bytes]]) -> list[pl.DataFrame] | None:
+    """Large CSV replies need not pass through JSON."""
+    tables = []
+    for _, pages, media_type, body in stored:
+        is_one = pages == 1 and media_type is not None and media_type.startswith(CSV)
+        if not is_one or (table := format_of(CSV).as_frame(body, media_type)) is None:
+            return None
+        tables.append(table)
+    return tables
 
 
 def _pages(

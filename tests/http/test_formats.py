@@ -11,10 +11,12 @@ from contextlib import closing
 import pytest
 from aiohttp import web
 from hypothesis import given
+from hypothesis import settings as tuned
 from hypothesis import strategies as st
 
 from batchrunner import InputError, Stopped
 from batchrunner.macros.documents import as_json
+from batchrunner.macros.formats.delimited import LARGE, as_frame
 from tests.support import write_keys
 
 TOKEN = "sk-9fQ2xT7vLm4Zr8Kp1Wd6"
@@ -146,6 +148,7 @@ def test_what_is_read(get, reply, body, expected):
         ("csv", "text/csv", b"a,b\n\xe9,2\n", 'reply = "csv:cp1252"'),
         ("csv", "text/csv", "<!DOCTYPE html><p>Sorry, no</p>", "not CSV"),
         ("csv", "text/csv", '{"a": 1, "b": 2}', "not CSV"),
+        ("csv", "text/csv", '{"a":1,"b":2}\n' * 2, "not CSV"),
         ("csv", "text/plain", "Rate limit exceeded", "a message"),
         ("csv", "text/plain", "Sorry, try again later\n", "a message"),
         ("csv", "text/csv", "error,message\n17,No such key\n", "reports an error"),
@@ -191,10 +194,29 @@ def test_a_csv_with_no_length_must_end_its_last_line(serve, fetch):
     assert (result.done, result.errors["id"].to_list()) == (1, ["B"])
 
 
-@given(st.lists(st.lists(st.text(',;"\r\n a0é'), min_size=2, max_size=2)), st.sampled_from(",;\t|"))
-def test_any_csv_comes_back_as_it_was_written(table, delimiter):
+@tuned(max_examples=300)
+@given(
+    st.lists(st.lists(st.text(',;"\r\n a0é\0\ufeff#\\', max_size=4), min_size=2, max_size=2), max_size=5),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([0, LARGE]),
+    st.sampled_from(["\r\n", "\n", ""]),
+)
+def test_any_csv_comes_back_as_it_was_written(table, delimiter, padding, end):
+    table = [["x" * padding, ""], *table]
     csv.writer(text := io.StringIO(), delimiter=delimiter).writerows([["a", "b"], *table])
-    assert json.loads(as_json(text.getvalue().encode(), "text/csv")) == [{"a": a, "b": b} for a, b in table]
+    body = (text.getvalue().removesuffix("\r\n") + end).encode()
+    assert json.loads(as_json(body, "text/csv")) == [{"a": a, "b": b} for a, b in table]
+    assert (as_frame(body, "text/csv") is not None) == bool(padding)
+
+
+def test_large_csv_replies_give_the_table_that_the_long_way_gives(get):
+    bodies = [
+        f"id,{name},a\n" + "".join(f"{key},0{n},\n" for n in range(9_000)) for key, name in enumerate("bBc")
+    ]
+    quick = get(*bodies, reply="csv").frame
+    assert quick.shape == (27_000, 5)
+    assert quick.equals(get(*bodies, reply="csv", rows="all").frame.drop("_state", "_error"))
+    assert "Row 9,001" in get(bodies[0] + "1,2\n", reply="csv").first_error
 
 
 def test_xml_has_one_shape_whichever_reply_shows_it(get):

@@ -9,6 +9,7 @@ from itertools import islice, starmap, zip_longest
 from typing import Any
 
 import msgspec
+import polars as pl
 
 from batchrunner.macros.documents import is_json
 from batchrunner.macros.signs.errors import reported_error
@@ -16,6 +17,9 @@ from batchrunner.tables.columns import unique_names
 
 csv.field_size_limit(2**31 - 1)  # max_reply is the limit
 
+LARGE = 50_000
+"""Bytes. Below this, it takes longer to start Polars than to read the rows."""
+_WIDEST = 500
 _DELIMITERS = ",;\t|"
 _HEADER = re.compile(rb'[\r\n]*((?:"[^"]*+"|[^\r\n])*+)')
 _QUOTED = re.compile(r'"[^"]*"')
@@ -29,8 +33,11 @@ def as_json(page: bytes, media_type: str, records: str | None) -> bytes:
     options, _, given = media_type.partition(";delimiter=")
     if _MARKUP.match(page):
         raise ValueError("The reply is not CSV, but HTML or XML")
-    if page[:100].lstrip().startswith((b"{", b"[")) and is_json(page):
+    if page[:100].lstrip().startswith((b"{", b"[")) and any(map(is_json, [page, page.partition(b"\n")[0]])):
         raise ValueError("The reply is not CSV, but JSON")
+    if (frame := as_frame(page, media_type)) is not None:
+        frame.write_json(written := io.BytesIO())
+        return written.getvalue()
     fitting, reasons = {}, []
     for delimiter in given or delimiters_in(page) or ",":
         try:
@@ -43,6 +50,29 @@ def as_json(page: bytes, media_type: str, records: str | None) -> bytes:
         choices = " or ".join(f'reply = "csv:{each}"'.replace("\t", "tab") for each in fitting)
         raise ValueError(f"The CSV can be split in more than one way. Say which, with {choices}")
     return fitting.popitem()[1]
+
+
+def as_frame(page: bytes, media_type: str) -> pl.DataFrame | None:
+    """The quick way through a large CSV. Polars overlooks faults, so it gets only one that has none."""
+    if len(page) < LARGE:
+        return None
+    delimiter = "".join(media_type.partition(";delimiter=")[2] or delimiters_in(page))
+    if len(delimiter) != 1 or delimiter not in _DELIMITERS:
+        return None
+    field = rf'(?:"[^"]*+(?:""[^"]*+)*+"|[^"{delimiter}\r\n]*+)'
+    if not (first := re.match(rf"{field}(?:[{delimiter}]{field})++\r?\n".encode(), page)):
+        return None
+    header = tuple(next(csv.reader([first[0].decode()], delimiter=delimiter)))
+    if len(header) > _WIDEST:
+        return None
+    row = f"[{delimiter}]".join([field] * len(header))
+    if not re.compile(rf"(?:{row}(?:\r?\n|\Z))++".encode()).fullmatch(page, first.end()):
+        return None
+    numbered = delimiter.join(map(str, range(len(header)))).encode()
+    rows = b"".join([numbered, b"\n", memoryview(page)[first.end() :], b"\n" * (not page.endswith(b"\n"))])
+    frame = pl.read_csv(rows, separator=delimiter, infer_schema=False).fill_null("")
+    frame.columns = _names(header, len(header))
+    return frame
 
 
 def reports_error(document: Any, has_records: bool | None) -> bool:

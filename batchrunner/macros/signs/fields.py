@@ -225,6 +225,8 @@ def _search(
             continue
         inner, (step, _, rest) = f"{path}{name}.", records.partition(".")
         if records and name == step:
+            if rest == "*" and len(value) > _MOST_FIELDS:
+                continue  # its names are data
             _search(value, rest, inner, found, in_record=rest in ("", "*"))
         elif name == "version" and "max" in value and not in_record:
             found.append(PagingField(Role.END, f"{inner}max", value["max"], about, level))

@@ -27,6 +27,8 @@ class ReplyChunk(NamedTuple):
 
     rows: pl.DataFrame
     replies: list[bytes]
+    texts: pl.DataFrame | None = None
+    """The records of the only reply, if they are columns of text already. That reply is then their first."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,10 @@ class _Builder:
 
     def build(self, chunk: ReplyChunk) -> _Piece:
         counts, columns = self._records(chunk.replies)
+        if (texts := chunk.texts) is not None:
+            if (record := self.schema.record).folded:
+                return self.build(ReplyChunk(chunk.rows, [texts.write_json().encode()]))
+            counts, columns = [texts.height], {record.children[each.name]: each for each in texts}
         repeats = pl.Series(counts, dtype=pl.UInt32)
         owners = _owners(repeats)
         rows = chunk.rows[owners]
@@ -282,11 +288,11 @@ def _without_null(dtype: Any) -> pl.DataType:
 
 
 def _smaller(chunks: Iterator[ReplyChunk]) -> Iterator[ReplyChunk]:
-    for rows, replies in chunks:
+    for rows, replies, texts in chunks:
         average = sum(map(len, replies)) // (len(replies) or 1) + 1
         step = min(PIECE_BYTES // average + 1, PIECE_REPLIES)
         for start in range(0, len(replies) or 1, step):
-            yield ReplyChunk(rows.slice(start, step), replies[start : start + step])
+            yield ReplyChunk(rows.slice(start, step), replies[start : start + step], texts)
 
 
 def _streamed(frames: Callable[[], Iterator[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:
