@@ -134,6 +134,14 @@ def test_the_geocoder_recipe(examples):
     assert rows[0]["lat"] == rows[2]["lat"] != rows[1]["lat"]
 
 
+def test_the_report_recipe(examples):
+    from batchrunner.demo.data import orders
+
+    expected = [order for row in read_csv("regions.csv") for order in orders(row["region_id"])]
+    found = batchrunner.run("report.toml").frame.select("order_id", pl.col("total").cast(pl.String))
+    assert found.rows() == [(order["order_id"], f"{order['total']:.2f}") for order in expected]
+
+
 def test_the_soap_recipe(examples):
     from batchrunner.demo.data import region
 

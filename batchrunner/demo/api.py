@@ -1,6 +1,7 @@
 """The demo API. It listens on this machine only, takes its time, and now and then fails."""
 
 import asyncio
+import gzip
 import os
 import random
 import secrets
@@ -54,6 +55,14 @@ def _application() -> web.Application:
         if len(ids) > _LARGEST_BATCH:
             return _json({"error": f"at most {_LARGEST_BATCH} ids"}, status=413)
         return _json({"regions": [data.region(each) for each in ids if each.isdecimal()]})
+
+    @routes.get("/regions/{id}/orders.csv.gz")
+    async def report(request: web.Request) -> web.Response:
+        lines = [
+            f"{each['order_id']},{each['total']:.2f}\n" for each in data.orders(request.match_info["id"])
+        ]
+        body = gzip.compress("".join(["order_id,total\n", *lines]).encode())
+        return web.Response(body=body, content_type="application/gzip")
 
     @routes.post("/soap")
     async def soap(request: web.Request) -> web.Response:

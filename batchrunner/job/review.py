@@ -38,7 +38,8 @@ def review(macro: JobMacro, log: Checkpoint, old: Parts, new: Parts) -> None:
             )
         if judge.unreadable and not judge.passed:
             raise InputError(
-                f"No stored reply can be read so. {judge.unreadable.sentence} Nothing was changed."
+                f"No stored reply fits --reply. {judge.unreadable.sentence} "
+                "Nothing was changed. Correct --reply, or start over with --fresh."
             )
         log.remember(checks=checks, identity=new)
     scrub(macro.secrets, log, new)

@@ -37,7 +37,7 @@ def decode(body: bytes) -> Any:
 
 
 def error_document(body: bytes) -> Any:
-    """An error's body as the job's tests see it: JSON, or else the text as `body`, beside any XML's root."""
+    """A body that has passed no check: JSON, or else the text as `body`, beside any XML's root."""
     try:
         return decode(body)
     except (ValueError, RecursionError):

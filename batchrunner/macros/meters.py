@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from batchrunner.macros.documents import decode
+from batchrunner.macros.documents import error_document
 from batchrunner.model.contract import Call
 from batchrunner.model.job import HEADER
 from batchrunner.model.meters import Prices, declared
@@ -27,7 +27,7 @@ class Meters:
             return
         document = None
         with suppress(ValueError, TypeError, RecursionError):
-            document = decode(reply.body.removeprefix(b"\xef\xbb\xbf"))
+            document = error_document(reply.body.removeprefix(b"\xef\xbb\xbf"))
         is_error = (reply.status or 0) >= 300
         cost = dict.fromkeys(self._meters, 0.0) if is_error and reply.status not in _GATEWAY_TIMEOUTS else {}
         for name, prices in self._meters.items():

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import sqlite3
 import zipfile
 from contextlib import closing
@@ -17,6 +18,8 @@ from hypothesis import strategies as st
 from batchrunner import InputError, Stopped
 from batchrunner.macros.documents import as_json
 from batchrunner.macros.formats.delimited import LARGE, as_frame
+from batchrunner.macros.formats.xml_shape import in_one_shape
+from batchrunner.tables.flatten.builder import ReplyChunk
 from tests.support import write_keys
 
 TOKEN = "sk-9fQ2xT7vLm4Zr8Kp1Wd6"
@@ -228,6 +231,39 @@ def test_xml_has_one_shape_whichever_reply_shows_it(get):
     assert len(found) == 23
 
 
+TREES = st.recursive(
+    st.sampled_from(["", "07", "x y"]),
+    lambda inner: st.lists(
+        st.tuples(st.sampled_from("ab"), st.sampled_from(["", ' u="1"']), inner), max_size=3
+    ).map(lambda children: "".join(f"<{name}{more}>{content}</{name}>" for name, more, content in children)),
+    max_leaves=8,
+)
+
+
+def leaves(value, path=""):
+    """Each value with its path and the lists on the way."""
+    if type(value) is str:
+        return [(path, value)]
+    items = (
+        [(f"{path}[]", each) for each in value]
+        if type(value) is list
+        else [(f"{path}.{n}", v) for n, v in value.items()]
+    )
+    return [leaf for inner, item in items for leaf in leaves(item, inner)]
+
+
+@given(st.lists(TREES, min_size=1, max_size=4))
+def test_any_xml_gets_one_shape_and_keeps_its_values(tmp_path_factory, trees):
+    documents = [as_json(f"<r>{tree}</r>".encode(), "text/xml") for tree in trees]
+    chunks = in_one_shape((ReplyChunk(None, [each]) for each in documents), tmp_path_factory.getbasetemp())
+    shapes = {}
+    for tree, chunk in zip(trees, chunks, strict=True):
+        found = leaves(json.loads(chunk.replies[0]))
+        assert sorted(value for _, value in found if value) == sorted(re.findall("07|x y|1", tree))
+        for path, _ in found:
+            assert shapes.setdefault(path.replace("[]", "").removesuffix(".#text"), path) == path
+
+
 def test_an_element_above_the_records_that_repeats_needs_a_star(get):
     bodies = "<r><g n='1'><i>a</i></g></r>", "<r><g n='2'><i>b</i><i>c</i></g><g n='3'/></r>"
     assert (
@@ -319,6 +355,10 @@ def test_a_credential_that_cannot_be_removed_fails_its_key(get):
 def test_a_wrong_setting_is_refused_before_any_call(get, settings):
     with pytest.raises(InputError, match="--reply"):
         get("", **settings)
+
+
+def test_a_meter_reads_xml(get):
+    assert get("<r><used>3</used></r>", reply="xml", meters={"credits": "r.used"}).meters["credits"] == 3
 
 
 def test_workers_and_export(serve, cli, folder):
