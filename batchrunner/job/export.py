@@ -16,7 +16,6 @@ from batchrunner._version import __version__
 from batchrunner.job.error_log import unfinished
 from batchrunner.job.identity import digest
 from batchrunner.macros.documents import as_json, reader_for, split_pages
-from batchrunner.macros.embedded import EmbeddedJson
 from batchrunner.macros.formats import CSV, PART_OF_XML, XML, format_of
 from batchrunner.model.errors import InputError
 from batchrunner.model.job import HEADER, OutputSettings
@@ -222,7 +221,11 @@ def _chunks(
     """The input's rows with their replies. `status` names the columns for a state and an error, if any."""
     troubled = {row["id"]: (row["state"], row["error"]) for row in unfinished(log)} if status else {}
     columns, records = dict.fromkeys(status, pl.String), form.records
-    opened = EmbeddedJson(form.parse) if form.parse else None
+    opened = None
+    if form.parse:
+        from batchrunner.macros.embedded import EmbeddedJson
+
+        opened = EmbeddedJson(form.parse)
     is_plain = not (records or status or opened) and all(each[:1] == "@" for each in form.parents)
     yield ReplyChunk(rows.clear().hstack(pl.DataFrame(schema=columns)), [])
     count = 8
@@ -265,7 +268,11 @@ def _tables(stored: Sequence[tuple[int, int, str | None, bytes]]) -> list[pl.Dat
 
 
 def _pages(
-    pages: int, media_type: str | None, body: bytes, records: str | None, opened: EmbeddedJson | None
+    pages: int,
+    media_type: str | None,
+    body: bytes,
+    records: str | None,
+    opened: Callable[[bytes], bytes] | None,
 ) -> list[bytes]:
     """A key's pages that have records, or else its first: an empty last page is no row of its own."""
     if media_type is None:  # of a dismissed reply, only the fields above an empty list are of use

@@ -84,7 +84,7 @@ def amount(number: float, meter: str) -> str:
     """Of a meter, with at least three figures: 0.00412 usd, 12.50 usd, 90,000 tokens."""
     if meter == CALLS:
         return counted(int(number), "call")
-    places = 0 if number == int(number) else max(2, 2 - math.floor(math.log10(number)))
+    places = 0 if number == int(number) or number >= 1000 else max(2, 2 - math.floor(math.log10(number)))
     return f"{number:,.{places}f} {meter}"
 
 

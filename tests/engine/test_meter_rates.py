@@ -1,5 +1,6 @@
-"""A meter's rate, in virtual time, and the headers that state a quota."""
+"""A meter's rate and budget, in virtual time, and the headers that state a quota."""
 
+import asyncio
 import random
 from collections import Counter
 
@@ -8,16 +9,21 @@ from multidict import CIMultiDict
 
 from batchrunner.engine.ledger import Ledger
 from batchrunner.macros.http.limits import quota
+from batchrunner.macros.http.messages import Response
+from batchrunner.macros.http.statuses import failure_for
+from batchrunner.model.errors import Stopped
 from batchrunner.model.meters import Spending
+from batchrunner.model.outcomes import Transient
+from batchrunner.model.secrets import Secrets
 from tests.engine.simulation import MINUTE, Simulation
 
 
 class Metered(Simulation):
-    def __init__(self, costs, most, **options):
+    def __init__(self, costs, most, budget=None, **options):
         super().__init__(lambda seen: 200, len(costs), **options)
         self.costs = costs
         rates = [("tokens", most, MINUTE)]
-        self.ledger = Ledger(Spending(), {"tokens": {"n": 1}}, None, rates, lambda: self._time.read())
+        self.ledger = Ledger(Spending(), {"tokens": {"n": 1}}, budget, rates, lambda: self._time.read())
         self.ledger.open(self.save, self.tell)
 
     async def save(self):
@@ -69,3 +75,35 @@ ZENDESK = [("X-Rate-Limit-Remaining", "699"), ("RateLimit-Remaining", "699"), ("
 )
 def test_the_tightest_stated_quota_holds(headers, left):
     assert quota(CIMultiDict(headers)) == left
+
+
+class Unreliable(Metered):
+    """It bills a success and a timeout, and is down for a while."""
+
+    def __init__(self, seed):
+        self.chance, self.bill = random.Random(seed), []
+        super().__init__(
+            [self.chance.randint(1, 100) for _ in range(2000)], 500_000, budget=("tokens", 50_000)
+        )
+        self.jitter, self.down_at = 0.2, self.chance.uniform(0.5, 6)
+
+    async def request(self, call):
+        fate = self.chance.choices(["fine", "timeout", 429, 500, 404], [84, 4, 4, 4, 4])[0]
+        fate = 502 if self.down_at < self._time.now < self.down_at + 30 else fate
+        if type(fate) is int:
+            await asyncio.sleep(self.latency)
+            call.spend({"tokens": 0})
+            raise failure_for(Response(fate, {}, b"", None), Secrets(()))
+        self.bill.append(self.costs[call.keys[0][0]])
+        if fate == "timeout":
+            await asyncio.sleep(3)
+            raise Transient("Timed out.")
+        return await super().request(call)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_budget_holds_through_outages_refusals_and_timeouts(seed):
+    job = Unreliable(seed)
+    with pytest.raises(Stopped, match="could pass the budget"):
+        job.run()
+    assert 40_000 < sum(job.bill) <= 50_000
