@@ -48,8 +48,15 @@ FIRST_PAGES = [
     ("users", {"engine": "y", "total_count": 3, "users": [{"id": 1}, {"id": 2}]}),
     ("items", {"total_count": 340, "items": VOTES}),
     ("results", {"engine": "y", "total_count": 340, "results": VOTES}),
+    ("photos.photo", {"photos": {"page": 1, "pages": 5, "photo": TEN}, "stat": "ok"}),
+    ("message.items", {"status": "ok", "message": {"total-results": 57, "items": FEW}}),
+    ("d.results", {"d": {"results": FEW, "__next": "https://example.com/?$skiptoken=1"}}),
+    ("feed.entry", {"feed": {"opensearch:totalResults": "57", "entry": TEN}}),
+    ("results", {"endOfRecords": False, "results": FEW}),
 ]
 WHOLE = [
+    (None, {"book": {"title": "Dune", "page": 12, "pages": 412, "chapters": TEN}}),
+    (None, {"order": {"total": 500, "items": rows(3, price=120)}}),
     ("options", {"question": "q", "total_count": 340, "options": VOTES}),
     ("votes", {"total_votes": 340, "votes": VOTES}),
     (None, {"player": "x", "total": 71, "rounds": [3, 4, 5, 4, 3, 4, 5, 4, 3, 4]}),
@@ -70,6 +77,12 @@ WHOLE = [
     (None, {"file": "a.csv", "summary": {"total_records": 500}, "warnings": ["w"]}),
 ]
 ERRORS = [
+    (None, {"result": "error"}),
+    (None, {"success": False, "result": {"why": 5}}),
+    (None, {"cod": "404", "message": "city not found"}),
+    (None, {"status": "ERROR", "request_id": "a"}),
+    (None, {"status": False, "message": "No.", "data": None}),
+    (None, {"isError": True, "content": [{"text": "No."}]}),
     (None, {"Response": "Error", "Message": "You are over your rate limit", "Data": {}}),
     ("data", {"code": "50011", "msg": "Too Many Requests", "data": []}),
     ("data", {"code": "1", "msg": "Operation failed.", "data": []}),
@@ -110,6 +123,8 @@ GOOD = [
     ("events", {"parcel": "P1", "status": {"code": 18, "message": "At the depot"}, "events": []}),
     ("results", {"results": [], "message": "Nothing matches your query"}),
     ("results", {"results": FEW, "note": "Mind the rate limit"}),
+    (None, {"id": 7, "has_errors": True}),
+    (None, {"status": False, "message": "Not registered"}),
     (None, {"code": 90210, "message": "Beverly Hills"}),
     (None, {"valid": False, "code": 3, "message": "Invalid value"}),
     (None, {"email": "a@b", "status": "invalid", "reason": "timed out"}),

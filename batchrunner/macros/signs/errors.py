@@ -17,10 +17,10 @@ class _Kind(StrEnum):
     ERROR = r"(odata)?errors?|err|fault|(error|exception)(response|report)"
     ABOUT_AN_ERROR = (
         rf"{_OWN}?(err(or)?|fault)(code|no|num(ber)?|id|msg|messages?|desc(ription)?|text|type|info|details?"
-        r"|reason|string|list)|incompleteresults|timedout"
+        r"|reason|string|list)|(has|is)errors?|incompleteresults|timedout"
     )
     VERDICT = r"(is|was)?(success(ful)?|succeeded|ok)"
-    STATUS = rf"{_OWN}{{0,2}}(status|code|cd)|stat|ret|rc|ack"
+    STATUS = rf"{_OWN}{{0,2}}(status|code?|cd)|stat|ret|rc|ack"
     ANSWER = r"result|response"  # a status if it is a word, but a number here is what was asked for
     MESSAGE = rf"{_OWN}?(messages?|msg|reason|details?)|{_OWN}(text|desc(ription)?)|info(rmation)?"
     REMARK = r"remark|note|notice|warning"
@@ -28,7 +28,7 @@ class _Kind(StrEnum):
 
 _STATES = _Kind.STATUS, _Kind.ANSWER, _Kind.VERDICT
 _BAD_STATUS = re.compile(
-    r"(internal|server|system|unknown){0,2}error|fail(ed|ure)?|no?t?ok|.*(denied|notprocessed)|over.*limit"
+    r"(internal|server|system|unknown){0,2}error|fail(ed|ure)?|notok|.*(denied|notprocessed)|over.*limit"
     r"|(invalid|bad)request|unauthori[sz]ed|(rate)?(limit|quota)(ed|exceeded)|throttled|toomanyrequests"
 )
 _BAD_HTTP_STATUS = re.compile(r"[4-6]\d\d")
@@ -102,8 +102,13 @@ def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> 
         is_count = squashed(field) == "errors" and type(value) is int and not _is_explained(document)
         return not is_count and _is_error(value)
     if kind is _Kind.ABOUT_AN_ERROR:
-        return _is_error(value) and not (len(document) > _FIELDS_OF_A_RECORD and _is_a_record(document))
+        is_a_flag = type(value) is bool and "error" in field.lower()  # as a row of a report may have
+        return _is_error(value) and not (
+            (is_a_flag or len(document) > _FIELDS_OF_A_RECORD) and _is_a_record(document)
+        )
     word = str(value)[:40] if type(value) in (str, int, bool) else ""
+    if value is False and kind is _Kind.STATUS:
+        return _is_explained(document) and _holds_no_data(document) and _has_a_gap(document)
     if kind is _Kind.VERDICT:
         is_bad = value is False or (word.lower() in ("0", "false") and _is_explained(document))
     elif kind is _Kind.STATUS and _BAD_HTTP_STATUS.fullmatch(word):
@@ -117,7 +122,7 @@ def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> 
     if not is_bad:
         return kind in (_Kind.MESSAGE, _Kind.REMARK) and _is_a_refusal(field, document, has_records)
     # A payment or a launch may have failed, and be just the record that was asked for.
-    is_bare = not any(each for other, each in document.items() if not _kind(other) or _is_data(other, each))
+    is_bare = _holds_no_data({n: v for n, v in document.items() if v and _kind(n) is not _Kind.ANSWER})
     return has_records is False or is_bare or (_is_explained(document) and not _is_a_record(document))
 
 
@@ -135,7 +140,7 @@ def _is_a_refusal(field: str, document: dict[str, Any], has_records: bool | None
         return True
     if not (is_bare and words) or re.search(_ALL_IS_WELL, words):
         return False
-    has_a_gap = any(each in (None, [], {}) for each in document.values())
+    has_a_gap = _has_a_gap(document)
     return any(code[0] == "-" or (has_a_gap and not re.fullmatch(_MAY_MEAN_SUCCESS, code)) for code in codes)
 
 
@@ -207,6 +212,11 @@ def _holds_no_data(document: dict[str, Any]) -> bool:
         if (kind is _Kind.ANSWER or _is_data(name, value)) if kind else not is_named(name, _OF_ANY_REPLY):
             return False
     return True
+
+
+def _has_a_gap(document: dict[str, Any]) -> bool:
+    """Where the data would be."""
+    return any(each in (None, [], {}) for each in document.values())
 
 
 def _is_explained(document: dict[str, Any]) -> bool:

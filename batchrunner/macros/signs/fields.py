@@ -36,13 +36,13 @@ class Role(StrEnum):
         rf"|more(pages|items|data|{_RECORDS})(available|incollection)?|moreavailable"
     )
     MAYBE_MORE = r"more|truncated"
-    LAST = r"islast(page)?|endofstream"  # true on the last page
+    LAST = r"islast(page)?|endof(stream|records|results)"  # true on the last page
     MAYBE_LAST = r"done|last"
     PAGES = r"(total|nb|num|numberof)pages|lastpage|totalpagecount|pagestotal"
     MAYBE_PAGES = r"pages|pagecount"
     TOTAL = (  # the records on all pages
         rf"total(num(ber)?(of)?)?{_RECORDS}(count|size|found|available)?|total(items?)?count|total(found|matched)"
-        rf"|{_RECORDS}total(count)?|numfound|nb?hits|hydratotalitems|odatacount|numbermatched"
+        rf"|{_RECORDS}total(count)?|numfound|nb?hits|hydratotalitems|odatacount|numbermatched|numberoftotalresults"
     )
     MAYBE_TOTAL = (
         r"total(items|size|num(ber)?|available)?|(items?|full)?count|hits|found"
@@ -73,7 +73,7 @@ _MAY_DESCRIBE = r".*(info(rmation)?|summary|queries|context|navigation|header)"
 _NAMES_A_THING = re.compile(r"(?i:id|name|title)|(?!(?i:request|trace|last|next|_?scroll|cursor)).*(_id|Id)")
 _OF_AN_ENVELOPE = re.compile(r"status|code|message|success|ok|errors?|query|took|requestid|version|meta")
 _LISTS_OF_LINKS = ("links", "_links", "link")
-_MOST_FIELDS, _FIELDS_OF_AN_ENVELOPE, _DEEPEST = 100, 8, 6
+_MOST_FIELDS, _FIELDS_OF_AN_ENVELOPE, _FIELDS_OF_A_WRAPPER, _DEEPEST = 100, 8, 4, 6
 
 HEADERS = {
     "X-Next-Page": Role.POINTER,
@@ -125,7 +125,8 @@ class PagingField(NamedTuple):
 
 @lru_cache(4096)
 def _role(name: str) -> Role | None:
-    return next((role for role in Role if re.fullmatch(role, squashed(name))), None)
+    spellings = squashed(name), squashed(name.rpartition(":")[2])  # as in `opensearch:totalResults`
+    return next((role for role in Role for each in spellings if re.fullmatch(role, each)), None)
 
 
 @lru_cache(4096)
@@ -241,7 +242,15 @@ def _search(
             _search(value, "", inner, within)
             found += (each for each in within if each.role in _NEVER_DATA or each.about_pages)
         elif not records:
-            _search(value, "", inner, found, in_record=True)
+            _search(value, "", inner, found, in_record=bool(path) or not _holds_the_records(level, value))
+
+
+def _holds_the_records(reply: dict[str, Any], inner: dict[str, Any]) -> bool:
+    """As in {"photos": {"page": 1, "photo": [...]}}: a long list, with no id or name near it."""
+    for name, value in inner.items() if len(reply) <= _FIELDS_OF_A_WRAPPER else ():
+        if is_list(value) and (name in OF_RECORDS or type(value) is not list or len(value) >= 10):
+            return not any(map(_NAMES_A_THING.fullmatch, [*reply, *inner]))
+    return False
 
 
 def next_among(links: Any) -> dict[str, Any] | None:
