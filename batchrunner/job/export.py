@@ -280,7 +280,8 @@ def _pages(
             body = opened(body) if opened else body
             return [b"null" if _has_records(body, records) else body]
         return [b"null"]
-    split = [as_json(page, media_type, records) for page in split_pages(body, pages, media_type)]
+    outer = opened.outside(records) if opened else records
+    split = [as_json(page, media_type, outer) for page in split_pages(body, pages, media_type)]
     split = list(map(opened, split)) if opened else split
     return [page for page in split if pages == 1 or _has_records(page, records)] or split[:1]
 

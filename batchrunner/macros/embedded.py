@@ -28,6 +28,10 @@ class EmbeddedJson:
     def __call__(self, body: bytes) -> bytes:
         return self.opened(body)[0]
 
+    def outside(self, records: str | None) -> str | None:
+        """The path of the records, unless it only exists after parsing."""
+        return None if self.holds(records) else records
+
     def holds(self, records: str | None) -> bool:
         """Whether the records lie within what is parsed."""
         return any(path == "@" or f"{records}.".startswith(f"{path}.") for path in self.paths)

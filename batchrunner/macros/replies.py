@@ -175,7 +175,10 @@ class ReplyRules:
             return page.body
         body, media_type, document = self._converted
         if body is not page.body or media_type != page.media_type:
-            document = as_json(page.body, page.media_type, self.records)
+            embedded = self.answers and self.answers.embedded
+            document = as_json(
+                page.body, page.media_type, embedded.outside(self.records) if embedded else self.records
+            )
             self._converted = page.body, page.media_type, document
         return document
 

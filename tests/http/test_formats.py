@@ -357,6 +357,12 @@ def test_a_wrong_setting_is_refused_before_any_call(get, settings):
         get("", **settings)
 
 
+def test_json_inside_xml_or_csv(get):
+    inside = {"reply": "xml", "parse": "r.result", "records": "r.result"}
+    assert rows(get('<r><result>[{"n": 1}, {"n": 2}]</result></r>', **inside)) == [{"n": 1}, {"n": 2}]
+    assert rows(get('a,b\n01,"{""n"": 1}"\n', reply="csv", parse="*.b")) == [{"a": "01", "b.n": 1}]
+
+
 def test_a_meter_reads_xml(get):
     assert get("<r><used>3</used></r>", reply="xml", meters={"credits": "r.used"}).meters["credits"] == 3
 

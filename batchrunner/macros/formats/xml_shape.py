@@ -44,7 +44,7 @@ class _Place:
     def fitted(self, value: Any) -> Any:
         if type(value) is list:
             return list(map(self._item, value))
-        return [self._item(value)] if self.repeats else self._item(value)
+        return [self._item(value)] if self.repeats and value is not None else self._item(value)
 
     def _item(self, value: Any) -> Any:
         if type(value) is str and self.children:
