@@ -77,6 +77,9 @@ WHOLE = [
     (None, {"file": "a.csv", "summary": {"total_records": 500}, "warnings": ["w"]}),
 ]
 ERRORS = [
+    (None, {"type": "error", "message": "No."}),
+    (None, {"code": "INVALID_PARAMETER", "message": "See the manual."}),
+    (None, {"result": False, "message": "Invalid API key"}),
     (None, {"result": "error"}),
     (None, {"success": False, "result": {"why": 5}}),
     (None, {"cod": "404", "message": "city not found"}),
@@ -113,6 +116,8 @@ ERRORS = [
     (None, {"id": "2", "status": 503, "headers": {"Retry-After": "5"}}),
 ]
 GOOD = [
+    (None, {"type": "error", "message": "Disk full", "host": "db1"}),
+    (None, {"result": False, "message": "Invalid postcode"}),
     *(("data", {"code": code, "msg": text, "data": []}) for code, text in [
         ("0", ""), (0, "no error"), (1, "Consulta realizada"), (200, "fine"), ("200000", "fine"),
         (1001, "Success"), (10000, "操作成功"), (3, "No results found"), ("A17", "Gate"),

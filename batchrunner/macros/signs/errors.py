@@ -29,7 +29,7 @@ class _Kind(StrEnum):
 _STATES = _Kind.STATUS, _Kind.ANSWER, _Kind.VERDICT
 _BAD_STATUS = re.compile(
     r"(internal|server|system|unknown){0,2}error|fail(ed|ure)?|notok|.*(denied|notprocessed)|over.*limit"
-    r"|(invalid|bad)request|unauthori[sz]ed|(rate)?(limit|quota)(ed|exceeded)|throttled|toomanyrequests"
+    r"|invalid(request|param\w*|argument|(api)?key|token)|badrequest|unauthori[sz]ed|(rate)?(limit|quota)(ed|exceeded)|throttled|toomanyrequests"
 )
 _BAD_HTTP_STATUS = re.compile(r"[4-6]\d\d")
 _MAY_MEAN_SUCCESS = r"0+|[12]0*|2\d\d"
@@ -85,6 +85,8 @@ def reported_error(document: Any, *, has_records: bool | None, depth: int = 0) -
                 return str(name)
         elif _kind(name) and _reports(name, document, has_records):
             return str(name)
+        elif value == "error" and name in ("type", "object") and _holds_no_data(document | {name: None}):
+            return str(name)
     return None
 
 
@@ -107,6 +109,8 @@ def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> 
             (is_a_flag or len(document) > _FIELDS_OF_A_RECORD) and _is_a_record(document)
         )
     word = str(value)[:40] if type(value) in (str, int, bool) else ""
+    if value is False and kind is _Kind.ANSWER:  # it is an answer, unless the API says that it gave none
+        return len(document) == 2 and any(re.search(_REFUSAL, _words(name, document)) for name in document)
     if value is False and kind is _Kind.STATUS:
         return _is_explained(document) and _holds_no_data(document) and _has_a_gap(document)
     if kind is _Kind.VERDICT:
