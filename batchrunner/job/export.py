@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -30,6 +30,9 @@ from batchrunner.tables.scratch import Scratch
 from batchrunner.tables.shape import shape
 from batchrunner.tables.sinks.output import Destination
 from checkpoints import Checkpoint
+
+if TYPE_CHECKING:
+    from batchrunner.macros.embedded import EmbeddedJson
 
 _ROWS_A_QUERY = 20_000
 _CHUNK_BYTES = 2 << 20
@@ -272,7 +275,7 @@ def _pages(
     media_type: str | None,
     body: bytes,
     records: str | None,
-    opened: Callable[[bytes], bytes] | None,
+    opened: "EmbeddedJson | None",
 ) -> list[bytes]:
     """A key's pages that have records, or else its first: an empty last page is no row of its own."""
     if media_type is None:  # of a dismissed reply, only the fields above an empty list are of use
