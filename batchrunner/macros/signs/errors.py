@@ -83,9 +83,7 @@ def reported_error(document: Any, *, has_records: bool | None, depth: int = 0) -
         elif type(value) is dict and is_named(name, _WRAPPER) and _kind(name) is not _Kind.ERROR:
             if depth < _DEEPEST and _wraps_an_error(name, document, depth):
                 return str(name)
-        elif _kind(name) and _reports(name, document, has_records):
-            return str(name)
-        elif value == "error" and name in ("type", "object") and _holds_no_data(document | {name: None}):
+        elif _reports(name, document, has_records) if _kind(name) else _is_typed_as_one(name, document):
             return str(name)
     return None
 
@@ -128,6 +126,11 @@ def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> 
     # A payment or a launch may have failed, and be just the record that was asked for.
     is_bare = _holds_no_data({n: v for n, v in document.items() if v and _kind(n) is not _Kind.ANSWER})
     return has_records is False or is_bare or (_is_explained(document) and not _is_a_record(document))
+
+
+def _is_typed_as_one(field: str, document: dict[str, Any]) -> bool:
+    is_typed = field in ("type", "object") and document[field] == "error"
+    return is_typed and _holds_no_data(document | {field: None})
 
 
 def _is_a_refusal(field: str, document: dict[str, Any], has_records: bool | None) -> bool:
