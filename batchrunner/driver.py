@@ -26,6 +26,7 @@ from batchrunner.model.secrets import HIDDEN, Secrets
 from batchrunner.model.units import counted
 from batchrunner.tables.shape import check_shape
 from checkpoints import Checkpoint, locked
+from checkpoints.writer import Prepare
 
 
 def run_job(
@@ -47,10 +48,15 @@ def run_job(
         return run_job(job.changed(workers=None, cluster=None), watcher, execute, given, amendment)
     files = checked_files(job)
     keys = KeyList(job.source, macro)
+    saved = None
+    if getattr(job.macro, "save", None):
+        from batchrunner.job.saved_files import SavedFiles
+
+        saved = SavedFiles(job, macro, keys, files)
 
     with checkpoint_errors():
         if job.run.dry_run:
-            return plan(job, macro, keys, files, amendment)
+            return plan(job, macro, keys, files, amendment, saved.survey if saved else lambda _: ())
         with locked(files.checkpoint):
             notes = list(keys.notes)
             changes.amend(files.checkpoint, amendment, unsafe=macro.unsafe)
@@ -72,16 +78,19 @@ def run_job(
                 log.remember(shape=shape, **files.facts(job))
                 if amendment.renamed:  # the old keys may hold credentials
                     log.vacuum()
+                if saved:
+                    saved.take_stock(log)
 
                 calling = Calling(macro, keys, log, job.pace, job.run, watcher)
                 try:
-                    _call(calling, log, execute, macro.secrets)
+                    with saved.placing(log, calling) if saved else contextlib.nullcontext(list) as prepare:
+                        _call(calling, log, execute, macro.secrets, prepare)
                     if getattr(job.macro, "takes_text", False) and not job.macro.errors_are_data:
                         calling.failed += fail_stray_web_pages(log)
                     written = _write(job.sink, log, calling)
                 finally:
                     notes += write_error_log(log, files.error_log)
-                notes += written.notes
+                notes += [*(saved.notes if saved else ()), *written.notes]
                 return _result(job.sink, files, log, calling, written, notes, began)
 
 
@@ -105,12 +114,12 @@ def checked_files(job: Job) -> JobFiles:
     return files
 
 
-def _call(calling: Calling, log: Checkpoint, execute: Execute, secrets: Secrets) -> None:
+def _call(calling: Calling, log: Checkpoint, execute: Execute, secrets: Secrets, prepare: Prepare) -> None:
     if not calling.asked:
         return
     log.begin_run(calling.asked)
     try:
-        execute(calling.run())
+        execute(calling.run(prepare))
     except (InputError, Stopped, KeyboardInterrupt) as error:
         error.args = (secrets.hide(str(error)),) if error.args else ()
         with contextlib.suppress(Exception):  # the disk may be the reason

@@ -95,6 +95,12 @@ def version_2(db: "Database") -> None:
         "alter table replies add column headers text",
         "alter table replies add column cost text",
         "alter table replies add column redirected integer not null default 0",
+        """create table files (  -- those that the job has saved, each noted before it is put in place
+            path     text primary key,
+            key      text,  -- whose it is; null after a fresh start
+            sha256   text not null,
+            replaces text  -- the SHA-256 of the job's file that stood there before
+        )""",
         "pragma user_version = 2",
     ):
         db.execute(statement)

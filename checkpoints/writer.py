@@ -12,6 +12,9 @@ from checkpoints.log import Checkpoint
 _LINGER = 0.02
 """The seconds for which a group waits to grow, when nobody waits for it."""
 
+Prepare = Callable[[list[Entry]], list[Entry]]
+"""Does on the writer's thread what must precede a group's commit, and gives the entries to commit."""
+
 
 class GroupWriter:
     """Each of `backlog` workers waits for `room` before its next call if the writer is `full`.
@@ -20,11 +23,15 @@ class GroupWriter:
     """
 
     def __init__(
-        self, log: Checkpoint, backlog: int, facts: Callable[[], Mapping[str, Any]] | None = None
+        self,
+        log: Checkpoint,
+        backlog: int,
+        facts: Callable[[], Mapping[str, Any]] | None = None,
+        prepare: Prepare = list,
     ) -> None:
         """`facts` gives what to remember with each group."""
         self._facts = facts
-        self._log = log
+        self._log, self._prepare = log, prepare
         self._backlog = backlog
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, "checkpoint")
@@ -95,10 +102,13 @@ class GroupWriter:
             return
         calls, group = self._gathered, self._gathering
         news = self._entries, self._samples, self._facts() if self._facts else {}
-        saving = self._loop.run_in_executor(self._thread, self._log.record, *news)
+        saving = self._loop.run_in_executor(self._thread, self._record, *news)
         self._entries, self._samples, self._gathering = [], [], asyncio.Event()
         self._gathered, self._writing, self._hurry, self._linger = 0, True, False, None
         saving.add_done_callback(lambda _: self._written(calls, group, saving.exception()))
+
+    def _record(self, entries: list[Entry], *rest: Any) -> None:
+        self._log.record(self._prepare(entries), *rest)
 
     def _written(self, calls: int, group: asyncio.Event, error: BaseException | None) -> None:
         self._unsaved -= calls

@@ -19,6 +19,7 @@ from batchrunner.model.contract import Macro, Safety
 from batchrunner.model.job import CodeSettings, MeteredSettings, PaceSettings, RunSettings
 from batchrunner.model.units import CALLS, amount, per_second, seconds
 from checkpoints import Checkpoint, GroupWriter
+from checkpoints.writer import Prepare
 
 
 class Calling:
@@ -72,10 +73,10 @@ class Calling:
         if known_good and self.asked and macro.safety is Safety.READ_ONLY:
             self._work.canary = keys.keys_at(keys.rows_of(pl.Series([known_good], dtype=pl.UInt32)))
 
-    async def run(self) -> None:
+    async def run(self, prepare: Prepare = list) -> None:
         ledger = self.ledger
         facts = (lambda: {"spending": ledger.as_stored()}) if ledger else None
-        writer = GroupWriter(self._log, self._pace.concurrency, facts)
+        writer = GroupWriter(self._log, self._pace.concurrency, facts, prepare)
         journal = LogJournal(writer, self._macro.secrets, self._watcher, any_done=self._work.has_answered)
         if ledger:
             ledger.open(writer.commit, journal.tell)

@@ -116,11 +116,12 @@ def start_over(macro: JobMacro, keys: KeyList, path: Path, facts: Mapping[str, A
         refuse_unmatchable(macro, keys, old)
         _refuse_forgotten_care(macro, old)
         scrub(macro.secrets, old, stored_parts(old, _identity(macro, keys, old)))
-        log.remember(outputs=old.recall("outputs"), **facts)
+        log.remember(outputs=old.recall("outputs"), partial_files=old.recall("partial_files"), **facts)
         log.remember(spending=old.recall("spending"))  # a fresh start brings no money back
         if sent := macro.unsafe and old.count_sent():
             log.inherit_sent(path)
             log.remember(key_columns=old.recall("key_columns"))
+        log.inherit_files(old)
     notes = [f"The old checkpoint is now {set_aside(path)}."]
     new.replace(path)
     if sent:

@@ -1,6 +1,7 @@
 """The dry run: what a run would do. It sends and writes nothing."""
 
 import math
+from collections.abc import Callable, Container
 
 import polars as pl
 
@@ -17,18 +18,29 @@ from batchrunner.model.units import counted, per_second, span
 from checkpoints import Checkpoint
 
 
-def plan(job: Job, macro: JobMacro, keys: KeyList, files: JobFiles, amendment: Amendment) -> Result:
+def plan(
+    job: Job,
+    macro: JobMacro,
+    keys: KeyList,
+    files: JobFiles,
+    amendment: Amendment,
+    survey: Callable[[Checkpoint | None], Container[str]] = lambda _: (),
+) -> Result:
+    """`survey` may refuse the job, and gives the done keys whose files have gone."""
     if macro.unsafe:
         refuse_doubtful_keys(keys, files.checkpoint)
     settled: list[str] = []
-    if files.checkpoint.exists() and (macro.unsafe or not job.run.fresh):
+    if files.checkpoint.exists() and (macro.unsafe or not job.run.fresh or getattr(job.macro, "save", None)):
         with Checkpoint.open(files.checkpoint) as log:
             if not job.run.fresh:
                 refuse_change(macro, keys, log, keep=job.run.keep)
                 refuse_changed_files(macro, keys, log, keep=job.run.keep)
             stale = math.inf if job.run.fresh else max(stale_before(job.run), amendment.expired)
+            gone = survey(log)
             stay = log.settled(unsafe=macro.unsafe, stale_before=stale)
-            settled = [amendment.renamed.get(key, key) for key in stay]
+            settled = [amendment.renamed.get(key, key) for key in stay if key not in gone]
+    else:
+        survey(None)
     stored = keys.stored_form()
     distinct = stored.is_first_distinct() & ~keys.is_empty
     due = (distinct & ~stored.is_in(pl.Series(settled, dtype=pl.String).implode())).arg_true()

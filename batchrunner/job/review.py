@@ -17,6 +17,11 @@ from batchrunner.model.secrets import HIDDEN, Secrets
 from batchrunner.model.units import counted
 from checkpoints import Checkpoint, Stored, Verdict
 
+STRAY_WEB_PAGE = (
+    f"A redirect led to a web page, unlike the other keys' replies. Has a session ended? "
+    f"({IF_IT_IS_DATA.capitalize()}.)"
+)
+
 
 def review(macro: JobMacro, log: Checkpoint, old: Parts, new: Parts) -> None:
     """Judge the stored replies again if the checks have changed, and take on the new identity."""
@@ -126,7 +131,4 @@ def scrub(secrets: Secrets, log: Checkpoint, identity: Parts | None) -> None:
 
 def fail_stray_web_pages(log: Checkpoint) -> int:
     """Only all replies together show that a web page at the end of a redirect is the odd one out."""
-    return log.fail_redirected_web_pages(
-        f"A redirect led to a web page, unlike the other keys' replies. Has a session ended? "
-        f"({IF_IT_IS_DATA.capitalize()}.)"
-    )
+    return log.fail_redirected_web_pages(STRAY_WEB_PAGE)

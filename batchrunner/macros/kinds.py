@@ -33,6 +33,10 @@ def kind_for(given: Mapping[str, Any]) -> type[MacroSettings]:
 
 
 def build_macro(settings: MacroSettings) -> "JobMacro":
+    if isinstance(settings, HttpSettings) and settings.save is not None:
+        from batchrunner.macros.http.save import SaveMacro
+
+        return SaveMacro(settings)
     if isinstance(settings, HttpSettings):
         from batchrunner.macros.http.macro import HttpMacro
 

@@ -34,7 +34,7 @@ class Client:
         self, settings: ConnectionSettings, scope: Scope, *, home: str | None, login: "Login | None" = None
     ) -> None:
         """`home` is the API's origin, which alone gets the token; None if each key has its own."""
-        self.most_bytes = byte_count(settings.max_reply)
+        self.most_bytes = byte_count(settings.max_reply or "64MB")
         self._secrets = secrets = scope.secrets
         self._wire = Wire(
             secrets, seconds(settings.timeout or TIMEOUT), settings.ca_file, settings.client_cert

@@ -5,6 +5,7 @@ import errno
 import selectors
 import socket
 import ssl
+from collections.abc import Callable
 from time import time
 from typing import Any
 
@@ -16,11 +17,14 @@ from batchrunner.model.outcomes import Failure, Transient
 
 JUST_USED = 1.0
 """No server closes a connection that has stood idle for fewer seconds."""
+PART = 262_144
+"""A streamed body is handed over whenever so many bytes have come."""
 _LONGEST_HEADER = 65_536
 _NO_BODY = (204, 304)
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
-Received = tuple[RawResponseMessage, bytes]
+Received = tuple[RawResponseMessage, bytes, "asyncio.Future[Received] | None"]
+"""The head, the body or a part of it, and the next part if there is one."""
 
 
 class Dropped(Transient):
@@ -28,7 +32,7 @@ class Dropped(Transient):
 
 
 class Link(asyncio.Protocol):
-    """For one exchange at a time, whose task is woken once, by the whole reply."""
+    """For one exchange at a time, whose task is woken by the whole reply, or by each part of a stream."""
 
     def __init__(self, origin: str, connection: Connection) -> None:
         if connection.protocol is None or connection.transport is None:
@@ -58,7 +62,10 @@ class Link(asyncio.Protocol):
             selector.register(self._transport.get_extra_info("socket").fileno(), selectors.EVENT_READ)
             return not selector.select(0)
 
-    def send(self, request: bytes, head_only: bool, most: int) -> asyncio.Future[Received]:
+    def send(
+        self, request: bytes, head_only: bool, most: int, streaming: Callable[[], None] | None = None
+    ) -> asyncio.Future[Received]:
+        """With `streaming`, a success comes in parts and has no limit. It is called whenever some arrives."""
         if not self.is_reusable or self._transport.is_closing():
             raise _dropped()
         if head_only is not self._head_only:
@@ -79,8 +86,14 @@ class Link(asyncio.Protocol):
             )
         self._reply, self._most = self._loop.create_future(), most
         self._pieces: list[bytes] = []
+        self._streaming, self._handed_over = streaming, 0
         self._transport.write(request)
         return self._reply
+
+    def read_on(self) -> None:
+        """Nothing is read after a part until this is called, so a slow disk slows the server."""
+        if not self._transport.is_closing():
+            self._transport.resume_reading()
 
     def fail(self, failure: Failure) -> None:
         if self._reply and not self._reply.done():
@@ -112,13 +125,21 @@ class Link(asyncio.Protocol):
 
     def _take(self, message: RawResponseMessage, body: StreamReader) -> None:
         self._pieces.append(body.read_nowait())
-        if body.total_bytes > self._most:
+        if streaming := self._streaming if message.code < 300 else None:
+            streaming()
+        if body.total_bytes > self._most and not streaming:
             self.fail(too_large(self._most, message.code))
         elif self._reply and (body.is_eof() or message.code in _NO_BODY):
             if message.should_close or not body.is_eof():
                 self.is_reusable = False
-            self._reply.set_result((message, b"" if message.code in _NO_BODY else b"".join(self._pieces)))
+            content = b"" if message.code in _NO_BODY else b"".join(self._pieces)
+            self._reply.set_result((message, content, None))
             self._reply, self._head, self._pieces = None, None, []
+        elif streaming and self._reply and body.total_bytes - self._handed_over >= PART:
+            self._transport.pause_reading()
+            rest = self._loop.create_future()
+            self._reply.set_result((message, b"".join(self._pieces), rest))
+            self._reply, self._pieces, self._handed_over = rest, [], body.total_bytes
 
     def eof_received(self) -> None:
         # libuv reports a reset that comes right behind data as a clean close. The socket still knows.

@@ -55,7 +55,9 @@ class HttpMacro(JobMacro):
 
     def __init__(self, settings: HttpSettings, secrets: Secrets | None = None) -> None:
         secrets = secrets or Secrets(settings.secrets)
-        scope = Scope(settings.param_texts, secrets, secrets_elsewhere=settings.cluster is not None)
+        self._scope = scope = Scope(
+            settings.param_texts, secrets, secrets_elsewhere=settings.cluster is not None
+        )
         scope.separator = settings.batch_separator
         self._template = template = RequestTemplate(
             scope,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from urllib.parse import quote, urljoin
 
 from multidict import CIMultiDictProxy
@@ -37,6 +37,14 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _URL = re.compile(r"(https?://)([^/?#\s\\]+)([/?][^#]*)?(?:#.*)?", re.IGNORECASE | re.DOTALL)
 
 
+class Sink(Protocol):
+    """Takes a body part by part, still compressed."""
+
+    async def write(
+        self, status: int, headers: CIMultiDictProxy[str], part: bytes, *, is_last: bool
+    ) -> None: ...
+
+
 class Request(NamedTuple):
     method: str
     origin: str
@@ -48,6 +56,8 @@ class Request(NamedTuple):
     body: bytes | None = None
     cross_origin: bool = False
     """A redirect or link has led it to another origin: from here on it gets no credential."""
+    sink: Sink | None = None
+    """Where the body of a success goes, instead of into the response."""
 
     @classmethod
     def of(

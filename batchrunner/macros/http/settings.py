@@ -41,8 +41,9 @@ class ConnectionSettings(MacroSettings):
         "A host that may get the credentials, when hosts come from a column. * stands for any text.", "HOST",
         default=())
     ca_file: File | None = setting("Certificates to trust beside the system's (PEM).", is_path=True)
-    max_reply: Size = setting(
-        "The most that one key's reply may hold, decompressed and with all its pages.", default="64MB")
+    max_reply: Size | None = setting(
+        "The most that one key's reply may hold, decompressed and with all its pages. "
+        "Default: 64MB, and no limit for a saved file.")
 
     @property
     def authorizes(self) -> bool:
@@ -72,6 +73,8 @@ class HttpSettings(ConnectionSettings, MeteredSettings, AnswerSettings, WithBatc
         "What the replies are: json (the default), jsonl, csv, xml, or text for the column body.", "FORMAT",
         group="Reply")
     text: bool = setting("Short for --reply text.", default=False, group="Reply")
+    save: str | None = setting(
+        "Keep each reply as a file, such as pdfs/{id}.pdf, and list the files.", "TEMPLATE", group="Reply")
     stop_if: Test | None = setting(
         "A JMESPath test that is true of the last page, or the statuses that follow it.", group="Reply")
     batch_separator: str | None = setting(

@@ -26,6 +26,11 @@ class Timeouts:
         step = monotonic() - self._ticked_at
         self._deadlines[expire] = self._clock + self.seconds + min(step, self._longest_step)
 
+    def extend(self, expire: Callable[[], None]) -> None:
+        """Start its time again, if that is running."""
+        if expire in self._deadlines:
+            self.start(expire)
+
     def stop(self, expire: Callable[[], None]) -> None:
         self._deadlines.pop(expire, None)
 

@@ -9,19 +9,20 @@ import errno
 import os
 import re
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from time import time
 
 import aiohttp
 import msgspec
 from aiohttp.hdrs import CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING
+from aiohttp.http import RawResponseMessage
 from multidict import CIMultiDictProxy
 from yarl import URL
 
 from batchrunner.macros.http.compression import unpack
 from batchrunner.macros.http.link import JUST_USED, Link
-from batchrunner.macros.http.messages import Request, Response
+from batchrunner.macros.http.messages import Request, Response, Sink
 from batchrunner.macros.http.proxies import proxy_for
 from batchrunner.macros.http.timeouts import Timeouts
 from batchrunner.macros.http.tls import tls_context
@@ -63,7 +64,7 @@ class Origin:
             self.extra_lines = "".join(f"{name}: {value}\r\n" for name, value in self.proxy_headers.items())
 
     def encoded(self, request: Request) -> bytes:
-        method, _, target, lines, body, _ = request
+        method, _, target, lines, body = request[:5]
         if "\nHost: " not in lines and not lines.startswith("Host: "):
             lines = f"Host: {self.host}\r\n{lines}"
         if body is not None or method in ("POST", "PUT", "PATCH"):
@@ -142,9 +143,12 @@ class Wire:
 
     async def exchange(self, link: Link, request: Request, most: int) -> Response:
         server, head_only = self._origins[link.origin], request.method == "HEAD"
-        self._timeouts.start(expire := partial(self._expire, link))
+        self._timeouts.start(expire := partial(self._expire, link, request))
         try:
-            message, body = await link.send(server.encoded(request), head_only, most)
+            if request.sink:
+                message, body = await self._stream(link, server.encoded(request), most, request.sink, expire)
+            else:
+                message, body, _ = await link.send(server.encoded(request), head_only, most)
         except BaseException:
             self.discard(link)
             raise
@@ -152,7 +156,10 @@ class Wire:
             self._timeouts.stop(expire)
         self._keep(server, link)
         status, headers = message.code, message.headers
-        if (CONTENT_ENCODING in headers or TRANSFER_ENCODING in headers) and (
+        if request.sink and status < 300:
+            await request.sink.write(status, headers, body, is_last=True)
+            body = b""
+        elif (CONTENT_ENCODING in headers or TRANSFER_ENCODING in headers) and (
             body or (CONTENT_LENGTH not in headers and not head_only and status == 200)
         ):
             body = await unpack(body, headers, most, status, self._timeouts.seconds)
@@ -163,8 +170,27 @@ class Wire:
             )
         return Response(status, headers, body, request)
 
-    def _expire(self, link: Link) -> None:
-        link.fail(Transient(f"No whole reply came within {self._timeouts.seconds:g} s (--timeout)."))
+    async def _stream(
+        self, link: Link, request: bytes, most: int, sink: Sink, expire: Callable[[], None]
+    ) -> tuple[RawResponseMessage, bytes]:
+        """Write all parts but the last. Only silence times out, and the disk's time does not count."""
+        coming = link.send(request, False, most, partial(self._timeouts.extend, expire))
+        try:
+            while True:
+                message, part, rest = await coming
+                if rest is None:
+                    return message, part
+                coming = rest
+                self._timeouts.stop(expire)
+                link.read_on()
+                await sink.write(message.code, message.headers, part, is_last=False)
+                self._timeouts.start(expire)
+        finally:
+            coming.cancel()
+
+    def _expire(self, link: Link, request: Request) -> None:
+        what = "The download stalled for" if request.sink else "No whole reply came within"
+        link.fail(Transient(f"{what} {self._timeouts.seconds:g} s (--timeout)."))
 
     def discard(self, link: Link) -> None:
         self._links.discard(link)
