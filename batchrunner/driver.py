@@ -49,7 +49,7 @@ def run_job(
     files = checked_files(job)
     keys = KeyList(job.source, macro)
     saved = None
-    if getattr(job.macro, "save", None):
+    if getattr(job.macro, "save", None) is not None:
         from batchrunner.job.saved_files import SavedFiles
 
         saved = SavedFiles(job, macro, keys, files)

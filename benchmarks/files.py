@@ -1,69 +1,103 @@
-"""Saving files from nginx: beside curl --parallel, through five kills, and one of 2 GB."""
+"""`save` beside `curl --parallel`, from nginx: many small files, the same through kills, and one large file.
+
+    python -m benchmarks.files [--files 3000] [--rounds 5]
+
+Both take 64 files at a time. Unlike curl, batchrunner syncs and hashes each file, so curl is also timed
+with a `sync` after it.
+"""
 
 import filecmp
 import os
+import random
 import shutil
-import socket
+import statistics
 import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.harness import BATCHRUNNER, failure, started, timed, write_keys
-from benchmarks.nginx import NGINX
+from benchmarks import harness
+from benchmarks.nginx import running
 
-FILES = 3000
-# A lone process keeps its user, but some builds refuse to start unless one is named that exists.
-_CONFIG = """user daemon; daemon off; master_process off; pid nginx.pid; error_log stderr crit; events {}
-http { access_log off; sendfile on; client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp;
-       uwsgi_temp_path tmp; scgi_temp_path tmp; server { listen 127.0.0.1:PORT; root www; } }"""
+_CONFIG = """
+daemon off;
+master_process off;
+pid nginx.pid;
+error_log stderr crit;
+events {{ worker_connections 1024; }}
+http {{
+    client_body_temp_path tmp; proxy_temp_path tmp;
+    fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
+    access_log off;
+    sendfile on;
+    server {{ listen 127.0.0.1:{port}; root served; }}
+}}
+"""
+_SMALL, _LARGE, _KILLS = 200_000, 2 * 10**9, 5
 
 
-def measure(folder: Path, address: str) -> None:
-    work = folder / "work"
-
-    def job(name: str, count: int) -> list[object]:
-        shutil.rmtree(work, ignore_errors=True)
-        work.mkdir()
-        flags = ["--url", f"{address}/{name}", "--save", "got/{region_id}", "-o", "files.csv"]
-        return [*BATCHRUNNER, "run", "--keys", write_keys(folder, count), *flags]
-
-    curl = ["curl", "-sf", "-Z", "--parallel-max", 64, "-O", f"{address}/[00001-{FILES:05}]"]
-    for _ in range(2):
-        ours = timed(job("{region_id}", FILES), work).seconds
-        theirs = timed(curl, work).seconds
-        print(f"batchrunner {ours:.1f} s, curl {theirs:.1f} s: {ours / theirs:.2f}x", flush=True)
-
-    command = job("{region_id}", FILES)
-    for goal in range(500, FILES, 500):
-        with started(command, work) as process:
-            while process.poll() is None and len(list(work.glob("got/0*"))) < goal:
-                time.sleep(0.02)
-    timed(command, work)
-    names = [path.name for path in (work / "got").iterdir()]
-    same = filecmp.cmpfiles(folder / "www", work / "got", names, shallow=False)[0]
-    print(f"After five kills: {len(same)} of {FILES} the same, {len(names) - len(same)} others", flush=True)
-
-    large = timed(job("large?{region_id}", 1), work)
-    print(f"{(work / 'got/00001').stat().st_size:,} bytes: {large.seconds:.1f} s, {large.peak_mb:.0f} MB")
+def emptied(folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / "out").mkdir(parents=True)
+    os.sync()
+    return folder
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "www").mkdir()
-        for number in range(1, FILES + 1):
-            (folder / f"www/{number:05}").write_bytes(os.urandom(200_000))
-        with (folder / "www/large").open("wb") as file:
-            file.truncate(2 * 10**9)
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            port = spare.getsockname()[1]
-        (folder / "nginx.conf").write_text(_CONFIG.replace("PORT", str(port)))
-        with started([NGINX, "-p", folder, "-c", "nginx.conf", "-e", "stderr"], folder) as server:
-            while not (folder / "nginx.pid").exists():
-                if server.poll() is not None:
-                    raise failure(server)
-                time.sleep(0.02)
-            measure(folder, f"http://127.0.0.1:{port}")
+    parser = harness.parser_for(__doc__)
+    parser.add_argument("--files", type=int, default=3000)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name, running(root := Path(name), _CONFIG) as address:
+        names, work = [f"{number:05}.pdf" for number in range(1, options.files + 1)], root / "work"
+        (served := root / "served").mkdir()
+        for each in names:
+            (served / each).write_bytes(b"%PDF-" + random.Random(each).randbytes(_SMALL - 5))
+
+        def ours(keys: int, ending: str) -> list[object]:
+            places = ["--url", f"{address}/{{region_id}}.{ending}", "--save", f"out/{{region_id}}.{ending}"]
+            return [
+                *harness.BATCHRUNNER,
+                "run",
+                "--keys",
+                harness.write_keys(root, keys),
+                *places,
+                "-o",
+                "o.csv",
+            ]
+
+        urls = f"{address}/[00001-{options.files:05}].pdf"
+        curl = f"curl -sf --parallel --parallel-max 64 -o 'out/#1.pdf' '{urls}'"
+        commands = {
+            "batchrunner": ours(options.files, "pdf"),
+            "curl --parallel": ["sh", "-c", curl],
+            "curl --parallel, then sync": ["sh", "-c", f"{curl} && sync"],
+        }
+        seconds: dict[str, list[float]] = {label: [] for label in commands}
+        for _ in range(options.rounds):
+            for label, command in commands.items():
+                seconds[label].append(harness.timed(command, emptied(work)).seconds)
+        medians = {label: statistics.median(each) for label, each in seconds.items()}
+        rows = [[label, f"{s:.2f}", f"{medians['batchrunner'] / s:.2f}×"] for label, s in medians.items()]
+        harness.print_table(["", "seconds", "ours ÷ this"], rows)
+
+        out = emptied(work) / "out"
+        for kill in range(1, _KILLS + 1):
+            with harness.started(commands["batchrunner"], work) as process:
+                while process.poll() is None and len(os.listdir(out)) < kill * len(names) / (_KILLS + 1):  # noqa: PTH208
+                    time.sleep(0.005)
+        harness.timed(commands["batchrunner"], work)
+        same, others = (
+            filecmp.cmpfiles(served, out, names, shallow=False)[0],
+            len([*out.iterdir()]) - len(names),
+        )
+        print(
+            f"After {_KILLS} kills, {len(same):,} of {len(names):,} files are the same, with {others} others."
+        )
+
+        with (served / "00001.bin").open("wb") as file:
+            file.truncate(_LARGE)
+        large = harness.timed(ours(1, "bin"), emptied(work))
+        print(f"One file of 2 GB: {large.seconds:.1f} s, and at most {large.peak_mb:.0f} MB of memory.")
 
 
 if __name__ == "__main__":

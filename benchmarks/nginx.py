@@ -39,19 +39,20 @@ http {{
 """
 
 
+def nginx(
+    folder: Path, upstream: str, rate: int, burst: int, status: int
+) -> contextlib.AbstractContextManager[str]:
+    limit = {"rate": rate, "burst": f"burst={burst} nodelay" if burst else "", "status": status}
+    return running(folder, _CONFIG, upstream=upstream.removeprefix("http://"), **limit)
+
+
 @contextlib.contextmanager
-def nginx(folder: Path, upstream: str, rate: int, burst: int, status: int) -> Iterator[str]:
+def running(folder: Path, config: str, **values: object) -> Iterator[str]:
     """Run in the foreground, with every file in `folder`, and give the address."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
-    config = _CONFIG.format(
-        port=port,
-        upstream=upstream.removeprefix("http://"),
-        rate=rate,
-        burst=f"burst={burst} nodelay" if burst else "",
-        status=status,
-    )
-    (folder / "nginx.conf").write_text(config)
+    user = "user root;" if os.geteuid() == 0 else ""  # its default for root may not exist
+    (folder / "nginx.conf").write_text(user + config.format(port=port, **values))
     with started([NGINX, "-p", folder, "-c", "nginx.conf", "-e", "stderr"], folder) as process:
         while not (folder / "nginx.pid").exists():  # written once it listens
             if process.poll() is not None:

@@ -30,8 +30,7 @@ class GroupWriter:
         prepare: Prepare = list,
     ) -> None:
         """`facts` gives what to remember with each group."""
-        self._facts = facts
-        self._log, self._prepare = log, prepare
+        self._log, self._facts, self._prepare = log, facts, prepare
         self._backlog = backlog
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, "checkpoint")
@@ -107,8 +106,8 @@ class GroupWriter:
         self._gathered, self._writing, self._hurry, self._linger = 0, True, False, None
         saving.add_done_callback(lambda _: self._written(calls, group, saving.exception()))
 
-    def _record(self, entries: list[Entry], *rest: Any) -> None:
-        self._log.record(self._prepare(entries), *rest)
+    def _record(self, entries: list[Entry], *others: Any) -> None:
+        self._log.record(self._prepare(entries), *others)
 
     def _written(self, calls: int, group: asyncio.Event, error: BaseException | None) -> None:
         self._unsaved -= calls

@@ -156,6 +156,12 @@ def test_the_upload_recipe(examples):
     ]
 
 
+def test_the_download_recipe(examples):
+    files = batchrunner.run("download.toml").frame
+    assert files.height == len(read_csv("regions.csv"))
+    assert [Path(path).stat().st_size for path in files["path"]] == files["bytes"].to_list()
+
+
 def test_the_paged_recipe(examples, monkeypatch):
     from batchrunner.demo.data import orders
 

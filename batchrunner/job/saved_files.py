@@ -34,7 +34,6 @@ _GONE = "Its file has gone or changed, and the call is unsafe to repeat. Put the
 class SavedFiles:
     def __init__(self, job: Job, macro: JobMacro, keys: KeyList, files: JobFiles) -> None:
         assert isinstance(macro, SaveMacro)
-        macro.folder = job.sink.folder
         self._job, self._macro, self._place = job, macro, macro.place
         self._planned = dict(zip(keys.stored_form().filter(~keys.is_empty), macro.paths, strict=True))
         self._failed = 0
@@ -78,7 +77,7 @@ class SavedFiles:
                 log.rejudge(list(self._verdicts_on_unsafe_calls(log)))
 
     def _stock(self, log: Checkpoint) -> Iterator[tuple[Stored, bool]]:
-        """Each reply with a file, and whether that is there. A killed refresh may have replaced it."""
+        """Each reply that lists a file, and whether that is there. A dead refresh may have replaced it."""
         latest = {path: sha256 for path, _, sha256 in log.files()}
         for stored in log.stored_replies():
             if listing := listing_of(Reply(**stored.reply)):
@@ -107,8 +106,8 @@ class SavedFiles:
         if others := [p for p in due.values() if p not in owners and os.path.lexists(self._place(p))]:
             more = f", nor {len(others) - 1:,} more like it" if others[1:] else ""
             raise InputError(
-                f"{self._place(others[0])} is there already, and the checkpoint does not know it{more}. "
-                "Nothing is saved over such a file: move it away, or choose another --save."
+                f"{self._place(others[0])} is there already, and this job's checkpoint does not know "
+                f"it{more}. Nothing is saved over such a file: move it away, or choose another --save."
             )
 
     # During the calls

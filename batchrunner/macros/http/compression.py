@@ -7,6 +7,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from time import monotonic
+from typing import BinaryIO
 
 from multidict import CIMultiDictProxy
 
@@ -15,7 +16,7 @@ from batchrunner.model.outcomes import Transient
 
 GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
 """How such a file begins."""
-_STEP = 65_536
+_STEP = 16_384
 """Bytes unpacked at a time. They grow at most a thousandfold."""
 _PIECE = 1 << 19
 """Bytes given at a time by Brotli and Zstandard, which may grow without bound."""
@@ -52,56 +53,60 @@ def compressions(headers: CIMultiDictProxy[str]) -> list[str]:
     return [name for name in reversed(found) if name == "gzip" or not _NO_COMPRESSION.fullmatch(name)]
 
 
-def unpacked(body: bytes, compression: str) -> Iterator[bytes]:
+def unpacked(body: bytes | BinaryIO, compression: str) -> Iterator[bytes]:
     """The body, piece by piece. Raises zlib.error unless it is whole."""
+    source = io.BytesIO(body) if isinstance(body, bytes) else body
     if compression in ("br", "zstd"):
-        return _brotli(body) if compression == "br" else _zstandard(body)
-    return _inflated(body, compression)
+        return _brotli(source) if compression == "br" else _zstandard(source)
+    return _inflated(source, compression)
 
 
-def _brotli(body: bytes) -> Iterator[bytes]:
+def _brotli(source: BinaryIO) -> Iterator[bytes]:
     import brotli
 
     stream = brotli.Decompressor()
     try:
-        yield stream.process(body, output_buffer_limit=_PIECE)
-        while not stream.is_finished():
-            if not (piece := stream.process(b"", output_buffer_limit=_PIECE)) and not stream.is_finished():
-                raise zlib.error("it was cut off")
-            yield piece
+        while block := source.read(_STEP):
+            yield stream.process(block, output_buffer_limit=_PIECE)
+            while not stream.is_finished() and (piece := stream.process(b"", output_buffer_limit=_PIECE)):
+                yield piece
     except brotli.error:
         raise zlib.error("it is damaged") from None
+    if not stream.is_finished():
+        raise zlib.error("it was cut off")
 
 
-def _zstandard(body: bytes) -> Iterator[bytes]:
+def _zstandard(source: BinaryIO) -> Iterator[bytes]:
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
         from backports import zstd
 
     try:
-        with zstd.ZstdFile(io.BytesIO(body)) as file:
+        with zstd.ZstdFile(source) as file:
             while piece := file.read(_PIECE):
                 yield piece
     except (EOFError, zstd.ZstdError) as error:
         raise zlib.error("it was cut off" if isinstance(error, EOFError) else "it is damaged") from None
 
 
-def _inflated(body: bytes, compression: str) -> Iterator[bytes]:
+def _inflated(source: BinaryIO, compression: str) -> Iterator[bytes]:
+    rest = source.read(_STEP)
     if compression in ("gzip", "x-gzip"):
         form = 16 + zlib.MAX_WBITS
     elif compression == "deflate":  # servers send it with and without zlib's header
-        form = zlib.MAX_WBITS if body and body[0] & 0xF == zlib.DEFLATED else -zlib.MAX_WBITS
+        form = zlib.MAX_WBITS if rest and rest[0] & 0xF == zlib.DEFLATED else -zlib.MAX_WBITS
     else:
         raise zlib.error("it was not asked for")
     stream = zlib.decompressobj(form)
-    for start in range(0, len(body), _STEP):
-        rest, pieces = body[start : start + _STEP], []
+    while rest:
+        pieces = []
         while rest := rest.lstrip(b"\0\r\n") if stream.eof else rest:
             if stream.eof:  # gzip may have several members
                 stream = zlib.decompressobj(form)
             pieces.append(stream.decompress(rest))
             rest = stream.unused_data
         yield b"".join(pieces)
+        rest = source.read(_STEP)
     if not stream.eof:
         raise zlib.error("it was cut off")

@@ -6,6 +6,7 @@ import selectors
 import socket
 import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from time import time
 from typing import Any
 
@@ -136,7 +137,8 @@ class Link(asyncio.Protocol):
             self._reply.set_result((message, content, None))
             self._reply, self._head, self._pieces = None, None, []
         elif streaming and self._reply and body.total_bytes - self._handed_over >= PART:
-            self._transport.pause_reading()
+            if not self._transport.is_closing():
+                self._transport.pause_reading()
             rest = self._loop.create_future()
             self._reply.set_result((message, b"".join(self._pieces), rest))
             self._reply, self._pieces, self._handed_over = rest, [], body.total_bytes
@@ -148,6 +150,9 @@ class Link(asyncio.Protocol):
             self.broke_off = error == errno.ECONNRESET
 
     def connection_lost(self, exc: Exception | None) -> None:
+        with suppress(ssl.SSLError):  # the loop drops the TLS data that came while we had paused
+            while self._tls and self._head and (data := self._tls.read(PART)):
+                self.data_received(data)
         if self._head and self._reply and not self._reply.done():
             self.broke_off |= not _got_close_notify(self._tls) if self._tls else exc is not None
             try:

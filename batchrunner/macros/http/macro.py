@@ -55,10 +55,8 @@ class HttpMacro(JobMacro):
 
     def __init__(self, settings: HttpSettings, secrets: Secrets | None = None) -> None:
         secrets = secrets or Secrets(settings.secrets)
-        self._scope = scope = Scope(
-            settings.param_texts, secrets, secrets_elsewhere=settings.cluster is not None
-        )
-        scope.separator = settings.batch_separator
+        scope = Scope(settings.param_texts, secrets, secrets_elsewhere=settings.cluster is not None)
+        self._scope, scope.separator = scope, settings.batch_separator
         self._template = template = RequestTemplate(
             scope,
             settings.url,

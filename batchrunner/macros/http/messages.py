@@ -42,7 +42,8 @@ class Sink(Protocol):
 
     async def write(
         self, status: int, headers: CIMultiDictProxy[str], part: bytes, *, is_last: bool
-    ) -> None: ...
+    ) -> bytes:
+        """Gives the start of the body, which stands for all of it in the response."""
 
 
 class Request(NamedTuple):

@@ -1,107 +1,93 @@
-"""A body on its way into a temporary file. Threads unpack, hash, write and sync it."""
+"""A body on its way to disk. The file is handled on threads, so that no other call waits for it."""
 
 import asyncio
 import hashlib
+import threading
 import zlib
-from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from multidict import CIMultiDictProxy
 
 from batchrunner.macros.http.compression import GZIP, compressions, unpacked
-from batchrunner.macros.http.link import PART, too_large
+from batchrunner.macros.http.link import too_large
 from batchrunner.model.outcomes import Transient
 from batchrunner.tables.atomic import sync
 
-START = PART
-"""So many of a file's first bytes are kept for its checks."""
-_STREAMED = ("gzip", "x-gzip", "deflate")
+START = 65_536
+"""So many bytes are kept for the checks. An error is shorter."""
 
 
 class PartialFile:
-    def __init__(self, path: Path, threads: Executor, most: int | None, *, stays_gzip: bool) -> None:
-        """`stays_gzip`: servers label a .gz file as gzip-encoded, although that is the file itself."""
-        self.path, self._threads, self._most, self._stays_gzip = path, threads, most, stays_gzip
-        self.size, self.start, self.sha256 = 0, b"", hashlib.sha256()
-        self._layers: list[_Layer] | None = None
+    """After its last part it is unpacked and synced, and `size`, `sha256` and `start` describe it."""
 
-    async def write(self, status: int, headers: CIMultiDictProxy[str], part: bytes, *, is_last: bool) -> None:
-        try:
-            loop = asyncio.get_running_loop()
-            await loop.run_in_executor(self._threads, self._write, status, headers, part, is_last)
-        except zlib.error as error:
-            raise Transient(f"The reply's encoding cannot be unpacked: {error}.", status=status) from None
+    def __init__(self, path: Path, threads: Executor, most: int | None, *, stays_gzip: bool) -> None:
+        """`stays_gzip`: servers often name a .gz file's own compression as its Content-Encoding."""
+        self.path, self._threads, self._most, self._stays_gzip = path, threads, most, stays_gzip
+        self._file: BinaryIO | None = None
+        self._lock = threading.Lock()  # a call that is cancelled leaves its write running
+
+    async def write(
+        self, status: int, headers: CIMultiDictProxy[str], part: bytes, *, is_last: bool
+    ) -> bytes:
+        undone = compressions(headers) if is_last else None
+        await asyncio.get_running_loop().run_in_executor(self._threads, self._write, status, part, undone)
+        return self.start
 
     def discard(self) -> None:
-        with suppress(RuntimeError):  # the run is over, and removes what is left
-            self._threads.submit(self.path.unlink, missing_ok=True)
+        self._threads.submit(self._discard)
 
-    def _write(self, status: int, headers: CIMultiDictProxy[str], part: bytes, is_last: bool) -> None:
-        is_first = self._layers is None
-        if self._layers is None:
-            names = compressions(headers) if part else []
-            self._layers = [
-                _Layer(name, self._stays_gzip and n == len(names)) for n, name in enumerate(names, 1)
-            ]
-        pieces: Iterable[bytes] = [part]
-        for layer in self._layers:
-            pieces = layer.unpack(pieces, is_last)
-        # Opened for each part, so that a waiting download holds no descriptor but its socket.
-        with self.path.open("xb" if is_first else "r+b") as file:
-            file.seek(self.size)
-            for piece in pieces:
-                self.size += len(piece)
-                if self._most and self.size > self._most:
-                    raise too_large(self._most, status)
-                self.start += piece[: START - len(self.start)]
-                self.sha256.update(piece)
-                file.write(piece)
-            if is_last:
-                file.flush()
-                sync(file.fileno())
-
-
-class _Layer:
-    """One encoding, undone as its parts come."""
-
-    def __init__(self, name: str, may_be_the_file: bool) -> None:
-        self._name, self._is_the_file = name, may_be_the_file and "gzip" in name
-        self._form: int | None = None
-
-    def unpack(self, parts: Iterable[bytes], is_last: bool) -> Iterator[bytes]:
-        if self._name not in _STREAMED:
-            if not is_last:
-                raise zlib.error("only gzip and deflate were asked for")
-            yield from unpacked(b"".join(parts), self._name)
-            return
-        for part in filter(None, parts):
-            if self._form is None:
-                self._begin(part)
-            for piece in self._inflated(part):  # a .gz file too, to see that it is whole
-                if not self._is_the_file:
-                    yield piece
-            if self._is_the_file:
-                yield part
-        if is_last and (self._form is None or not self._stream.eof):
-            raise zlib.error("it was cut off")
-
-    def _begin(self, part: bytes) -> None:
-        has_header = part[0] & 0xF == zlib.DEFLATED
-        self._form = (
-            zlib.MAX_WBITS + 16 if "gzip" in self._name else zlib.MAX_WBITS * (1 if has_header else -1)
-        )
-        self._stream = zlib.decompressobj(self._form)
-        self._is_the_file = self._is_the_file and self._stream.copy().decompress(part, 2) != GZIP
-
-    def _inflated(self, rest: bytes) -> Iterator[bytes]:
-        while True:
-            if self._stream.eof:  # gzip may have several members
-                if not (rest := rest.lstrip(b"\0\r\n")):
-                    return
-                self._stream = zlib.decompressobj(self._form or 0)
-            yield (piece := self._stream.decompress(rest, PART))
-            rest = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
-            if not rest and len(piece) < PART:
+    def _write(self, status: int, part: bytes, undone: list[str] | None) -> None:
+        with self._lock:
+            file = self._file or self._open()
+            self._add(file, part, status)
+            if undone is None:
                 return
+            for compression in undone if status != 204 else ():
+                file = self._unpack(file, compression, status)
+            file.flush()
+            sync(file.fileno())
+            file.close()
+            self._file = None
+
+    def _open(self) -> BinaryIO:
+        self.size, self.sha256, self.start = 0, hashlib.sha256(), b""
+        self._file = self.path.open("wb")
+        return self._file
+
+    def _add(self, file: BinaryIO, piece: bytes, status: int) -> None:
+        self.size += len(piece)
+        if self._most and self.size > self._most:
+            raise too_large(self._most, status)
+        self.start += piece[: START - len(self.start)]
+        self.sha256.update(piece)
+        file.write(piece)
+
+    def _unpack(self, packed: BinaryIO, compression: str, status: int) -> BinaryIO:
+        packed.close()
+        aside = self.path.replace(self.path.with_suffix(".packed.partial"))
+        before = self.size, self.sha256, self.start
+        try:
+            file = self._open()
+            with aside.open("rb") as source:
+                for piece in unpacked(source, compression):
+                    self._add(file, piece, status)
+            if self._stays_gzip and "gzip" in compression and not self.start.startswith(GZIP):
+                file.close()
+                aside.replace(self.path)
+                self.size, self.sha256, self.start = before
+                self._file = file = self.path.open("ab")
+        except zlib.error as error:
+            message = f"The reply's {compression[:40]!r} encoding cannot be unpacked: {error}."
+            raise Transient(message, status=status) from None
+        finally:
+            aside.unlink(missing_ok=True)
+        return file
+
+    def _discard(self) -> None:
+        with self._lock, suppress(OSError):
+            if self._file:
+                self._file.close()
+            self.path.unlink()

@@ -57,8 +57,6 @@ def listing_of(reply: Reply) -> Listing | None:
 
 class SaveMacro(HttpMacro):
     why_not_portable = "it saves the files on threads"
-    folder = Path()
-    """Where relative paths start."""
 
     def __init__(self, settings: HttpSettings) -> None:
         for name in _OF_TABLES:
@@ -73,7 +71,7 @@ class SaveMacro(HttpMacro):
             raise InputError("--save needs one reply with a body for each key: no --paginate, and no HEAD.")
         super().__init__(settings)
         self.names = FileNames(settings.save or "", self._scope)
-        self.columns = tuple(self._scope.columns)
+        self.columns, self._folder = tuple(self._scope.columns), settings.job_folder
         self.identity.shown["save"] = self.names.shown
         self.rules.can_page = self.rules.doubts_vectors = False
         self.paths: list[str] = []
@@ -90,7 +88,8 @@ class SaveMacro(HttpMacro):
         return False
 
     def place(self, path: str) -> Path:
-        return self.folder / os.path.expanduser(path)  # noqa: PTH111 (Path's raises for ~draft.pdf)
+        """Only the template can name the home folder. A key's ~ is just a name."""
+        return Path(path).expanduser() if self.names.root.startswith("~/") else self._folder / path
 
     def check(self, keys: Iterable[tuple[int, Key]]) -> None:
         super().check(keys := list(keys))
@@ -137,7 +136,6 @@ class SaveMacro(HttpMacro):
             if ending == "json"
             else request.headers.replace(_JSON_FIRST, "\r\nAccept: */*\r\n")
         )
-        lines = lines.replace("gzip, deflate, br, zstd", "gzip, deflate")  # those that we unpack in parts
         reply = None
         try:
             response, reply = await super()._page(call, request._replace(headers=lines, sink=file))
@@ -155,7 +153,9 @@ class SaveMacro(HttpMacro):
     def _reply(self, call: Call, asked: Request, response: Response, is_first: bool) -> Reply:
         file, path, status = asked.sink, self.names.path(call.keys[0]), response.status
         assert isinstance(file, PartialFile)
-        kept = {name: self.secrets.hide(text) for name, text in self.rules.kept(response.headers).items()}
+        kept = {
+            name: self.secrets.redact_text(text) for name, text in self.rules.kept(response.headers).items()
+        }
         listing = msgspec.json.encode(Listing(path, file.size, file.sha256.hexdigest()))
         reply = Downloaded(listing, status, headers=kept or None, temporary=file.path)
         if dismissed := self._tested(file.start, reply, file.size):

@@ -157,8 +157,7 @@ class Wire:
         self._keep(server, link)
         status, headers = message.code, message.headers
         if request.sink and status < 300:
-            await request.sink.write(status, headers, body, is_last=True)
-            body = b""
+            body = await request.sink.write(status, headers, body, is_last=True)
         elif (CONTENT_ENCODING in headers or TRANSFER_ENCODING in headers) and (
             body or (CONTENT_LENGTH not in headers and not head_only and status == 200)
         ):
