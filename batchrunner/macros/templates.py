@@ -15,6 +15,7 @@ from batchrunner.model.outcomes import Key
 from batchrunner.model.secrets import HIDDEN, Secrets, looks_random, looks_secret
 
 _TOKEN = re.compile(r"\{\{|\}\}|\$\{(?P<variable>\w+)\}|\{(?P<name>[^{}]*)\}|[{}]")
+_ONE_TERM = re.compile(r"[\w.$-]*\W{0,3}")  # as in id>{@page}
 
 LOGIN_TOKEN = "{@token}"
 TOKEN_MARK = "token" + os.urandom(16).hex()
@@ -123,6 +124,10 @@ class Scope:
         """The columns, in lower case, that stand somewhere without `:optional`."""
         self.pages = 0
         """How often a template has held `{@page}`."""
+        self.first_page: str | None = None
+        """The cursor that `{@page=FIRST}` names."""
+        self.lost_with_the_page: str | None = None
+        """A field that would be left out with a first page's cursor, although it says more than that."""
         self.files = 0
         """How often one has held a file's content."""
         self.separator: str | None = None
@@ -155,6 +160,8 @@ class Scope:
             shown += literal, label
         parts = [part for part in [*parts, text[end:]] if part != ""]
         template = Template(parts, "".join(shown) + text[end:], self.separator or ",")
+        if name and "{@page}" in text and absence(parts) and not _ONE_TERM.fullmatch(_TOKEN.sub("", text)):
+            self.lost_with_the_page = name
         if where != "--json":  # which may list them instead
             self.note_joined(template)
         if not template.varies:
@@ -192,11 +199,13 @@ class Scope:
         name, form, optional = _name_and_forms(token["name"], where, forms)
         folded, suffix = name.casefold(), (f":{form}" if form else "") + ":optional" * optional
         self.files += form in FILE_FORMS
-        if folded == "@page":
+        if folded.partition("=")[0] == "@page":
             if "optional" not in forms or form in FILE_FORMS:
                 raise InputError(f"{{@page}} cannot stand there in {where}: it is for a request's values.")
             self.pages += 1
-            return Column(PAGE, folded, form, optional=True), f"{{{folded}{suffix}}}"
+            _, is_given, first = name.partition("=")
+            self.first_page = first if is_given else self.first_page
+            return Column(PAGE, "@page", form, optional=not is_given), f"{{@page{is_given}{first}{suffix}}}"
         if folded in self._params:
             value, is_known = self._params[folded], secret or self.secrets.is_known(name, is_header=False)
             if is_known or looks_secret(name):

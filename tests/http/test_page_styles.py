@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from batchrunner import Stopped
+from batchrunner import InputError, Stopped
 from tests.support import reply
 
 ITEMS = [{"n": n} for n in range(25)]
@@ -173,3 +173,21 @@ def test_page_1_is_known_again_although_a_field_has_moved(serve, fetch):
     api = serve(lambda seen: [{"name": name, "at": seen.number} for name in "ab" if seen.number < 3])
     with pytest.raises(Stopped, match="partly like"):
         fetch(api.url + "/{id}", paginate="page:page=auto")
+
+
+def test_retry_if_goes_before_the_status_that_ends_the_pages(serve, fetch):
+    def limited(seen):
+        if seen.query["page"] == "2" and seen.attempt == 1:
+            return reply({"error": {"code": 80004}}, 400)
+        return numbered(seen) or 400
+
+    job = {"paginate": "page:page", "stop_if": 400, "retry_if": "error.code == `80004`"}
+    assert all_rows(fetch(serve(limited).url + "/{id}", **job))
+
+
+def test_a_filter_is_not_left_out_with_the_first_cursor(serve, fetch):
+    api = serve(lambda seen: ITEMS[int(seen.query["filter"].removeprefix("open and n>")) + 1 :][:10])
+    job = {"paginate": "cursor:[-1].n"}
+    with pytest.raises(InputError, match=r"all of filter would be left out.*\{@page=0\}"):
+        fetch(api.url + "/{id}?filter=open and n>{@page}", **job)
+    assert all_rows(fetch(api.url + "/{id}?filter=open and n>{@page=-1}", **job))

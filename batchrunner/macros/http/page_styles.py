@@ -65,6 +65,16 @@ class PageStyle:
             )
         if template.has_page and not needs_a_place:
             raise InputError("With {@page} in the request, --paginate is page, offset or cursor:PATH alone.")
+        if template.first_page is not None and self.name != "cursor":
+            raise InputError(
+                f"{{@page=...}} is for a first cursor. Count from N with --paginate {self.name}=N."
+            )
+        if self.name == "cursor" and template.first_page is None and (field := template.lost_with_the_page):
+            raise InputError(
+                f"The first page has no cursor, so all of {field} would be left out of it. Name the first "
+                "cursor, as in {@page=0} or {@page=} for a blank one, or write {@page:optional} if that "
+                "is meant."
+            )
 
     def spelt(self, rest: str) -> str:
         """A counted style, with another ending such as `=0`."""
@@ -83,7 +93,8 @@ class PageStyle:
         """The first page's request and position. The request itself may name that."""
         if self.parameter and (given := _get(self._searched(request), self.parameter)) is not None:
             return request, given
-        return (request if self.first is None else self.at(self.first, keys, request)), self.first
+        first = self._template.first_page if self.first is None else self.first
+        return (request if first is None else self.at(first, keys, request)), first
 
     def at(self, position: Any, keys: Sequence[Key], request: Request) -> Request:
         if self.parameter:

@@ -17,7 +17,7 @@ from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.macros.signs.fields import HEADERS
 from batchrunner.macros.signs.pages import Sign, Signs, read_signs
-from batchrunner.model.outcomes import ErrorReply, Failure, Key, Reply, Throttled, Transient, Unsettled
+from batchrunner.model.outcomes import Busy, ErrorReply, Failure, Key, Reply, Throttled, Transient, Unsettled
 from batchrunner.tables.records import has_star, items_in, records_in
 from batchrunner.tables.replies import MISSING, grouped, lookup
 
@@ -207,7 +207,7 @@ class Paginator:
     def is_past_the_end(self, page: Page, failure: Failure | None = None) -> bool:
         """Whether this failure, or a 404, of the page after this one means that there is none."""
         signs = self._signs(page)
-        error = None if failure is None or isinstance(failure, Throttled) else failure.response
+        error = None if failure is None or isinstance(failure, Throttled | Busy) else failure.response
         if error and self._stop_if and self._stop_if.holds_of_error(error_document(error.body), error):
             if signs.more and signs.promises_more:
                 raise Failure(

@@ -113,7 +113,7 @@ class RequestTemplate:
 
     def render(self, keys: Sequence[Key], page: Any = None) -> Request:
         if self.has_page:
-            keys = _on_page(keys, page)
+            keys = _on_page(keys, self.first_page if page is None else page)
         origin, target = self.url.render(keys)
         lines = self._lines or header_lines(self.headers(keys))
         return Request(self.method, origin, target, lines, self._body(keys) if self._body else None)
