@@ -24,10 +24,10 @@ from batchrunner.macros.documents import (
     split_pages,
 )
 from batchrunner.macros.formats import XML, format_of
-from batchrunner.macros.signs.errors import may_report_error, reported_error
-from batchrunner.macros.signs.fields import may_tell_of_pages
+from batchrunner.macros.signs.errors import reported_error
 from batchrunner.macros.signs.pages import Sign, read_signs
 from batchrunner.macros.signs.request import Asked
+from batchrunner.macros.skim import check_text, reader_of_its_like
 from batchrunner.model.errors import InputError
 from batchrunner.model.job import AnswerSettings, MacroSettings
 from batchrunner.model.outcomes import (
@@ -53,8 +53,6 @@ EDITION = 2
 """Goes up when these rules change, so that stored replies are judged again."""
 ERROR = "text/x-error"
 """The media type under which an error is stored, when it only says that the key has no records."""
-_HEADROOM = 300
-"""Levels of nesting that the parser must have to spare, so that the export can read what passes here."""
 IF_IT_IS_DATA = "if that is data, add --errors-are-data"
 _REPORTS = f"The reply reports an error ({IF_IT_IS_DATA})"
 _ONE_OR_MANY = (
@@ -63,7 +61,6 @@ _ONE_OR_MANY = (
 )
 _TOO_DEEP = "The reply is nested many hundreds of levels deep."
 _VECTOR = re.compile(rb"\s*\[(?=[^,]*,)[-+\d\seE,]*+\.[-+\d\seE,.]*+\]\s*")
-_skim = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class ReplyRules:
@@ -242,11 +239,11 @@ class ReplyRules:
         status, answers, tests = head.status, self.answers, self._tests
         unparsed: dict[str, str | None] = {}
         try:
-            _check_text(body)
+            check_text(body)
             document = self._read(body)
             if answers and answers.embedded:
                 opened, unparsed = answers.opened(body, may_lack=self._batched and is_stored)
-                _check_text(opened)
+                check_text(opened)
                 document = decode(opened)
                 tests = [each for each in tests if not answers.looks_into(each[0].expression, unparsed)]
         except ValueError:
@@ -307,7 +304,7 @@ class ReplyRules:
                 failure = self.unfetched(sign, status)
                 raise failure if headers else self._keeping(failure, reply)  # headers are not stored
         if self._may_learn and not reply.empty:
-            self._usual, self._may_learn = _reader_of_its_like(document, self.records), False
+            self._usual, self._may_learn = reader_of_its_like(document, self.records), False
         return reply
 
     def _unfit(
@@ -409,40 +406,3 @@ def joined(pages: Sequence[Reply]) -> Reply:
         bodies = [msgspec.json.encode(each.decode()) for each in bodies]
     marks = {"empty": all(page.empty for page in pages), "redacted": any(page.redacted for page in pages)}
     return replace(first, body=b"[%b]" % b",".join(bodies), pages=len(pages), **marks)
-
-
-def _reader_of_its_like(document: Any, records: str | None) -> Callable[[bytes], bool | None] | None:
-    """The quick way through replies that have no field but this one's, if none of those could be a sign.
-
-    It builds no record, and says whether there are none; or None, if the reply needs a closer look.
-    """
-    if type(document) is not dict or not is_list(document.get(records)):
-        return None
-    others = document.keys() - {records}
-    if any(
-        may_report_error(n) or may_tell_of_pages(n, records or "") or not n.isidentifier() for n in others
-    ):
-        return None
-    plain = str | int | float | bool | list[msgspec.Raw] | None
-    names = {f"f{n}": name for n, name in enumerate(sorted(document, key=lambda name: name != records))}
-    fields: Any = [("f0", list[msgspec.Raw]), *((each, plain, None) for each in list(names)[1:])]
-    shape = msgspec.defstruct("Usual", fields, rename=names, forbid_unknown_fields=True, gc=False)
-    read: Any = msgspec.json.Decoder(shape).decode
-
-    def has_none(body: bytes) -> bool | None:
-        try:
-            _check_text(body)
-            return not read(body).f0
-        except (ValueError, RecursionError):
-            return None
-
-    return has_none
-
-
-def _check_text(body: bytes) -> None:
-    """Raise ValueError unless it is UTF-8, and RecursionError if it is nested too deep."""
-    if not body.isascii():
-        body.decode()
-    if len(body) > 1000:
-        with suppress(msgspec.DecodeError):
-            _skim(b"%b%b%b" % (b"[" * _HEADROOM, body, b"]" * _HEADROOM))

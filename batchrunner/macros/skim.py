@@ -1,0 +1,52 @@
+"""The cheap checks of a JSON body, which build none of its records."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from batchrunner.macros.documents import is_list
+from batchrunner.macros.signs.errors import may_report_error
+from batchrunner.macros.signs.fields import may_tell_of_pages
+
+_HEADROOM = 300
+"""Levels of nesting that the parser must have to spare, so that the export can read what passes here."""
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def reader_of_its_like(document: Any, records: str | None) -> Callable[[bytes], bool | None] | None:
+    """The quick way through replies that have no field but this one's, if none of those could be a sign.
+
+    It builds no record, and says whether there are none; or None, if the reply needs a closer look.
+    """
+    if type(document) is not dict or not is_list(document.get(records)):
+        return None
+    others = document.keys() - {records}
+    if any(
+        may_report_error(n) or may_tell_of_pages(n, records or "") or not n.isidentifier() for n in others
+    ):
+        return None
+    plain = str | int | float | bool | list[msgspec.Raw] | None
+    names = {f"f{n}": name for n, name in enumerate(sorted(document, key=lambda name: name != records))}
+    fields: Any = [("f0", list[msgspec.Raw]), *((each, plain, None) for each in list(names)[1:])]
+    shape = msgspec.defstruct("Usual", fields, rename=names, forbid_unknown_fields=True, gc=False)
+    read: Any = msgspec.json.Decoder(shape).decode
+
+    def has_none(body: bytes) -> bool | None:
+        try:
+            check_text(body)
+            return not read(body).f0
+        except (ValueError, RecursionError):
+            return None
+
+    return has_none
+
+
+def check_text(body: bytes) -> None:
+    """Raise ValueError unless it is UTF-8, and RecursionError if it is nested too deep."""
+    if not body.isascii():
+        body.decode()
+    if len(body) > 1000:
+        with suppress(msgspec.DecodeError):
+            _skim(b"%b%b%b" % (b"[" * _HEADROOM, body, b"]" * _HEADROOM))
