@@ -19,14 +19,6 @@ from benchmarks import harness
 from benchmarks.nginx import running
 
 _CONFIG = """
-daemon off;
-master_process off;
-pid nginx.pid;
-error_log stderr crit;
-events {{ worker_connections 1024; }}
-http {{
-    client_body_temp_path tmp; proxy_temp_path tmp;
-    fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
     access_log off;
     sendfile on;
     server {{ listen 127.0.0.1:{port}; root served; }}

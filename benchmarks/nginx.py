@@ -12,7 +12,7 @@ from benchmarks.harness import failure, started
 
 NGINX = shutil.which("nginx", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
 
-_CONFIG = """
+_START = """
 daemon off;
 master_process off;
 pid nginx.pid;
@@ -21,6 +21,8 @@ events {{ worker_connections 1024; }}
 http {{
     client_body_temp_path tmp; proxy_temp_path tmp;
     fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
+"""
+_CONFIG = """
     log_format calls '$msec $request_time $status';
     access_log calls.log calls;
     limit_req_zone $server_port zone=everyone:64k rate={rate}r/s;
@@ -48,11 +50,11 @@ def nginx(
 
 @contextlib.contextmanager
 def running(folder: Path, config: str, **values: object) -> Iterator[str]:
-    """Run in the foreground, with every file in `folder`, and give the address."""
+    """Run with every file in `folder`, and give the address. `config` is the rest of the http block."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     user = "user root;" if os.geteuid() == 0 else ""  # its default for root may not exist
-    (folder / "nginx.conf").write_text(user + config.format(port=port, **values))
+    (folder / "nginx.conf").write_text(user + (_START + config).format(port=port, **values))
     with started([NGINX, "-p", folder, "-c", "nginx.conf", "-e", "stderr"], folder) as process:
         while not (folder / "nginx.pid").exists():  # written once it listens
             if process.poll() is not None:
