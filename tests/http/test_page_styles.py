@@ -191,3 +191,12 @@ def test_a_filter_is_not_left_out_with_the_first_cursor(serve, fetch):
     with pytest.raises(InputError, match=r"all of filter would be left out.*\{@page=0\}"):
         fetch(api.url + "/{id}?filter=open and n>{@page}", **job)
     assert all_rows(fetch(api.url + "/{id}?filter=open and n>{@page=-1}", **job))
+
+
+def test_a_cursor_that_includes_its_own_record_doubles_none_unasked(serve, fetch):
+    api = serve(lambda seen: [{"id": n, "n": n} for n in range(25)][int(seen.query.get("since", 0)) :][:10])
+    job = {"url": api.url + "/{key}", "keys": {"key": ["A"]}, "stop_if": "length(@) < `10`"}
+    with pytest.raises(Stopped, match=r"id=since:overlap"):
+        fetch(**job, paginate="cursor:[-1].id=since")
+    once = "select distinct * from result order by n"
+    assert all_rows(fetch(**job, paginate="cursor:[-1].id=since:overlap", sql=once))

@@ -17,8 +17,9 @@ from batchrunner.macros.http.client import Client
 from batchrunner.macros.http.compression import GZIP, ZIP
 from batchrunner.macros.http.hosts import Hosts
 from batchrunner.macros.http.messages import Request, Response
+from batchrunner.macros.http.page import Page, Pages
 from batchrunner.macros.http.page_styles import next_link
-from batchrunner.macros.http.pages import LINKED, Page, Pages, Paginator, paging_headers
+from batchrunner.macros.http.pages import LINKED, Paginator, paging_headers
 from batchrunner.macros.http.request import RequestTemplate, describe, safety_of
 from batchrunner.macros.http.settings import HttpSettings
 from batchrunner.macros.replies import IF_IT_IS_DATA, ReplyRules, joined

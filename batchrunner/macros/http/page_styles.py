@@ -39,7 +39,8 @@ class PageStyle:
     """A page's position is its cursor, number or offset."""
 
     def __init__(self, how: str, template: RequestTemplate) -> None:
-        if not (match := _HOW.fullmatch(how.strip())):
+        self.how, self.may_overlap = how.strip(), how.strip().endswith(":overlap")
+        if not (match := _HOW.fullmatch(self.how.removesuffix(":overlap"))):
             raise InputError(
                 f"--paginate {how!r} is none of: "
                 "link, next:PATH, cursor:PATH=PARAM, page:PARAM, offset:PARAM."

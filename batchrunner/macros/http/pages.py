@@ -3,25 +3,22 @@
 import difflib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qs
 
 from batchrunner.macros.documents import decode, error_document, paths, squashed
 from batchrunner.macros.http.client import Client
-from batchrunner.macros.http.link import too_large
 from batchrunner.macros.http.messages import Request, Response
+from batchrunner.macros.http.page import Page
 from batchrunner.macros.http.page_styles import PageStyle, next_link
 from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.macros.signs.fields import HEADERS
 from batchrunner.macros.signs.pages import Sign, Signs, read_signs
-from batchrunner.model.outcomes import Busy, ErrorReply, Failure, Key, Reply, Throttled, Transient, Unsettled
+from batchrunner.model.outcomes import Busy, ErrorReply, Failure, Key, Throttled, Transient, Unsettled
 from batchrunner.tables.records import has_star, items_in, records_in
 from batchrunner.tables.replies import MISSING, grouped, lookup
 
-MOST_PAGES = 100_000
 _MOST_EMPTY_PAGES = 200
 """In a row. A filtered scan may well have some, but an API that links on for ever has only those."""
 _SHORTEST_FULL_PAGE, _ALIKE = 10, 5
@@ -54,84 +51,6 @@ def paging_headers(response: Response) -> dict[str, str]:
 
 
 LINKED = Sign("its Link header has a next page", "link", is_pointer=True)
-
-
-@dataclass
-class Page:
-    """One of a key's pages, and what came before it."""
-
-    document: Any
-    records: Any
-    before: "Page | None" = None
-    response: Response | None = None
-    """None if it is read from the checkpoint."""
-    position: Any = None
-    """The cursor, number or offset that it was asked for by."""
-    pointer: Any = None
-    nested: int = 0
-    """With a `*`, `records` are the items there, and this counts the records in them."""
-
-    def __post_init__(self) -> None:
-        before = self.before
-        self.pages_before: int = before.pages_before + 1 if before else 0
-        self.records_before: int = before.records_before + before.size if before else 0
-        self.nested_before: int = before.nested_before + before.nested if before else 0
-        self.size: int = len(self.records) if type(self.records) is list else int(not self.is_empty)
-        self.largest: int = max(self.size, before.largest if before else 0)
-        self.empties: int = (before.empties + 1 if before else 1) if self.is_empty else 0
-        if before:
-            before.before = None  # or all of a key's pages would stay in memory as objects
-
-    @property
-    def is_empty(self) -> bool:
-        return self.records is MISSING or self.records is None or self.records == []
-
-    @cached_property
-    def head(self) -> Reply:
-        return self.response.as_reply() if self.response else Reply(b"")
-
-    @property
-    def status(self) -> int | None:
-        return self.response and self.response.status
-
-
-class Pages:
-    """The pages of one key so far, which must not go round in a circle."""
-
-    def __init__(self, most_bytes: int) -> None:
-        self.replies: list[Reply] = []
-        self.may_have_lost_one = False
-        """A request was made again, although the API may have answered it."""
-        self._is_a_scroll = False
-        """The cursor never changes, since the API itself keeps the place."""
-        self._seen: set[object] = set()
-        self._most_bytes, self._size = most_bytes, 0
-
-    def add(self, request: Request, page: Page, reply: Reply, following: Request | None) -> None:
-        assert page.response
-        content = hash(repr(page.records)) if page.records and not page.is_empty else None
-        came_back = page.pointer is not None and page.pointer == page.position
-        self._is_a_scroll |= following == request or (came_back and page.pages_before == 1)
-        has_moved_on = content is not None and type(page.records) is list
-        leads_back = not has_moved_on if following == request else following in self._seen
-        if content in self._seen or leads_back or len(self.replies) == MOST_PAGES:
-            raise Failure(
-                f"Pagination loop: page {len(self.replies) + 1} repeats an earlier page or leads back to "
-                "one. Check --paginate, or say which page is the last with --stop-if.",
-                status=page.status,
-            )
-        self.may_have_lost_one |= page.response.is_second_try and bool(self.replies)
-        if self._is_a_scroll and self.may_have_lost_one:
-            raise Failure(
-                "A page was asked for twice. Its cursor never changes, so the API may have moved on "
-                "meanwhile. Run again to fetch this key from its first page.",
-                status=page.status,
-            )
-        self._size += len(reply.body)
-        if self._size > self._most_bytes:
-            raise too_large(self._most_bytes, page.response.status)
-        self.replies.append(reply)
-        self._seen |= {request} if content is None else {request, content}
 
 
 class Paginator:
@@ -363,13 +282,21 @@ class Paginator:
         old, new = page.before and page.before.records, page.records
         if not (type(old) is type(new) is list and new and old != new):
             return
-        has_ids = type(new[0]) is dict and "id" in new[0]
+        style, has_ids = self.style, type(new[0]) is dict and "id" in new[0]
+        if style.may_overlap:
+            return
         if has_ids and all(record in old for record in new):  # as when a cursor is taken for an upper bound
             raise Failure(
                 f"Page {page.pages_before + 1} only repeats part of the page before. Check --paginate.",
                 status=page.status,
             )
-        style = self.style
+        if has_ids and style.name == "cursor" and new[0] in old:
+            raise Unsettled(
+                f"Page {page.pages_before + 1} starts with a record of the page before, so the API includes "
+                f'the cursor\'s own record. To keep such repeats, use paginate = "{style.how}:overlap". To '
+                'remove them, add sql = "select distinct * from result" too.',
+                status=page.status,
+            )
         tails = (old[at:] for at, item in enumerate(old) if item == new[0] and style.name == "offset")
         if not (overlap := next((len(tail) for tail in tails if tail == new[: len(tail)]), 0)):
             return

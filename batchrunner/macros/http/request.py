@@ -100,6 +100,7 @@ class RequestTemplate:
             self.shown[f"header {name.lower()}"] = header.shown
             self.has_credentials |= scope.credentials > before and name.lower() not in NEGOTIATING
         self.has_page = scope.pages > pages_before
+        self.first_page, self.lost_with_the_page = scope.first_page, scope.lost_with_the_page
         self.has_files = bool(files) or scope.files > files_before
         if (self.has_page or self.has_files) and not of_job:
             raise InputError("{@page}, :file and :base64 are only for the request that --url names.")
