@@ -23,6 +23,11 @@ from batchrunner.macros.templates import TOKEN_MARK
 from tests.support import reply, write_keys
 
 MARKETO = {"success": False, "errors": [{"code": "602", "message": "Access token expired"}]}
+ZABBIX = {"error": {"code": -32602, "message": "Invalid params.", "data": "Session terminated, re-login."}}
+
+
+def soap_fault():
+    return web.Response(status=500, text="<Fault><faultcode>sf:INVALID_SESSION_ID</faultcode></Fault>")
 
 
 class Site:
@@ -142,6 +147,9 @@ def test_a_token_is_renewed_before_its_date(serve, fetch):
         lambda: 401,
         lambda: 403,
         lambda: MARKETO,
+        lambda: ZABBIX,
+        soap_fault,
+        lambda: reply({"error": "Please sign in again"}, 400),
         lambda: {"error": {"code": 498, "message": "Invalid token."}},
         lambda: reply({"error": {"message": "Session has expired on Monday"}}, 400),
         lambda: reply({}, 302, location="/sso/start?next=1"),
@@ -160,6 +168,9 @@ def test_a_refused_token_is_renewed_once_for_all(serve, fetch, refusal, concurre
     [
         lambda: {"id": 1, "text": "My session expired", "status": "invalid token"},
         lambda: {"error": "invalid postcode"},
+        lambda: {"id": 1, "text": "Session terminated, please log in again"},
+        lambda: reply({"error": "The pre-login handshake with the database failed"}, 500),
+        lambda: reply({"error": "The session store timed out"}, 504),
         lambda: reply({"error": "invalid id", "hint": "token is fine"}, 400),
         lambda: reply({}, 403, retry_after=0.01),
     ],
@@ -186,6 +197,35 @@ def test_an_unsafe_call_is_repeated_only_after_a_plain_refusal(serve, fetch, ref
     result = fetch(site.url, list("ABCD"), method="POST", login=site.login, concurrency=1)
     assert "".join(site.api.keys).replace("login", "") == sent + "D"
     assert (result.done, site.logins) == (len(sent), 2)
+
+
+REFUSALS = [
+    (419, lambda: 419),
+    ("n == `7`", lambda: {"n": 7}),
+    ("header('X-Out')", lambda: reply({}, x_out=1)),
+]
+
+
+@pytest.mark.parametrize(("test", "refusal"), REFUSALS)
+def test_a_job_says_how_its_token_is_refused(serve, fetch, test, refusal):
+    site = Site(serve, 30, refusal)
+    result = fetch(site.url, range(100), login=site.login | {"refused_if": test}, concurrency=8)
+    assert (result.done, site.logins) == (100, 4)
+
+
+@pytest.mark.parametrize(("test", "refusal"), [*REFUSALS, (None, soap_fault)])
+def test_an_unsafe_call_that_meets_a_refusal_is_neither_repeated_nor_done(serve, fetch, test, refusal):
+    site = Site(serve, 2, refusal)
+    login = site.login | {"refused_if": test}
+    assert fetch(site.url, list("ABCD"), method="POST", login=login, concurrency=1).done == 3
+    assert site.api.keys == ["login", "A", "B", "C", "login", "D"]
+
+
+def test_a_refusal_that_a_new_token_does_not_cure_fails_its_key(serve, fetch):
+    site = Site(serve)
+    site.answer = lambda seen: {"n": int(seen.key)}
+    result = fetch(site.url, range(20), login=site.login | {"refused_if": "n == `7`"})
+    assert (result.done, result.failed, site.logins) == (19, 1, 2)
 
 
 @pytest.mark.parametrize("more", [{}, {"workers": 2}, {"method": "POST"}])

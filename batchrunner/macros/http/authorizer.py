@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from batchrunner.macros.documents import quoting
 from batchrunner.macros.http.login import Login, Send
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.settings import ConnectionSettings
 from batchrunner.macros.http.tokens import has_mark, with_token
 from batchrunner.macros.templates import LOGIN_TOKEN, Scope
 from batchrunner.model.errors import InputError
-from batchrunner.model.outcomes import Failure
+from batchrunner.model.outcomes import ErrorReply, Failure
 
 if TYPE_CHECKING:
     from batchrunner.macros.http.signing import Signer
@@ -63,6 +64,9 @@ class Authorizer:
                 break
             if not (is_safe or response.status in (401, 403)):  # only these say plainly that nothing was done
                 break
+        if response.status < 300 and login.is_declared_refusal(response):  # or it would pass for data
+            what = "The token was refused (refused_if in [login])"
+            raise quoting(ErrorReply, what, response.body, self._secrets, response.status)
         return response._replace(request=request)
 
     def _with(self, token: str, request: Request) -> Request:

@@ -49,6 +49,10 @@ class Login(ABC):
     def _refusal(self, failure: Failure) -> str:
         """What to tell the user of a login that was refused."""
 
+    def is_declared_refusal(self, response: Response) -> bool:
+        """Whether the job's own test says that the token was refused."""
+        return False
+
     async def token(self, send: Send) -> AccessToken:
         if self._stop:  # each further try with a wrong password is a step towards a locked account
             raise self._stop
@@ -60,7 +64,7 @@ class Login(ABC):
 
     def wants_another(self, token: AccessToken, response: Response, *, is_repeat: bool) -> bool:
         """Take note of a response. True if the call is worth a try with a newer token."""
-        if not is_refusal(response):
+        if not (is_refusal(response) or self.is_declared_refusal(response)):
             token.is_proven = True
             return False
         if token is not self._token or token.was_refused:

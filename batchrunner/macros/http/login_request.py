@@ -4,7 +4,7 @@ import re
 from copy import copy
 from typing import Any
 
-from batchrunner.macros.conditions import Expression
+from batchrunner.macros.conditions import Condition, Expression
 from batchrunner.macros.documents import error_document, paths
 from batchrunner.macros.http.login import Login, Send
 from batchrunner.macros.http.messages import Response
@@ -35,6 +35,7 @@ class LoginTable(Subtable):
     sign: Any = None
     token: Text = ""
     expires: Text = ""
+    refused_if: Any = None
 
 
 class LoginRequest(Login):
@@ -67,11 +68,17 @@ class LoginRequest(Login):
         self._cookie = _COOKIE.fullmatch(table.token.strip())
         self._token_at = _expression(table.token, "token") if table.token and not self._cookie else None
         self._expires_at = _expression(table.expires, "expires") if table.expires else None
+        self._refused_if = (
+            None if table.refused_if is None else Condition(table.refused_if, "In [login], refused_if")
+        )
         self._signer = None
         if table.sign is not None:
             from batchrunner.macros.http.signing import Signer
 
             self._signer = Signer(table.sign, scope.secrets)
+
+    def is_declared_refusal(self, response: Response) -> bool:
+        return bool(self._refused_if and self._refused_if(error_document(response.body), response.as_reply()))
 
     async def _ask(self, send: Send) -> tuple[str, float | None]:
         response = await (self._signer.send(send, self._request) if self._signer else send(self._request))

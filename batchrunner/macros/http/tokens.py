@@ -23,9 +23,12 @@ _MARK = TOKEN_MARK.encode()
 _UNIX_SECONDS, _UNIX_MILLISECONDS = 1e9, 1e12  # the year 2001: no token lives for thirty years
 _CONTENT_TYPE = re.compile(r"^content-type: *([^;\r]*)", re.IGNORECASE | re.MULTILINE)
 _LONGEST_REFUSAL = 2000
+_DEAD = rb"(expired|invalid|terminated|revoked|timed.out)"
 _IS_DEAD = re.compile(
-    rb"(token|session)[^\"]{0,40}(expired|invalid)|(expired|invalid)[^\"]{0,20}(token|session)"
+    rb'(token|session)[^"]{0,40}%b|%b[^"]{0,20}(token|session)|\bre-?login\b|(log|sign).?in again'
+    % (_DEAD, _DEAD)
 )
+_HINTS = (b"token", b"session", b"login", b"in again")  # far quicker to look for
 
 
 def life_of(expires: Any, response: Response) -> float | None:
@@ -78,9 +81,9 @@ def is_refusal(response: Response) -> bool:
         return judge(status, response.headers, body)[0] is Denied
     if status in (302, 303):
         return leads_to_sign_in(response)
-    if status >= 500 or len(body) > _LONGEST_REFUSAL:
+    if status > 500 or len(body) > _LONGEST_REFUSAL:  # SOAP sends every fault as a 500
         return False
     words = body.lower()
-    if not ((b"expired" in words or b"invalid" in words) and _IS_DEAD.search(words)):
+    if not (any(map(words.__contains__, _HINTS)) and _IS_DEAD.search(words)):
         return False
     return status >= 400 or reported_error(error_document(body), has_records=None) is not None
