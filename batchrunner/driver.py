@@ -66,7 +66,9 @@ def run_job(
                 notes += changes.start_over(macro, keys, files.checkpoint, amendment.facts)
             with Checkpoint.open(files.checkpoint, create=True) as log:
                 changes.refuse_change(macro, keys, log, keep=job.run.keep)
-                digests = changes.refuse_changed_files(macro, keys, log, keep=job.run.keep)
+                digests, outdated = changes.refuse_changed_files(macro, keys, log, keep=job.run.keep)
+                if outdated:  # or new checks could pass the reply to an old file
+                    log.drop_spare_replies(outdated)
                 log.remember(**amendment.facts, **digests)
                 try:
                     changes.adopt(macro, keys, log)

@@ -202,6 +202,12 @@ class Checkpoint:
     def sent_keys(self) -> Iterator[str]:
         return (key for (key,) in self.db.execute("select key from keys where sent"))
 
+    def answered_keys(self) -> Iterator[str]:
+        """Those that are done, or have a reply that is no spare."""
+        sql = """select key from keys where state = 'done' or done_at is not null
+                 or (sent and exists (select 1 from replies where key_id = id))"""
+        return (key for (key,) in self.db.execute(sql))
+
     def count_redacted(self) -> int:
         return int(
             self._one("select count(*) from keys where listed and redacted and done_at is not null")[0]
@@ -329,10 +335,13 @@ class Checkpoint:
             row |= {name: row[name] and json.loads(row[name]) for name in ("headers", "cost")}
             yield Stored(row.pop("id"), row.pop("is_good"), row.pop("sent"), row)
 
-    def drop_spare_replies(self) -> None:
+    def drop_spare_replies(self, keys: Sequence[str] | None = None) -> None:
         """Forget the replies that were kept for keys that are not done, unless they cannot be had again."""
+        among = "" if keys is None else f"and key in {_IDS}"
         self.db.execute(
-            "delete from replies where key_id in (select id from keys where done_at is null and not sent)"
+            f"""delete from replies
+                where key_id in (select id from keys where done_at is null and not sent {among})""",
+            {"ids": json.dumps(keys)},
         )
 
     def rejudge(self, verdicts: Iterable[Verdict]) -> None:

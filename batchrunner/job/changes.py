@@ -49,10 +49,12 @@ def refuse_change(macro: JobMacro, keys: KeyList | None, log: Checkpoint, *, kee
         raise InputError("\n".join([*lines, *about_secrets(map(name_in, labels)), *macro.about_changes]))
 
 
-def refuse_changed_files(macro: JobMacro, keys: KeyList, log: Checkpoint, *, keep: bool) -> dict[str, Any]:
-    """Gives the facts to remember of the files before the first call."""
+def refuse_changed_files(
+    macro: JobMacro, keys: KeyList, log: Checkpoint, *, keep: bool
+) -> tuple[dict[str, Any], list[str]]:
+    """Gives the facts to remember of the files before the first call, and the keys whose files changed."""
     if not macro.sent_files:
-        return {}
+        return {}, []
     from batchrunner.job.sent_files import checked_digests
 
     return checked_digests(macro.sent_files, keys, log, unsafe=macro.unsafe, keep=keep)

@@ -286,3 +286,31 @@ def test_a_dry_run_names_the_file(fetch):
     Path("A").write_bytes(b"\xff" * 2000)
     plan = fetch("http://127.0.0.1/", json=["{id:base64}"], dry_run=True).plan
     assert plan.endswith('["[A, 2,000 bytes, in Base64]"]')
+
+
+def test_a_reply_that_was_kept_for_an_old_file_never_passes_new_checks(serve, fetch):
+    api = serve(lambda seen: {"got": seen.json})
+
+    def run(field, **more):
+        Path("s.json").write_text(json.dumps({"required": [field]}))
+        return fetch(
+            api.url, ["a", "b"], json='"{id:file}"', schema="s.json", idempotent=True, retries=0, **more
+        )
+
+    Path("a").write_text("old")
+    Path("b").write_text("same")
+    assert run("label").failed == 2
+    Path("a").write_text("new")
+    run("got", dry_run=True)
+    result = run("got")
+    assert (result.frame["got"].to_list(), result.calls) == (["new", "same"], 1)
+
+
+def test_the_kept_reply_of_an_unsafe_call_stops_a_run_with_another_file(serve, fetch):
+    api = serve(lambda seen: {"got": seen.json})
+    Path("A").write_text("old")
+    Path("s.json").write_text('{"required": ["label"]}')
+    assert fetch(api.url, json='"{id:file}"', schema="s.json").failed == 1
+    Path("A").write_text("new")
+    with pytest.raises(InputError, match="1 file has changed"):
+        fetch(api.url, json='"{id:file}"', idempotent=True)
