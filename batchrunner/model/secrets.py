@@ -52,7 +52,8 @@ _DSN_PASSWORD = re.compile(r"(?i)\b((?:password|pwd)=)(\{[^}]*\}|[^\s;&'\"]+)")
 _FIELD = re.compile(
     r"""(?:^|(?<=[?&;]))(?P<pair>[\w.%\[\]-]+)=(?P<encoded>[^&#\s]+)
       | "(?P<member>[\w -]+)"\s*:\s*(?:"(?P<quoted>(?:[^"\\]|\\.)++)"|(?P<number>\d{5,}))
-      | <(?P<tag>[\w:-]+)(?:\s[^<>]*)?>(?P<content>[^<]+)""",
+      | <(?P<tag>[\w:-]+)(?:\s[^<>]*)?>
+        (?:\s*+<!\[CDATA\[(?P<cdata>(?:[^<\]]++|(?!]]>|<!\[CDATA\[).)++)]]>|(?P<content>[^<]+))""",
     re.VERBOSE,
 )
 MAY_HOLD_ONE = re.compile(r"""[="'<@]|:\s|^[^/]*:[^/]|[A-Za-z0-9_+-]{16}""")
@@ -109,13 +110,18 @@ def without_passwords(text: str) -> str:
 
 def fields_in(text: str) -> Iterator[tuple[str, str]]:
     """The named values in a query, a form, JSON or XML."""
-    return map(_name_and_value, _FIELD.finditer(text))
+    for field in _FIELD.finditer(text):
+        yield _name_and_value(field)
+        if field["cdata"]:  # which may be a document itself
+            yield from fields_in(field["cdata"])
 
 
 def replace_fields(text: str, new_value: Callable[[str, str], str]) -> str:
     for field in reversed([*_FIELD.finditer(text)]) if "=" in text or '"' in text or "<" in text else ():
         name, value = _name_and_value(field)
-        if (new := new_value(name, value)) != value:
+        if (new := new_value(name, value)) == value and field["cdata"]:
+            new = replace_fields(value, new_value)
+        if new != value:
             start, end = field.span(field.lastindex or 0)
             text = text[:start] + new + text[end:]
     return text

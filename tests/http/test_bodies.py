@@ -314,3 +314,28 @@ def test_the_kept_reply_of_an_unsafe_call_stops_a_run_with_another_file(serve, f
     Path("A").write_text("new")
     with pytest.raises(InputError, match="1 file has changed"):
         fetch(api.url, json='"{id:file}"', idempotent=True)
+
+
+@pytest.mark.parametrize(
+    "element",
+    [
+        "<Password><![CDATA[%s]]></Password>",
+        '<w:Password Type="text">\n  <![CDATA[<&]%s]]>\n</w:Password>',
+        "<call><![CDATA[<Password>%s</Password>]]></call>",
+        '<call><![CDATA[{{"password": "%s"}}]]></call>',
+        "<Password>{{%s}}</Password>",
+    ],
+)
+def test_a_password_is_known_however_xml_spells_it(serve, fetch, element):
+    api = serve(lambda seen: reply({"got": seen.body.decode()}, 400) if b">B<" in seen.body else {"n": 1})
+
+    def run(password, note="one", **more):
+        body = f"<r>{element % password}<note><![CDATA[{note}]]></note><id>{{id}}</id></r>"
+        return fetch(api.url, ["A", "B"], body=body, headers=XML, idempotent=True, **more)
+
+    assert "sunflower" not in run("sunflower7", dry_run=True).plan
+    assert (run("sunflower7").done, run("sunflower8").reused) == (1, 1)
+    assert b"sunflower7" in api.seen[0].body
+    assert not [path for path in Path().glob("out*") if b"sunflower" in path.read_bytes()]
+    with pytest.raises(InputError, match=r"CDATA\[two"):
+        run("sunflower8", "two")

@@ -124,7 +124,10 @@ def _whole(part: Column | Constant, keys: Sequence[Key]) -> str:
 
 
 def _shown(scope: Scope, name: str, value: str) -> str:
-    return HIDDEN if "{" not in value and scope.secrets.note(name, value, is_header=False) else value
+    if "{" in value.replace("{{", ""):  # a placeholder
+        return value
+    sent = value.replace("{{", "{").replace("}}", "}")
+    return HIDDEN if scope.secrets.note(name, sent, is_header=False) else value
 
 
 def _in_xml(value: str) -> str:
