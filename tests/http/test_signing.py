@@ -202,3 +202,27 @@ def test_an_upload_is_signed_whole_and_with_its_token(serve, fetch):
     seen = api.seen[-1]
     assert (seen.body.count(b"\r\na/b+c\r\n"), seen.body.count(b"{@token} stays")) == (1, 1)
     assert seen.headers["X-Sum"] == hashlib.sha256(seen.body).hexdigest()
+
+
+@pytest.mark.parametrize(
+    "added",
+    [
+        "&api_key=Zk3jH8s9%2FQw2LmN7pX4vBa1&nonce=Hq7Xz81LmPw39KdTt5",
+        '{"api_key": "Zk3jH8s9\\/Qw2LmN7pX4vBa1", "nonce": "Hq7Xz81LmPw39KdTt5"}',
+        "<ApiKey><![CDATA[Zk3jH8s9/Qw2LmN7pX4vBa1]]></ApiKey>",
+        '<auth apiKey="Zk3jH8s9/Qw2LmN7pX4vBa1" nonce="Hq7Xz81LmPw39KdTt5"/>',
+        '--b\r\nContent-Disposition: form-data; name="api_key"\r\n\r\nZk3jH8s9/Qw2LmN7pX4vBa1\r\n--b--',
+    ],
+)
+def test_a_credential_that_is_added_to_the_body_stays_out(serve, fetch, added):
+    def echo(seen):
+        got = {"sent": seen.body.decode(), "read": "Zk3jH8s9/Qw2LmN7pX4vBa1", "n": "Hq7Xz81LmPw39KdTt5"}
+        return reply(got, 400 if seen.key == "B" else 200)
+
+    def sign(request):
+        request.body = added.encode()
+
+    result = fetch(serve(echo).url + "/{id}", ["A", "B"], form={"a": "1"}, sign=sign, output="out.csv")
+    assert (result.done, result.failed) == (1, 1)
+    assert "[hidden],Hq7Xz81LmPw39KdTt5" in Path("out.csv").read_text()
+    assert not [path for path in Path().glob("out*") if b"Qw2LmN7p" in path.read_bytes()]

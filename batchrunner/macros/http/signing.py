@@ -1,11 +1,14 @@
 """The setting `sign`: the user's function gets each request just before each try."""
 
+import html
 import inspect
+import json
 import os
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote_plus
 
 from yarl import URL
 
@@ -15,10 +18,12 @@ from batchrunner.macros.http.messages import Request, Response, header_lines, sa
 from batchrunner.model.errors import InputError, Stopped
 from batchrunner.model.outcomes import Denied, Failure
 from batchrunner.model.outgoing import OutgoingRequest
-from batchrunner.model.secrets import Secrets, looks_secret, without_suspects
+from batchrunner.model.secrets import Secrets, fields_in, looks_secret, without_suspects
 
 _SCHEME = re.compile(r"^[A-Za-z]+ ")
 _RUN = re.compile(r"[A-Za-z0-9]*")
+_PART = re.compile(r'; name="([^"\r\n]+)"\r\n(?:[^\r\n]+\r\n)*+\r\n([^\r\n]+)')
+_ATTRIBUTE = re.compile(r"""\s(?:[\w-]+:)?([\w-]+)=["']([^"'<]+)""")
 
 
 class Signer:
@@ -50,6 +55,9 @@ class Signer:
         added = outgoing.headers.items() - headers.items()
         if signed.target != request.target:
             added |= _query(signed) - _query(request)
+        if signed.body != request.body:
+            before = _fields(request)
+            added |= {(name, each) for name, value in _fields(signed) - before for each in _readings(value)}
         self._note_echoes(added, response)
         return response._replace(request=request)
 
@@ -96,3 +104,17 @@ class Signer:
 
 def _query(request: Request) -> set[tuple[str, str]]:
     return set(parse_qsl(request.target.partition("?")[2]))
+
+
+def _fields(request: Request) -> set[tuple[str, str]]:
+    """Of a form, JSON, XML or a multipart body, as they are written there."""
+    text = (request.body or b"").decode(errors="replace")
+    return {*fields_in(text), *_PART.findall(text), *_ATTRIBUTE.findall(text)}
+
+
+def _readings(value: str) -> set[str]:
+    """A server may echo what it has decoded."""
+    readings = {value, unquote_plus(value), html.unescape(value)}
+    with suppress(ValueError):
+        readings.add(json.loads(f'"{value}"'))
+    return readings
