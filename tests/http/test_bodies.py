@@ -339,3 +339,33 @@ def test_a_password_is_known_however_xml_spells_it(serve, fetch, element):
     assert not [path for path in Path().glob("out*") if b"sunflower" in path.read_bytes()]
     with pytest.raises(InputError, match=r"CDATA\[two"):
         run("sunflower8", "two")
+
+
+@pytest.mark.parametrize(
+    ("path", "a", "b", "is_sent"),
+    [
+        ("{a}.pdf", "../x", "", False),
+        ("{a}.pdf", "HERE/x", "", False),
+        ("{a}.pdf", "sub/x", "", False),
+        ("{a}{b}/x.pdf", ".", ".", False),
+        ("sub/.{a}/x.pdf", ".", "", False),
+        ("{a}/{b}.pdf", "sub", "../x", False),
+        ("{a:optional}/{b}.pdf", "", "x", False),
+        ("{a}", "../x.pdf", "", True),
+        ("{a}/{b}.pdf", "HERE", "x", True),
+        ("../{a}.pdf", "x", "", True),
+        ("{a}.pdf", "x..", "", True),
+    ],
+)
+def test_only_a_whole_path_or_its_leading_folder_names_folders(serve, folder, path, a, b, is_sent):
+    api = serve()
+    Path("job/sub").mkdir(parents=True)
+    for name in ("x", "job/x", "job/x..", "job/sub/x"):
+        Path(f"{name}.pdf").write_text(name)
+    Path("job/keys.csv").write_text(f"a,b\n{a.replace('HERE', str(Path.cwd()))},{b}\n")
+    Path("job/a.toml").write_text(
+        f'url = "{api.url}"\nkeys = "keys.csv"\noutput = "o.csv"\nfiles.f = "{path}"'
+    )
+    result = batchrunner.run("job/a.toml", quiet=True)
+    assert len(api.seen) == result.done == is_sent
+    assert is_sent or "another folder" in result.first_error

@@ -4,6 +4,7 @@ import mimetypes
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePath
 
 from batchrunner.macros.templates import FILE_FORMS, Column, Scope, absence, file_mark
@@ -59,16 +60,33 @@ class _File:
         for key in keys if self._path.varies else keys[:1]:
             if self._is_absent and self._is_absent([key]):
                 continue
-            for part in self._path.parts[1:]:
-                if isinstance(part, Column) and ".." in re.split(r"[/\\]", key[part.place]):
-                    raise Failure(f"{key[part.place]!r} would name a file in another folder. Not sent.")
-            path = self._path.fill(key)
+            path = self._path_for(key)
             given = {option: template.fill(key) for option, template in self._options.items()}
             name = given.get("filename") or PurePath(path).name
             kind = given.get("type") or _media_type(name)
             if not kind.isprintable():
                 raise Failure("A file's type holds a line break or a control character. Not sent.")
             yield f"; filename={_quoted(name)}\r\nContent-Type: {kind}\r\n\r\n{file_mark('bytes', path)}"
+
+    def _path_for(self, key: Key) -> str:
+        """Only a placeholder that is the whole path, or its leading folder, may name folders."""
+        path = self._path.fill(key)
+        first, *rest = self._path.parts or [""]
+        plain = replace(self._path, parts=rest).fill(("x",) * len(key))
+        lead = replace(self._path, parts=[first]).fill(key)
+        if isinstance(first, Column) and not (lead and plain[:1] in ("", "/", "\\")):
+            lead = "x"
+        if _folders(path) != _folders(lead + plain):
+            raise Failure(
+                f"{path!r} is in another folder than --files names. Not sent. A value may name folders only "
+                "as the whole path or its start, as in {path} or {folder}/{name}.pdf."
+            )
+        return path
+
+
+def _folders(path: str) -> tuple[str, list[bool]]:
+    """Where a path starts, and for each step whether it goes up."""
+    return PurePath(path).anchor, [step == ".." for step in re.split(r"[/\\]", path)]
 
 
 def _media_type(name: str) -> str:
