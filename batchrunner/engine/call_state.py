@@ -33,7 +33,7 @@ class CallState:
 
     @property
     def size(self) -> int:
-        """The length of its keys, which a cost may grow with."""
+        """The length of its keys and their files, which a cost may grow with."""
         raise NotImplementedError
 
     @property

@@ -6,6 +6,7 @@ import math
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -51,6 +52,8 @@ class Work:
     from_the_end: Iterator[tuple[int, Batch]] = field(default_factory=lambda: iter(()))
     """The same batches with their numbers, the last first."""
     has_answered: bool = False
+    file_bytes: Callable[[Sequence[Key]], int] = lambda _: 0
+    """The size of the files that a call for these keys sends."""
 
 
 @dataclass(frozen=True)
@@ -95,9 +98,10 @@ class PoolCall(CallState):
     def deadline(self) -> float:
         return self._pool.deadline if self.ids else 0
 
-    @property
+    @cached_property
     def size(self) -> int:
-        return sum(len(str(value)) for key in self.keys for value in key)
+        files = self._pool.file_bytes(self.keys) if self.keys else 0
+        return files + sum(len(str(value)) for key in self.keys for value in key)
 
     def resume(self, past: Past) -> None:
         super().resume(past)
@@ -157,7 +161,7 @@ class Pool:
     ) -> None:
         self.journal, self.now = journal, now
         self.keeps_places = macro.workload is Workload.REMOTE_JOBS
-        self.deadline = macro.deadline
+        self.deadline, self.file_bytes = macro.deadline, work.file_bytes
         self.slots = Slots(self._start_worker)
         health = Health(pace.patience, work.has_answered, self._call_canary, journal.tell, now)
         self.gate = Gate(Pacer(pace.rate, self.now()), health, pace.retries, journal.tell, now)

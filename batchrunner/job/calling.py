@@ -32,7 +32,7 @@ class Calling:
         run: RunSettings,
         watcher: Watcher,
     ) -> None:
-        size = macro.settings.batch_size or 1
+        size, files = macro.settings.batch_size or 1, macro.sent_files
         may_crash_us = isinstance(macro.settings, CodeSettings) and macro.portable
         if pace.workers or pace.cluster:
             from batchrunner.engine.distributed.macro import DistributedMacro
@@ -66,6 +66,8 @@ class Calling:
 
             self._called = Quarantine(macro, pace, suspects)
         self._work = Work(keys.batches(rows, size), past, has_answered=known_good is not None)
+        if files:
+            self._work.file_bytes = files.file_bytes
         starts = range(0, len(rows), size)
         self._work.from_the_end = (
             (start // size, next(keys.batches(rows.slice(start, size), size))) for start in reversed(starts)

@@ -37,6 +37,8 @@ class SentFiles(Protocol):
 
     def digests(self, key: Key) -> dict[str, str]: ...
 
+    def file_bytes(self, keys: Sequence[Key]) -> int: ...
+
 
 SOLE_HOST = "the host that gets the credentials"
 """The label of a host that a column chooses, and that `trust_hosts` does not name."""

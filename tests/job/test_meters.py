@@ -268,3 +268,15 @@ def test_bad_settings_are_refused_before_any_call(fetch, serve, settings, messag
     with pytest.raises(InputError, match=message):
         fetch(api.url + "/{id}", **settings)
     assert not api.seen
+
+
+@pytest.mark.parametrize("workers", [None, 2])
+def test_a_budget_holds_when_the_files_grow(fetch, serve, workers):
+    api = serve(shop := Shop(lambda seen: len(seen.json[0]), delay=0.02))
+    names = [f"{n:03}" for n in range(200)]
+    for name in names:
+        Path(name).write_text("x" * (100 if name < "100" else 10_000))
+    job = {"json": ["{id:file}"], "idempotent": True, "workers": workers}
+    with pytest.raises(Stopped, match="could pass the budget"):
+        fetch(api.url, names, meters=TOKENS, budget="100000 tokens", **job)
+    assert 80_000 <= sum(shop.bill) <= 100_000

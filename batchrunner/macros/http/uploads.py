@@ -8,7 +8,7 @@ import os
 import re
 import stat
 import traceback
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,6 +49,11 @@ class Uploads:
             names = _names(self._template.body([key]))
             return {name: self.known[name][1] for name in names if self._is_fit(name)}
         return {}
+
+    def file_bytes(self, keys: Sequence[Key]) -> int:
+        with suppress(Failure):
+            return sum(self._sizes[name] for name in _names(self._template.body(keys)) if self._is_fit(name))
+        return 0
 
     def size(self, request: Request) -> int:
         """The bytes of its files. Raises a Failure unless they can be sent."""
