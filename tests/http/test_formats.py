@@ -373,3 +373,12 @@ def test_workers_and_export(serve, cli, folder):
     cli("run", *job, "--workers", 1, "-o", "out.parquet")
     cli("export", "out.parquet", "-o", "again.csv")
     assert (folder / "again.csv").read_text("utf-8-sig").split() == ["id,n", "1,01", "2,02"]
+
+
+def test_a_zip_with_any_byte_damaged_costs_only_its_key(get):
+    good = zipped({"a.csv": "a,b\n1,2\n"})
+    damaged = [good[:at] + bytes([byte]) + good[at + 1 :] for at in range(4, len(good)) for byte in (99, 224)]
+    result = get(*(body for each in damaged for body in (good, each)), reply="csv")
+    assert result.done + result.failed == 2 * len(damaged)
+    assert result.done >= len(damaged)
+    assert any("damaged: zip file version" in error for error in result.errors["error"])

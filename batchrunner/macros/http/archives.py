@@ -2,7 +2,6 @@
 
 import io
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import partial
@@ -31,7 +30,9 @@ def files_in(body: bytes, pattern: str | None, setting: str, most: int, status: 
     try:
         files = list(map(whole, _members(body, pattern, setting, status))) if body.startswith(ZIP) else [body]
         return [whole(unpacked(each, "gzip")) if each.startswith(GZIP) else each for each in files]
-    except (zlib.error, zipfile.BadZipFile, EOFError, ValueError, OSError) as error:
+    except Failure:
+        raise
+    except Exception as error:  # zipfile raises many kinds, by which byte is wrong
         message = f"The reply's archive is cut off or damaged: {excerpt(str(error))}."
         raise Transient(message, status=status) from None
 
