@@ -277,6 +277,8 @@ def _with_records(document: Any, path: str | None, records: list[Any]) -> Any:
     step, _, rest = path.partition(".")
     if step == "*":  # the records have their names by now
         return [_with_records(None, rest, records)] if rest else records
+    if type(document) is list and step.isdecimal():  # as in choices.0, whose other fields may be parents
+        return [*[None] * int(step), _with_records(lookup(document, step), rest, records)]
     if type(document) is not dict:
         return {step: _with_records(None, rest, records)}
     kept = {name: value for name, value in document.items() if type(value) is not list}

@@ -235,3 +235,13 @@ def test_two_thousand_reviews_are_labelled_checked_and_costed(folder, serve, qui
     }
     assert result.frame.drop("review").rows() == [("positive", n % 5 + 1, n % 2 == 0) for n in range(2000)]
     assert (result.calls, result.meters["usd"]) == (2200, pytest.approx(sum(bill)))
+
+
+def test_a_batch_keeps_the_parents_inside_a_list(fetch, serve):
+    api = serve(lambda seen: chat({"lang": "en", "items": [{"id": n} for n in seen.query["ids"].split(",")]}))
+    job = {"parse": CONTENT, "records": f"{CONTENT}.items", "batch_size": 2, "batch_match": "id"}
+    job["parents"] = ["choices.0.finish_reason", f"{CONTENT}.lang"]
+    for more in ({}, {"fail_if": "choices[0].finish_reason != 'stop'"}):
+        frame = fetch(api.url + "/?ids={id}", ["A", "B"], **job, **more).frame
+        assert [{"stop", "en"} <= set(row) for row in frame.rows()] == [True, True]
+    assert len(api.seen) == 1
