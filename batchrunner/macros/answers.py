@@ -23,7 +23,7 @@ class Answers:
         if settings.schema:
             from batchrunner.macros.record_schema import RecordSchema
 
-            self._schema = RecordSchema(Path(settings.schema))
+            self._schema = RecordSchema(Path(settings.schema), getattr(settings, "records", None))
         self.fingerprint = list(settings.parse), self._schema and self._schema.text
 
     def opened(self, body: bytes, *, may_lack: bool = False) -> tuple[bytes, dict[str, str | None]]:

@@ -1,6 +1,7 @@
 """The JSON Schema that each record must fit. Nothing that it refers to is fetched."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,14 @@ from referencing.jsonschema import DRAFT202012
 
 from batchrunner.macros.documents import excerpt
 from batchrunner.model.errors import InputError, os_errors
+from batchrunner.tables.records import NAME, has_star
+
+_LABEL = re.compile(rf"{NAME}(_\d+)?")
 
 
 class RecordSchema:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, records: str | None = None) -> None:
+        self._has_labels = has_star(records)
         with os_errors(f"read the schema {path}"):
             content = path.read_bytes()
         try:
@@ -43,8 +48,14 @@ class RecordSchema:
 
     def fault(self, record: Any) -> tuple[str, str] | None:
         """Where the record does not fit, and why."""
+        if self._has_labels and type(record) is dict:
+            record = {name: value for name, value in record.items() if self._is_checked(name)}
         error = exceptions.best_match(self._validator.iter_errors(record))
         return error and (".".join(map(str, error.absolute_path)), error.message)
+
+    def _is_checked(self, name: str) -> bool:
+        """The names that a `*` adds are not the API's, so they count only if the schema speaks of them."""
+        return not _LABEL.fullmatch(name) or f'"{name}"' in self.text
 
 
 def _follow_references(resource: Any, resolver: Any) -> None:

@@ -245,3 +245,15 @@ def test_a_batch_keeps_the_parents_inside_a_list(fetch, serve):
         frame = fetch(api.url + "/?ids={id}", ["A", "B"], **job, **more).frame
         assert [{"stop", "en"} <= set(row) for row in frame.rows()] == [True, True]
     assert len(api.seen) == 1
+
+
+@pytest.mark.parametrize("batch", [{}, {"batch_size": 2, "batch_match": "_name"}])
+def test_a_schema_sees_the_name_of_an_item_only_if_it_asks(label, serve, batch):
+    answers = {"A": {"stars": 1}, "B": {"stars": 1, "more": 2}}
+    api = serve(lambda seen: chat({name: answers[name] for name in answers if name in seen.target}))
+    job = {"keys": ["A", "B"], "records": f"{CONTENT}.*", "retries": 0, **batch}
+    result = label(api, schema=STARS | {"additionalProperties": False}, **job)
+    assert (result.done, result.frame["_name"].to_list()) == (1, ["A"])
+    assert "'more' was unexpected" in result.first_error
+    result = label(api, schema={"properties": {"_name": {"const": "B"}}}, **job)
+    assert (result.done, result.frame["_name"].to_list()) == (1, ["B"])
