@@ -9,12 +9,11 @@ from xml.parsers import expat
 import msgspec
 
 from batchrunner.macros.documents import squashed
+from batchrunner.macros.signs.elements import SAYS_NOTHING, TEXT
 from batchrunner.macros.signs.errors import may_report_error, reported_error
 from batchrunner.tables.replies import no_garbage_collection
 
-TEXT = "#text"
 _ROOT_OF_AN_ERROR = re.compile(r"html|fault|problem|errors?(response|message|result)?|.*exception(report)?")
-_SAYS_NOTHING = re.compile(r"@(xmlns(:.*)?|(.*:)?(nil|type|schemaLocation))")
 _REFERENCE = rb"(?s)<!\[CDATA\[.*?(?:]]>|$)|<!--.*?(?:-->|$)|&(?!(?:amp|lt|gt|quot|apos);)([^#\s&;<]+);"
 _WORDS = {"true": True, "false": False}
 
@@ -126,7 +125,7 @@ def _is_empty(element: Any, *, is_root: bool) -> bool:
     if type(element) is str:
         return not element.strip()
     return all(
-        name[0] == "@" and (not is_root or value.isdecimal() or _SAYS_NOTHING.fullmatch(name))
+        name[0] == "@" and (not is_root or value.isdecimal() or SAYS_NOTHING.fullmatch(name))
         for name, value in element.items()
         if not (name == TEXT and not value.strip())
     )
@@ -146,7 +145,7 @@ def reports_error(document: Any, has_records: bool | None) -> bool:
     fields = {
         each: _typed(item) if may_report_error(each) or type(item) is str else item
         for each, item in value.items()
-        if not _SAYS_NOTHING.fullmatch(each)
+        if not SAYS_NOTHING.fullmatch(each)
     }
     return bool(reported_error(fields, has_records=has_records))
 
@@ -154,7 +153,7 @@ def reports_error(document: Any, has_records: bool | None) -> bool:
 def _typed(value: Any) -> Any:
     """What JSON would have said: `<errors type="array"/>` holds nothing, and `<ok>false</ok>` no text."""
     if type(value) is dict:
-        said = {name: _typed(item) for name, item in value.items() if not _SAYS_NOTHING.fullmatch(name)}
+        said = {name: _typed(item) for name, item in value.items() if not SAYS_NOTHING.fullmatch(name)}
         return said[TEXT] if said.keys() == {TEXT} else said
     if type(value) is not str:
         return value

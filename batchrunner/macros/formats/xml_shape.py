@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from batchrunner.macros.formats.xml import TEXT
+from batchrunner.macros.signs.elements import TEXT
 from batchrunner.tables.flatten.builder import MEMORY_BYTES, ReplyChunk
 from batchrunner.tables.replies import parse
 

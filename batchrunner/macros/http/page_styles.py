@@ -11,7 +11,7 @@ import msgspec
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.http.urls import with_parameter
-from batchrunner.macros.signs.fields import next_among
+from batchrunner.macros.signs.elements import TEXT, next_among, relation, unwrapped
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Key, Reply
 from batchrunner.tables.replies import MISSING, lookup, parse
@@ -87,8 +87,16 @@ class PageStyle:
             return response and next_link(response)
         if self._expression:
             found = self._expression(document, response.as_reply() if response else Reply(b""))
+            if self.reads_headers and found == "null":  # a header has no other way to say it
+                return None
             return MISSING if found is None else found
-        return _pointer(document, self.path) if self.path else MISSING
+        if not self.path:
+            return MISSING
+        found, path = _pointer(document, self.path), self.path.removesuffix(f".{TEXT}")
+        if found is MISSING and path != self.path:  # on this page, the element has no attributes or no text
+            found = _pointer(document, path)
+            return None if type(found) is dict else found
+        return unwrapped(path, found)
 
     def start(self, keys: Sequence[Key], request: Request) -> tuple[Request, Any]:
         """The first page's request and position. The request itself may name that."""
@@ -113,7 +121,7 @@ class PageStyle:
 def _pointer(document: Any, path: str) -> Any:
     """It may be in a list: of its last item, `data.-1.id`, or of the link to the next, `links.next.href`."""
     outer, _, inner = path.partition(".next.")
-    if inner and type(links := lookup(document, outer)) is list:
+    if inner and (type(links := lookup(document, outer)) is list or relation(links)):
         return lookup(next_among(links), inner)
     outer, last, inner = f".{path}.".partition(".-1.")
     if last and type(items := lookup(document, outer[1:])) is list:

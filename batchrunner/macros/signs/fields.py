@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from batchrunner.macros.documents import excerpt, is_list, is_named, squashed
+from batchrunner.macros.signs.elements import address_in, local_name, next_among, unwrapped
 from batchrunner.tables.records import between_stars, has_star
 from batchrunner.tables.replies import lookup
 
@@ -72,13 +73,14 @@ _MAY_DESCRIBE = r".*(info(rmation)?|summary|queries|context|navigation|header)"
 """Beside the records, such an object may tell of them or of something else."""
 _NAMES_A_THING = re.compile(r"(?i:id|name|title)|(?!(?i:request|trace|last|next|_?scroll|cursor)).*(_id|Id)")
 _OF_AN_ENVELOPE = re.compile(r"status|code|message|success|ok|errors?|query|took|requestid|version|meta")
-_LISTS_OF_LINKS = ("links", "_links", "link")
 _MOST_FIELDS, _FIELDS_OF_AN_ENVELOPE, _FIELDS_OF_A_WRAPPER, _DEEPEST = 100, 8, 4, 6
 
 HEADERS = {
     "X-Next-Page": Role.POINTER,
     "X-Ms-Continuation": Role.POINTER,
     "X-Ms-ContinuationToken": Role.POINTER,
+    "X-Next-Cursor": Role.POINTER,
+    "Sforce-Locator": Role.POINTER,
     "Content-Range": Role.TOTAL,
     "X-Total-Pages": Role.PAGES,
     "X-WP-TotalPages": Role.PAGES,
@@ -102,7 +104,7 @@ class PagingField(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.path.rpartition(".")[2]
+        return local_name(self.path.rpartition(".")[2])
 
     @property
     def in_a_thing(self) -> bool:
@@ -147,7 +149,12 @@ def _role_beside(name: str, lists: Iterable[str]) -> Role | None:
 
 def may_tell_of_pages(name: str, records: str) -> bool:
     """Of a field that holds no object."""
-    return _role_beside(name, [records]) is not None or name in _LISTS_OF_LINKS
+    return _role_beside(name, [records]) is not None or _holds_links(name)
+
+
+@lru_cache(4096)
+def _holds_links(name: str) -> bool:
+    return local_name(name).lower() in ("links", "_links", "link")
 
 
 @lru_cache(4096)
@@ -159,9 +166,9 @@ def paging_fields(
     document: Any, records: str | None, headers: Mapping[str, str], is_rooted: bool = False
 ) -> list[PagingField]:
     """`is_rooted`: the document's one field, XML's root, only wraps it."""
-    # Content-Range ends in the total.
     found = [
-        PagingField(HEADERS[name], name, text.rpartition("/")[2], True) for name, text in headers.items()
+        PagingField(HEADERS[name], name, text.rpartition("/")[2] if name == "Content-Range" else text, True)
+        for name, text in headers.items()
     ]
     if type(document) is dict and is_rooted:
         for name, root in document.items():
@@ -212,16 +219,17 @@ def _search(
         if role and (not in_record or role is Role.MORE) and (may_name_lists or role not in _OF_A_LIST):
             is_hits = name == "total" and path.endswith("hits.")  # a search's, perhaps as {"value": 45}
             count = value.get("value") if is_hits and type(value) is dict else value
-            role = Role.END if name == "last" and str(value).lower() not in ("true", "false") else role
+            if type(count) is dict:  # <total currency="EUR"> is a sum
+                count = unwrapped(name, count, may_have_a_unit=role in (Role.MAYBE_TOTAL, Role.LIST_TOTAL))
+            role = Role.END if name == "last" and str(count).lower() not in ("true", "false") else role
             if role is not Role.MAYBE_TOTAL or type(count) in (int, str):  # and so no list of `hits`
                 found.append(PagingField(Role.TOTAL if is_hits else role, path + name, count, about, level))
         if type(value) is not dict and type(value) is not list:
             continue
-        if name in _LISTS_OF_LINKS and not in_record and (link := next_among(value)):
-            address = "href" if "href" in link else "url"
-            found.append(
-                PagingField(Role.MAYBE_POINTER, f"{path}{name}.next.{address}", link.get(address), True)
-            )
+        if _holds_links(name) and not in_record and (link := next_among(value)):
+            address = address_in(link)
+            url = unwrapped(address, link.get(address))
+            found.append(PagingField(Role.MAYBE_POINTER, f"{path}{name}.next.{address}", url, True))
         if type(value) is not dict or len(level) > _MOST_FIELDS or path.count(".") >= _DEEPEST:
             continue
         inner, (step, _, rest) = f"{path}{name}.", records.partition(".")
@@ -251,12 +259,6 @@ def _holds_the_records(reply: dict[str, Any], inner: dict[str, Any]) -> bool:
         if is_list(value) and (name in OF_RECORDS or type(value) is not list or len(value) >= 10):
             return not any(map(_NAMES_A_THING.fullmatch, [*reply, *inner]))
     return False
-
-
-def next_among(links: Any) -> dict[str, Any] | None:
-    """As in [{"rel": "next", "href": "..."}]."""
-    objects = (link for link in links if type(link) is dict) if type(links) is list else ()
-    return next((link for link in objects if "next" in (link.get("rel"), link.get("relation"))), None)
 
 
 def lists_in(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:

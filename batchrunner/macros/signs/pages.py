@@ -199,7 +199,7 @@ class _Page:
                 continue
             if self._has_records or (is_sure and (self._lists or field.about_pages or not field.in_a_thing)):
                 how = f"next:{field.path}" if is_url else _by_cursor(field)
-                return Sign(str(field), "page:page" if field.path in HEADERS else how, is_pointer=True)
+                return Sign(str(field), _by_header(field) if field.path in HEADERS else how, is_pointer=True)
         return None
 
     def lone_cursor(self) -> Sign | None:
@@ -249,6 +249,8 @@ class _Page:
         for field in totals:
             if self._is_a_view(field) and self.size != self._limit:
                 continue
+            if records_before and field.number == self.size == 0:
+                continue  # records have come, so it counts only this page's
             is_more = (field.number or 0) > reached
             if is_more and not (is_a_page or records_before) and self._is_a_tally(field):
                 continue
@@ -364,6 +366,11 @@ def _by_cursor(field: PagingField) -> str:
     if name == "next_cursor" and field.beside.get("object") == "list":  # Notion
         usual = "start_cursor"
     return f"cursor:{field.path}={usual}"
+
+
+def _by_header(field: PagingField) -> str:
+    word = field.path.rpartition("-")[2]
+    return "page:page" if word == "Page" else f"cursor:header('{field.path}')={word[0].lower()}{word[1:]}"
 
 
 def _stop_test(flag: PagingField | None) -> str | None:
