@@ -298,6 +298,17 @@ def test_pages_of_xml(serve, fetch):
     assert result.frame["value"].to_list() == ["0", "1", "2"]
 
 
+@pytest.mark.parametrize("last", ['<next xmlns:xsi="x" xsi:nil="true"/>', '<next type="string"/>', "<next/>"])
+@pytest.mark.parametrize("path", ["r.next", "not_null(r.next)"])
+def test_an_xml_cursor_is_the_text_of_its_element(serve, fetch, last, path):
+    pages = {None: '<r><i>1</i><next type="string">abc</next></r>', "abc": f"<r><i>2</i>{last}</r>"}
+    api = serve(lambda seen: sent(pages[seen.query.get("c")]))
+    job = {"url": api.url + "/{id}", "reply": "xml", "records": "r.i", "paginate": f"cursor:{path}=c"}
+    assert fetch(**job).frame["value"].to_list() == ["1", "2"]
+    assert fetch(**job, fail_if="r.bad").ok
+    assert len(api.seen) == 2
+
+
 def test_pages_of_csv(serve, fetch):
     api = serve(lambda seen: sent("a,b\n" + f"{seen.query['p']},x\n" * (int(seen.query["p"]) < 3)))
     job = {"url": api.url + "/{id}", "reply": "csv", "paginate": "page:p"}

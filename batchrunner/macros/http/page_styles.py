@@ -89,7 +89,7 @@ class PageStyle:
             found = self._expression(document, response.as_reply() if response else Reply(b""))
             if self.reads_headers and found == "null":  # a header has no other way to say it
                 return None
-            return MISSING if found is None else found
+            return MISSING if found is None else unwrapped("", found)
         if not self.path:
             return MISSING
         found, path = _pointer(document, self.path), self.path.removesuffix(f".{TEXT}")
