@@ -1,15 +1,21 @@
 """Answers that another try may mend: those that `parse` cannot read, or that miss the `schema`."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from batchrunner.macros.documents import excerpt
+from batchrunner.macros.documents import excerpt, is_named
 from batchrunner.macros.embedded import EmbeddedJson
+from batchrunner.macros.signs.elements import TEXT
+from batchrunner.macros.signs.errors import only_wraps
 from batchrunner.model.job import AnswerSettings
 from batchrunner.model.outcomes import AskAgain, Unfit
 from batchrunner.model.secrets import Secrets
+from batchrunner.tables.replies import lookup
+
+_OF_A_MODEL = r"content|(generated|output)?text|response|output|answer|completion|generation|arguments"
+_BESIDE_A_MODEL = r"model(id|version)?|(token)?usage(metadata)?|(finish|stop)reason"
 
 
 class Answers:
@@ -30,6 +36,24 @@ class Answers:
         """See `EmbeddedJson.opened`. One key's share of a batch `may_lack` a path."""
         opened, faults = self.embedded.opened(body) if self.embedded else (body, {})
         return opened, {path: text for path, text in faults.items() if not (may_lack and text is None)}
+
+    def payloads(self, document: Any, records: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each parsed object that is the reply itself in a wrapper, and so may report an error, by path.
+
+        A record's own string is data. So is what a language model wrote, whatever its fields are named.
+        """
+        if type(document) is dict and any(is_named(name, _BESIDE_A_MODEL) for name in document):
+            return
+        for path in self.embedded.paths if self.embedded else ():
+            steps, found = path.split("."), lookup(document, path)
+            names = [step for step in steps if step != TEXT and not step.isdecimal()]
+            if type(found) is not dict or (names and is_named(names[-1], _OF_A_MODEL)):
+                continue
+            holders = (lookup(document, ".".join(steps[:at])) for at in range(len(steps)))
+            if f"{records}.".startswith(f"{path}.") or (
+                not records and type(document) is dict and all(map(only_wraps, holders, steps))
+            ):
+                yield path, found
 
     def looks_into(self, test: str, paths: Iterable[str]) -> bool:
         """Whether a test may read the JSON at these paths, and so means nothing where there is none."""

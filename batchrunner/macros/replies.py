@@ -276,6 +276,14 @@ class ReplyRules:
                 raise failure if headers else self._keeping(failure, reply)
         elif self.looks_for_errors:
             self._refuse_an_error(document, reply, is_whole=not headers)
+        if answers and self.looks_for_errors:
+            for path, payload in answers.payloads(document, self.records):
+                has_records = None if self.records in (None, path) else not empty
+                field = reported_error(payload, has_records=has_records)
+                is_mixed = self._batched and not empty and is_list(payload.get(field or ""))
+                if field and not is_mixed and not (is_none and self._is_read_by_empty_if(field)):
+                    failure = self._reported(payload, field, status)
+                    raise failure if headers else self._keeping(failure, reply)
         if is_none:
             return replace(reply, empty=True, dismissed=True)
         if answers and (unfit := self._unfit(answers, document, records, unparsed, status)):
@@ -306,6 +314,9 @@ class ReplyRules:
         if self._may_learn and not reply.empty:
             self._usual, self._may_learn = reader_of_its_like(document, self.records), False
         return reply
+
+    def _is_read_by_empty_if(self, field: str) -> bool:
+        return any(field in path for test, kind in self._tests if kind is None for path in test.paths)
 
     def _unfit(
         self, answers: "Answers", document: Any, records: Any, unparsed: dict[str, Any], status: int | None

@@ -257,3 +257,46 @@ def test_a_schema_sees_the_name_of_an_item_only_if_it_asks(label, serve, batch):
     assert "'more' was unexpected" in result.first_error
     result = label(api, schema={"properties": {"_name": {"const": "B"}}}, **job)
     assert (result.done, result.frame["_name"].to_list()) == (1, ["B"])
+
+
+REFUSAL = json.dumps({"success": False, "message": "Invalid API key", "items": []})
+VERDICT = json.dumps({"status": "failed", "error": "A comma is missing"})
+
+
+@pytest.mark.parametrize(
+    ("body", "parse", "records"),
+    [
+        ({"d": REFUSAL}, "d", "d.items"),
+        ({"d": REFUSAL}, "d", None),
+        ({"statusCode": 200, "isBase64Encoded": False, "body": VERDICT}, "body", "body"),
+        ({"statusCode": 200, "isBase64Encoded": False, "body": VERDICT}, "body", None),
+    ],
+)
+def test_an_error_in_a_wrapper_fails_its_key(serve, fetch, body, parse, records):
+    url, job = serve(lambda _: body).url + "/{id}", {"parse": parse, "records": records}
+    result = fetch(url, ["A"], **job)
+    assert (result.done, "reports an error" in result.first_error) == (0, True)
+    result = fetch(url, ["A"], **job, errors_are_data=True)
+    assert (result.done, result.calls) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("body", "parse", "records"),
+    [
+        (chat(VERDICT), CONTENT, CONTENT),
+        ({"content": [{"text": VERDICT}]}, "content.0.text", "content.0.text"),
+        ([{"generated_text": VERDICT}], "0.generated_text", "0.generated_text"),
+        ({"model": "m", "reply": VERDICT}, "reply", "reply"),
+        ({"name": "nightly", "last_run": VERDICT}, "last_run", None),
+        ({"events": [{"payload": VERDICT}]}, "events.*.payload", "events"),
+        ({"d": json.dumps({"success": True, "error": None, "items": []})}, "d", "d.items"),
+    ],
+)
+def test_an_answer_or_a_record_may_tell_of_an_error(serve, fetch, body, parse, records):
+    assert fetch(serve(lambda _: body).url + "/{id}", ["A"], parse=parse, records=records).done == 1
+
+
+@pytest.mark.parametrize(("test", "done"), [("d.error", 1), ("d.error == 'None such'", 1), ("!d.items", 0)])
+def test_empty_if_must_name_an_error_in_a_wrapper(serve, fetch, test, done):
+    url = serve(lambda _: {"d": json.dumps({"error": "None such", "items": []})}).url + "/{id}"
+    assert fetch(url, ["A"], parse="d", records="d.items", empty_if=test).done == done

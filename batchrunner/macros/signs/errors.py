@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from batchrunner.macros.documents import is_named, squashed
+from batchrunner.macros.signs.elements import SAYS_NOTHING
 
 _OWN = r"(?:api|http|info|re[st]|resp(?:onse)?|request|result|return|rsp|rt|status)"
 """Words that make a name the reply's own: `retCode` and `responseStatus`, but not `zipCode`."""
@@ -42,9 +43,10 @@ _REFUSAL = (
 )
 """What an API says when it has not done the work, and seldom otherwise."""
 _TROUBLE = rf"(?<!no )(?<!without )\b(error|fail|invalid|illegal|denied|forbidden)|{_REFUSAL}"
+NOTHING_FOUND = r"no (more )?(data|results?|records?|match(es)?|errors?)( found)?\.?"
 _ALL_IS_WELL = (
     r"(?<!not )\b(ok|succe\w+|done|completed?|normal)\b|(?<![不未])成功"
-    r"|^no (more )?(data|results?|records?|match(es)?|errors?)( found)?\.?$"
+    rf"|^{NOTHING_FOUND}$"
 )
 _USUAL = {"", 0, "0", 200, "200", "ok", "OK", "success", "Success"}
 _NO_ERROR = {
@@ -92,6 +94,22 @@ def is_only_an_error(document: Any) -> bool:
     """It has no field that could be data."""
     names = document if type(document) is dict else ()
     return all(may_report_error(n) or n == "type" or is_named(n, _EXPLANATION) for n in names)
+
+
+def only_wraps(holder: Any, field: str) -> bool:
+    """The fields beside this one are those of any reply."""
+    others = holder.items() if type(holder) is dict else ()
+    return _holds_no_data({n: v for n, v in others if v and n != field and not SAYS_NOTHING.fullmatch(n)})
+
+
+def is_an_error_sentence(text: str) -> bool:
+    """In place of a table. A column may well be named `Error` or `Failed logins`."""
+    first, _, rest = text.strip().lower().partition("\n")
+    if re.match(r"\W*(\w+ )?(error|exception)( ?\d+)?(: | - |!)|sorry\b", first):
+        return True
+    return bool(re.search(rf"{_REFUSAL}|session (has )?expired|not found", first)) and (
+        not rest or first.rstrip().endswith((".", "!"))
+    )
 
 
 def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> bool:
