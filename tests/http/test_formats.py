@@ -94,6 +94,17 @@ def test_text_stays_text_and_the_reply_is_stored_as_it_came(get, name, pack):
         ("csv", "a,b\n1," + "x" * 200_000, [{"a": "1", "b": "x" * 200_000}]),
         ("csv:,", "a\n1\n\n2\n\n", [{"a": "1"}, {"a": ""}, {"a": "2"}]),
         ("csv:;", "a,b;c\n1,2;3\n", [{"a,b": "1,2", "c": "3"}]),
+        ("csv", "sep=;\r\na;b,c\r\n1;2,3\r\n", [{"a": "1", "b,c": "2,3"}]),
+        ("csv:;", '"sep=;"\na;b\n1;2\n', [{"a": "1", "b": "2"}]),
+        ("csv", "sep=;\na;b\n" + "1;2\n" * LARGE, [{"a": "1", "b": "2"}] * LARGE),
+        ("csv", "sep=;b\n1;2\n", [{"sep=": "1", "b": "2"}]),
+        ("csv", 'a\tb\n12"\tx "y"\n', [{"a": '12"', "b": 'x "y"'}]),
+        ("csv", '"a"\t"b"\n"x"\t2\n', [{"a": "x", "b": "2"}]),
+        ("csv", 'a\tb\n"12"" x"\t2\n', [{"a": '12" x', "b": "2"}]),
+        ("csv", 'a\tb\n"x\ty"\t2\n', [{"a": "x\ty", "b": "2"}]),
+        ("csv:tab:quoted", 'a\tb\n"x"\t2\n', [{"a": "x", "b": "2"}]),
+        ("csv:tab:unquoted", 'a\tb\n"x\t1\n2"\t"y"\n', [{"a": '"x', "b": "1"}, {"a": '2"', "b": '"y"'}]),
+        ("csv:unquoted", "a\tb\n" + '"x"\t2\n' * LARGE, [{"a": '"x"', "b": "2"}] * LARGE),
         ("csv:cp1252", "a,b\né,€\n".encode("cp1252"), [{"a": "é", "b": "€"}]),
         (
             "csv:ragged",
@@ -154,6 +165,17 @@ def test_what_is_read(get, reply, body, expected):
         ("csv", "text/csv", '{"a":1,"b":2}\n' * 2, "not CSV"),
         ("csv", "text/plain", "Rate limit exceeded", "a message"),
         ("csv", "text/plain", "Sorry, try again later\n", "a message"),
+        ("csv", "text/csv", "Session expired", "a message"),
+        ("csv", "text/csv", "[ERROR] Invalid API key", "a message"),
+        ("csv", "text/csv", "Sitzung abgelaufen\n", "a message"),
+        ("csv:;", "text/plain", "Error: invalid API key\n", "a message"),
+        ("csv:ragged", "text/csv", "Your export is being prepared.\n", "a message"),
+        ("csv:,", "text/csv", "Error: invalid API key\n", "--errors-are-data"),
+        ("csv", "text/csv", "Sorry, try again later\n", "--errors-are-data"),
+        ("csv", "text/csv", "ERROR 17: no such report\nAsk your admin\n", "--errors-are-data"),
+        ("csv", "text/csv", 'a\tb\n"x"\t2\n"y\t3\n12"\t4\n', 'reply = "csv:tab:unquoted"'),
+        ("csv", "text/csv", 'a\tb\n"x" y\t2\n', 'reply = "csv:tab:unquoted"'),
+        ("csv:tab", "text/csv", "a\tb\n" + '"x"\t2\n' * LARGE, 'reply = "csv:tab:quoted"'),
         ("csv", "text/csv", "error,message\n17,No such key\n", "reports an error"),
         ("jsonl", "text/plain", '{"n": 1}\n{"n": ', "line 2"),
         ("jsonl", "text/plain", '{"error": "bad key"}', "reports an error"),
@@ -188,6 +210,24 @@ def test_what_is_never_done(get, reply, label, body, words):
     assert words in result.first_error
 
 
+@pytest.mark.parametrize("reply", ["csv", "csv:,", "csv:;"])
+def test_a_header_alone_is_no_message(get, reply):
+    bodies = "id\n", "Order ID\n", "error_count\n", "Error\n", "No data found", "Rate limit\n10\n", "\n"
+    assert get(*bodies, reply=reply, label="text/csv").done == len(bodies)
+
+
+def test_a_message_is_a_header_if_the_job_says_so(get):
+    assert get("id,rate limit\n", "id, error text\n", reply="csv", label="text/csv").done == 2
+    assert get("Email address\n", reply="csv:,").done == 1
+    assert get("Access denied\n", reply="csv:,", errors_are_data=True).done == 1
+
+
+def test_an_error_in_json_inside_xml(get):
+    body, path = '<string xmlns="t">{"error": "Invalid API key"}</string>', "string.#text"
+    for records in (path, None):
+        assert "reports an error" in get(body, reply="xml", parse=path, records=records).first_error
+
+
 def test_a_csv_with_no_length_must_end_its_last_line(serve, fetch):
     def answer(seen):
         seen.raw.transport.write(b"HTTP/1.0 200 OK\r\n\r\na,b\n1,2" + b"\n" * (seen.key == "A"))
@@ -208,8 +248,9 @@ def test_any_csv_comes_back_as_it_was_written(table, delimiter, padding, end):
     table = [["x" * padding, ""], *table]
     csv.writer(text := io.StringIO(), delimiter=delimiter).writerows([["a", "b"], *table])
     body = (text.getvalue().removesuffix("\r\n") + end).encode()
-    assert json.loads(as_json(body, "text/csv")) == [{"a": a, "b": b} for a, b in table]
-    assert (as_frame(body, "text/csv") is not None) == bool(padding)
+    media_type = "text/csv;quoted" if delimiter == "\t" else "text/csv"
+    assert json.loads(as_json(body, media_type)) == [{"a": a, "b": b} for a, b in table]
+    assert (as_frame(body, media_type) is not None) == bool(padding)
 
 
 def test_large_csv_replies_give_the_table_that_the_long_way_gives(get):

@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any
 
 CSV, JSON_LINES, XML = "text/csv", "text/jsonl", "text/xml"
-"""What a reply is stored as, in UTF-8. After CSV may come `;ragged`, and then `;delimiter=` and one."""
+"""What a reply is stored as, in UTF-8. After CSV come its options, as in `;ragged;delimiter=|`."""
 PART_OF_XML = "text/x-xml-as-json"
 """One key's share of a batch's XML."""
 _MODULES = {CSV: "delimited", JSON_LINES: "lines", XML: "xml"}

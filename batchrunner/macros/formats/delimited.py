@@ -24,13 +24,16 @@ _DELIMITERS = ",;\t|"
 _HEADER = re.compile(rb'[\r\n]*((?:"[^"]*+"|[^\r\n])*+)')
 _QUOTED = re.compile(r'"[^"]*"')
 _MARKUP = re.compile(rb"\s*<(\?xml|!|[\w:-]+(\s+[\w:-]+=|>\s*<)|(html|h1|p|body|error|pre)>)", re.IGNORECASE)
+_SEP = re.compile(rb'("?)sep=([^"\r\n\x80-\xff])\1(?:\r\n?|\n|\Z)', re.IGNORECASE)
+"""A first line that tells Excel the delimiter."""
+_WRITTEN_WITH_QUOTES = re.compile(rb'(?:\A|\A[^\r\n]*?\t)"|[\t\n]"[^"\t\n]*+""[^\t\n]*"[\t\r\n]')
+"""A quoted name in the header, or a doubled quote within a quoted value."""
 _ROWS_AT_ONCE = 500
 """So few that they are gone before the garbage collector looks at them."""
 _encode = msgspec.json.Encoder().encode
 
 
 def as_json(page: bytes, media_type: str, records: str | None) -> bytes:
-    options, _, given = media_type.partition(";delimiter=")
     if _MARKUP.match(page):
         raise ValueError("The reply is not CSV, but HTML or XML")
     if page[:100].lstrip().startswith((b"{", b"[")) and any(map(is_json, [page, page.partition(b"\n")[0]])):
@@ -38,26 +41,65 @@ def as_json(page: bytes, media_type: str, records: str | None) -> bytes:
     if (frame := as_frame(page, media_type)) is not None:
         frame.write_json(written := io.BytesIO())
         return written.getvalue()
+    page, given, options = _settled(page, media_type)
     fitting, reasons = {}, []
     for delimiter in given or delimiters_in(page) or ",":
         try:
-            fitting[delimiter] = _table(page, delimiter, is_ragged=options.endswith(";ragged"))
+            fitting[delimiter] = _table(page, delimiter, options)
         except ValueError as error:
             reasons.append(error)
     if not fitting:
         raise reasons[0]
     if len(set(fitting.values())) > 1:
-        choices = " or ".join(f'reply = "csv:{each}"'.replace("\t", "tab") for each in fitting)
+        choices = " or ".join(_setting(each, options) for each in fitting)
         raise ValueError(f"The CSV can be split in more than one way. Say which, with {choices}")
-    return fitting.popitem()[1]
+    delimiter, table = fitting.popitem()
+    if _may_be_unquoted(page, delimiter, options):
+        _refuse_two_readings(page, table, options)
+    return table
+
+
+def _settled(page: bytes, media_type: str) -> tuple[bytes, str, list[str]]:
+    """The table alone, its delimiter if the job or the page names one, and the job's other options."""
+    options, _, given = media_type.partition(";delimiter=")
+    if sep := _SEP.match(page):
+        page, given = page[sep.end() :], given or sep[2].decode()
+    return page, given, options.split(";")[1:]
+
+
+def _may_be_unquoted(page: bytes, delimiter: str, options: list[str]) -> bool:
+    """Between tabs, some programs quote as CSV does, and to others a quote is a character like any other."""
+    if delimiter != "\t" or "quoted" in options or "unquoted" in options or b'"' not in page:
+        return False
+    return (b'\t"' in page or b'\n"' in page) and not _WRITTEN_WITH_QUOTES.search(page)
+
+
+def _refuse_two_readings(page: bytes, table: bytes, options: list[str]) -> None:
+    try:
+        literal = _table(page, "\t", [*options, "unquoted"])
+    except ValueError:
+        return
+    if literal != table:
+        keep, drop = (_setting("\t", [*options, each]) for each in ("unquoted", "quoted"))
+        raise ValueError(
+            f"Some values of the TSV start with a quote. If it is part of the value, use {keep}. If quotes "
+            f"only enclose values, use {drop}"
+        )
+
+
+def _setting(delimiter: str, options: list[str]) -> str:
+    return f'reply = "{":".join(["csv", delimiter, *options])}"'.replace("\t", "tab")
 
 
 def as_frame(page: bytes, media_type: str) -> pl.DataFrame | None:
     """The quick way through a large CSV. Polars overlooks faults, so it gets only one that has none."""
     if len(page) < LARGE:
         return None
-    delimiter = "".join(media_type.partition(";delimiter=")[2] or delimiters_in(page))
+    page, given, options = _settled(page, media_type)
+    delimiter = given or "".join(delimiters_in(page))
     if len(delimiter) != 1 or delimiter not in _DELIMITERS:
+        return None
+    if _may_be_unquoted(page, delimiter, options) or ("unquoted" in options and b'"' in page):
         return None
     field = rf'(?:"[^"]*+(?:""[^"]*+)*+"|[^"{delimiter}\r\n]*+)'
     if not (first := re.match(rf"{field}(?:[{delimiter}]{field})++\r?\n".encode(), page)):
@@ -87,8 +129,10 @@ def delimiters_in(page: bytes) -> list[str]:
     return sorted(filter(bare.__contains__, _DELIMITERS), key=bare.count, reverse=True)
 
 
-def _table(page: bytes, delimiter: str, *, is_ragged: bool) -> bytes:
-    reader = csv.reader(io.StringIO(page.decode(), newline=""), delimiter=delimiter, strict=True)
+def _table(page: bytes, delimiter: str, options: list[str]) -> bytes:
+    lines_in = io.StringIO(page.decode(), newline="")
+    quoting: Any = csv.QUOTE_NONE if "unquoted" in options else csv.QUOTE_MINIMAL
+    reader = csv.reader(lines_in, delimiter=delimiter, quoting=quoting, strict=True)
     try:
         header = tuple(next(filter(None, reader), ()))
         # With one column, a blank line is a blank value, unless it only ends the file.
@@ -102,7 +146,7 @@ def _table(page: bytes, delimiter: str, *, is_ragged: bool) -> bytes:
         while some := list(islice(rows, _ROWS_AT_ONCE)):
             if set(map(len, some)) == {len(header)}:
                 pieces.append(_encode(_maker(header)(some))[1:-1])
-            elif is_ragged:
+            elif "ragged" in options:
                 objects = [dict(zip_longest(_names(header, len(row)), row)) for row in some]
                 pieces.append(_encode(objects)[1:-1])
             else:
@@ -115,7 +159,11 @@ def _table(page: bytes, delimiter: str, *, is_ragged: bool) -> bytes:
                 )
             count, last = count + len(some), some[-1]
     except csv.Error as error:
-        raise ValueError(f"The CSV is cut off, or misquoted, at line {reader.line_num:,} ({error})") from None
+        literal = _setting(delimiter, [*(each for each in options if each != "quoted"), "unquoted"])
+        raise ValueError(
+            f"The CSV is cut off, or misquoted, at line {reader.line_num:,} ({error}). If its quotes are "
+            f"part of the values, use {literal}"
+        ) from None
     _refuse_a_cut(page, last, header)
     return b"[%b]" % b",".join(pieces)
 

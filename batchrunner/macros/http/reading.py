@@ -9,9 +9,10 @@ from batchrunner.macros.formats import CSV, JSON_LINES, PART_OF_XML, XML, format
 from batchrunner.macros.http import web_pages
 from batchrunner.macros.http.compression import GZIP, ZIP
 from batchrunner.macros.http.messages import Response
-from batchrunner.macros.replies import ERROR, ReplyRules, joined
+from batchrunner.macros.replies import ERROR, IF_IT_IS_DATA, ReplyRules, joined
+from batchrunner.macros.signs.errors import NOTHING_FOUND, is_an_error_sentence
 from batchrunner.model.errors import InputError, did_you_mean
-from batchrunner.model.outcomes import JSON, Failure, Reply, Unreadable
+from batchrunner.model.outcomes import JSON, ErrorReply, Failure, Reply, Unreadable
 
 HTML, PLAIN = "text/html", "text/plain"
 _TYPES = {"json": JSON, "jsonl": JSON_LINES, "csv": CSV, "xml": XML, "text": PLAIN}
@@ -23,6 +24,10 @@ _LABELS = {
 }
 _BINARY_LABEL = r"(image|audio|video|font)/(?!svg)|application/(pdf|msword|vnd\.openxml)"
 _SENTENCE = r"[^\r\n]*([.!]|, \w+ \w[^\r\n]*)\s*"
+_PHRASE = r"[^\r\n]*([.!]|(:| [a-z]+) [^\r\n]*| [a-z]+)"
+"""One line that reads less like a column's name than `Order ID` does."""
+_BLANK_OR_MARKUP = rb"\s*+($|[<{]|\[(?![A-Za-z]))"
+_CSV_OPTIONS = "ragged", "quoted", "unquoted"
 
 
 class ReplyFormat:
@@ -41,12 +46,16 @@ class ReplyFormat:
                 delimiter = "\t" if option == "tab" else option
             elif _is_charset(option):
                 self.charset = option
-            elif (self.name, option) != ("csv", "ragged"):
+            elif self.name != "csv" or option not in _CSV_OPTIONS:
                 raise InputError(
                     f"--reply {setting!r} has the unknown option {option!r}. After a colon may come a zip's "
-                    "files (*.csv), a character set (cp1252), and for CSV a delimiter (; or tab) or ragged."
+                    "files (*.csv), a character set (cp1252), and for CSV a delimiter (; or tab), ragged, "
+                    "quoted or unquoted."
                 )
-        self.media_type = _TYPES[self.name] + ";ragged" * ("ragged" in options)
+        if "quoted" in options and "unquoted" in options:
+            raise InputError(f"--reply {setting!r} has both quoted and unquoted. Leave one out.")
+        self.media_type = _TYPES[self.name] + "".join(f";{each}" for each in _CSV_OPTIONS if each in options)
+        self._delimiter = delimiter
         self.media_type += f";delimiter={delimiter}" if delimiter else ""
         self._rules, self._most_bytes = rules, most_bytes
 
@@ -93,12 +102,29 @@ class ReplyFormat:
         if self.name == "text":
             is_html = web_pages.is_html(body[:4000].decode(errors="replace")[:1000], label)
             return replace(page, media_type=HTML if is_html else PLAIN)
-        if self.media_type == CSV and body.strip() and not re.search(_LABELS["csv"], label, re.IGNORECASE):
-            is_a_sentence = len(body) < 1000 and re.fullmatch(_SENTENCE, body.decode())
-            if body.lstrip()[:1] not in b"<{[" and (is_a_sentence or not format_of(CSV).delimiters_in(body)):
-                what = 'The reply looks more like a message than CSV (if it is CSV, use reply = "csv:,")'
-                raise self._rules.failure(Unreadable, what, body, page.status)
+        if self.name == "csv" and not re.match(_BLANK_OR_MARKUP, body):
+            self._refuse_a_message(page, label)
         return replace(page, media_type=self.media_type)
+
+    def _refuse_a_message(self, page: Reply, label: str) -> None:
+        """A sentence is a valid CSV: a header with no rows."""
+        body, named = page.body, self._delimiter
+        text = body.decode(errors="replace").strip() if len(body) < 1000 else ""
+        found = format_of(CSV).delimiters_in(body)
+        if self.media_type == CSV and not re.search(_LABELS["csv"], label, re.IGNORECASE):
+            is_doubtful = not found or bool(re.fullmatch(_SENTENCE, text))
+        else:
+            is_one_column = named != "," and not (named in text if named else found)
+            is_doubtful = is_one_column and bool(re.fullmatch(_PHRASE, text))
+            is_doubtful = is_doubtful and not re.fullmatch(NOTHING_FOUND, text.lower())
+        if is_doubtful:
+            what = 'The reply looks more like a message than CSV (if it is CSV, use reply = "csv:,")'
+            raise self._rules.failure(Unreadable, what, body, page.status)
+        header = text.partition("\n")[0]
+        is_prose = not any(re.search(rf"{re.escape(each)}\S", header) for each in named or found)
+        if is_prose and self._rules.looks_for_errors and is_an_error_sentence(text):
+            what = f"The reply looks more like an error message than CSV ({IF_IT_IS_DATA})"
+            raise self._rules.failure(ErrorReply, what, body, page.status)
 
     def again(self, stored: Reply) -> Reply:
         """A stored reply as it would be stored under this setting."""
