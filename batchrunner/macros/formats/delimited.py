@@ -71,6 +71,11 @@ def _may_be_unquoted(page: bytes, delimiter: str, options: list[str]) -> bool:
     """Between tabs, some programs quote as CSV does, and to others a quote is a character like any other."""
     if delimiter != "\t" or "quoted" in options or "unquoted" in options or b'"' not in page:
         return False
+    header = _HEADER.match(page)
+    assert header, "it matches anything"
+    lines = rb"[\r\n]*+(?:(?:[^\t\r\n]*+\t){%d}[^\t\r\n]*+(?:[\r\n]++|\Z))++" % header[1].count(b"\t")
+    if _WRITTEN_WITH_QUOTES.match(page) or not ("ragged" in options or re.fullmatch(lines, page)):
+        return False
     return (b'\t"' in page or b'\n"' in page) and not _WRITTEN_WITH_QUOTES.search(page)
 
 
@@ -99,7 +104,7 @@ def as_frame(page: bytes, media_type: str) -> pl.DataFrame | None:
     delimiter = given or "".join(delimiters_in(page))
     if len(delimiter) != 1 or delimiter not in _DELIMITERS:
         return None
-    if _may_be_unquoted(page, delimiter, options) or ("unquoted" in options and b'"' in page):
+    if ("unquoted" in options and b'"' in page) or _may_be_unquoted(page, delimiter, options):
         return None
     field = rf'(?:"[^"]*+(?:""[^"]*+)*+"|[^"{delimiter}\r\n]*+)'
     if not (first := re.match(rf"{field}(?:[{delimiter}]{field})++\r?\n".encode(), page)):
