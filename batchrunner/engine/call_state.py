@@ -30,6 +30,12 @@ class CallState:
     """Set if it failed in an earlier run, or was unfinished when that run stopped."""
     cost: Mapping[str, float] | None = None
     """What the try in flight has used up, by meter."""
+    answered = 0
+    """In a job with a ledger, the requests of its tries that went well."""
+    is_failing = False
+    """There too: its latest try did not go well."""
+    costless: tuple[str, ...] = ()
+    """There too: the meters that found no number in a good reply, and have yet to find any."""
 
     @property
     def size(self) -> int:

@@ -7,17 +7,18 @@ its reply says better: after a timeout or a kill, the call may well have been bi
 import asyncio
 import contextlib
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import msgspec
 
+from batchrunner.engine.admission import Admission
 from batchrunner.engine.call_state import CallState
 from batchrunner.engine.pace import Clock
 from batchrunner.model.errors import Stopped
 from batchrunner.model.meters import Account, Prices, Spending
-from batchrunner.model.outcomes import Denied, Failure, Throttled, Unreachable
+from batchrunner.model.outcomes import Denied, Failure, Outcome, Reply, Throttled, Unreachable
 from batchrunner.model.units import CALLS, amount
 
 T = TypeVar("T")
@@ -25,8 +26,10 @@ T = TypeVar("T")
 _HEADROOM = 8  # the budget must hold even if every call in flight costs so many times its guess
 _BLIND_CALLS = 3  # lost before any cost is known: one or two may be chance
 _FREE_CALLS = 20  # so many that cost nothing are no longer a warm cache
+_EMPTY_KEYS = 100  # with no cost and no records, before any cost is known: they may be billed all the same
 _ROUNDING = 1 + 1e-9  # ten calls at 0.1 fit a budget of 1
 _SLACK = 0.02  # of a rate's period: so much of what cheap calls leave is kept for dear ones
+_IF_THEY_ARE_FREE = ' If those are free, write its paths so, in a table with "@call" = 0.'
 _sending: ContextVar["Ledger | None"] = ContextVar("sending", default=None)
 
 
@@ -36,7 +39,7 @@ class _Meter:
     def __init__(self, account: Account) -> None:
         self.account = account
         self.spent = self.in_flight = 0.0
-        self.priced = self.free = self.blind = self._largest = 0
+        self.priced = self.free = self.blind = self.empty = self._largest = 0
         self.usual = 0.0
         """What a call has cost of late."""
         self.rates: list[_Rate] = []
@@ -86,7 +89,12 @@ class Ledger:
         budget: tuple[str, float] | None,
         rates: list[tuple[str, float, float]],
         now: Clock,
+        *,
+        is_paged: bool = False,
     ) -> None:
+        self.admission = Admission(is_paged=is_paged)
+        self.follow_ups = self._widest = 0
+        """In this run."""
         self.spending, self._budget, self._now = past, budget, now
         for name, prices in meters.items():
             account = past.accounts.setdefault(name, Account(unpriced=past.calls))
@@ -110,6 +118,8 @@ class Ledger:
     def as_stored(self) -> Any:
         """What a kill at this moment should leave."""
         stored = msgspec.to_builtins(self.spending)
+        for field in ("calls", "follow_ups"):
+            stored[field] += self._in_flight * (self.spending.widest - 1)
         for name, meter in self.meters.items():
             stored["accounts"][name]["assumed"] += meter.in_flight
         return stored
@@ -122,6 +132,29 @@ class Ledger:
     def refuse_nesting(self) -> None:
         if self.has_limits and _sending.get() is self:  # it would wait for the request around it to end
             raise Stopped("With a budget or a meter's rate, call.send cannot be used within call.send.")
+
+    def admits(self) -> bool:
+        """Whether a new key may begin."""
+        if not self._budget:
+            return True
+        name, most = self._budget
+        if name == CALLS:
+            return self.admission.has_room(most - self.spending.calls)
+        meter = self.meters[name]
+        left = most - meter.account.spent - meter.account.unconfirmed
+        price = meter.usual or meter.account.dearest
+        return self.admission.has_room(left / price if price else 0)
+
+    def ended(self, call: CallState, outcomes: Sequence[Outcome]) -> None:
+        """A reply that stands for no records need not say a cost, so only now can a meter be blamed."""
+        self.admission.end(call)
+        for name in call.costless:
+            meter = self.meters[name]
+            meter.empty += 1
+            if not all(isinstance(each, Reply) and each.empty for each in outcomes):
+                self._blame(name, "a good reply")
+            elif meter.empty == _EMPTY_KEYS:
+                self._blame(name, f"{meter.empty} replies without records", _IF_THEY_ARE_FREE)
 
     async def room(self, call: CallState) -> None:
         """Return when the call may go. Raise Stopped if it never may."""
@@ -145,7 +178,9 @@ class Ledger:
 
     def _affords(self, call: CallState, name: str, most: float) -> bool:
         if name == CALLS:
-            return self.spending.calls + 1 <= most
+            widest = self.spending.widest  # until a reply has come, any call may be redirected
+            in_flight = self._in_flight * (widest if self._widest else _HEADROOM)
+            return self.spending.calls + in_flight - self._in_flight + widest <= most
         meter = self.meters[name]
         account = meter.account
         # Near the end the calls go one by one, so that only the last can pass the budget.
@@ -154,6 +189,8 @@ class Ledger:
 
     def _spent(self, name: str, most: float) -> Stopped:
         used = amount(self.spending.totals[name], name)
+        if name == CALLS and self.spending.follow_ups:
+            used += f", {self.spending.follow_ups:,} of them after a redirect or a refused token"
         if name != CALLS:
             account = self.meters[name].account
             if account.unconfirmed:
@@ -193,11 +230,22 @@ class Ledger:
             _sending.reset(token)
             self._in_flight -= 1
             cost, call.cost = call.cost or {}, None
+            self._count(call, 1 + int(cost.get(CALLS, 0)), is_good)
             for name, guess in guesses.items():
                 self._settle(name, cost.get(name, 0 if is_free else None), *guess, size)
                 if name not in cost and not is_free:
-                    self._note_no_cost(name, is_good)
+                    self._note_no_cost(call, name, is_good)
             self._settled.set()
+
+    def _count(self, call: CallState, requests: int, is_good: bool) -> None:
+        """The try's first request was counted before it went."""
+        self.spending.calls += requests - 1
+        self.spending.follow_ups += requests - 1
+        self.follow_ups += requests - 1
+        call.is_failing = not is_good
+        if is_good:
+            call.answered += requests
+            self.spending.widest = self._widest = max(self._widest, requests)
 
     def _settle(self, name: str, cost: float | None, most: float, likely: float, size: int) -> None:
         meter = self.meters[name]
@@ -213,23 +261,32 @@ class Ledger:
         if meter.free == _FREE_CALLS and not meter.priced and name in self._held:
             self._tell(f"No call has cost any {name} yet, so calls go one at a time until one does.")
 
-    def _note_no_cost(self, name: str, is_good: bool) -> None:
+    def _note_no_cost(self, call: CallState, name: str, is_good: bool) -> None:
         meter = self.meters[name]
         if meter.account.dearest:
             return
-        meter.blind += 1
         if is_good:
-            trouble = (
-                f"The meter {name} finds no number in a good reply: it reads "
-                f"{', '.join(meter.account.prices)}. Correct it in [meters]. A path that only some replies "
-                'have is written "PATH:optional".'
-            )
-            if name in self._held:
-                self._fault = f"{trouble} The run has stopped, since its limit would hold nothing back."
+            if name in call.costless:  # a second page, so the first was not "no records"
+                self._blame(name, "a good reply")
             else:
-                self._tell(trouble)
-        elif meter.blind >= _BLIND_CALLS and self._budget and self._budget[0] == name:
+                call.costless += (name,)
+            return
+        meter.blind += 1
+        if meter.blind >= _BLIND_CALLS and self._budget and self._budget[0] == name:
             self._fault = self._fault or (
                 f"The first {meter.blind} calls failed without saying how many {name} they cost, so the "
                 "budget cannot be kept. See why with batchrunner errors. If they timed out, raise --timeout."
             )
+
+    def _blame(self, name: str, where: str, advice: str = "") -> None:
+        account = self.meters[name].account
+        if account.dearest:
+            return
+        trouble = (
+            f"The meter {name} finds no number in {where}: it reads {', '.join(account.prices)}. Correct it "
+            f'in [meters]. A path that only some replies have is written "PATH:optional".{advice}'
+        )
+        if name in self._held:
+            self._fault = f"{trouble} The run has stopped, since its limit would hold nothing back."
+        else:
+            self._tell(trouble)

@@ -204,7 +204,7 @@ class Pool:
             age += min(2 * _TICK, self.now() - before)  # a stalled loop has seen no refusal yet
 
     def _start_worker(self) -> bool:
-        if self._exhausted or self.gate.closed:
+        if self._exhausted or self.gate.closed or (self.gate.ledger and not self.gate.ledger.admits()):
             return False
         worker = asyncio.create_task(self._work_through())
         self._workers.add(worker)
@@ -230,27 +230,39 @@ class Pool:
 
     async def _work_through(self) -> None:
         journal, gate, batches, past = self.journal, self.gate, self._batches, self._work.past
+        ledger = gate.ledger
         while not (self.slots.returning or gate.closed):
             if journal.full:
                 await journal.room()
+            if ledger and not ledger.admits():
+                return
             if not (batch := next(batches, None) or (self._put_back and self._put_back.pop())):
                 self._exhausted = True
                 return
             call = PoolCall(self, *batch)
             if past and (known := past.get(call.ids[0])):
                 call.resume(known)
+            if ledger:
+                ledger.admission.begin(call)
             await self._settle(call)
             if call.left_running:
                 self.slots.shrink()
                 return
+            if ledger:
+                self.slots.refill()
 
     async def _settle(self, call: PoolCall) -> None:
         """The one place that decides how a call ends."""
+        ledger = self.gate.ledger
         try:
             outcomes = await self._macro(call)
         except Failure as failure:
             if len(call.ids) > 1 and not call.sent and not isinstance(failure, RecordsMissing | Unsettled):
+                if ledger:
+                    ledger.ended(call, ())
                 for half in call.halves():
+                    if ledger:
+                        ledger.admission.begin(half)
                     await self._settle(half)
                 return
             outcomes = [failure] * len(call.ids)
@@ -265,6 +277,8 @@ class Pool:
             )
         else:
             self._work.canary = call.keys
+        if ledger:
+            ledger.ended(call, outcomes)
         self.journal.settle(call, outcomes)
 
     async def _call_canary(self) -> bool | None:

@@ -18,6 +18,10 @@ class Slots:
         self._size = size
         self._fill()
 
+    def refill(self) -> None:
+        """Offer the free places again, to a pool that has declined them."""
+        self._fill()
+
     def shrink(self) -> None:
         """Take one place away for the rest of the run."""
         self._taken += 1

@@ -133,9 +133,12 @@ class Calling:
         from batchrunner.model.meters import in_all, listed
 
         totals, tried = self.ledger.spending.totals, self.done + self.failed
-        run = {CALLS: self.calls, **{name: meter.spent for name, meter in self.ledger.meters.items()}}
+        run = {
+            CALLS: self.calls + self.ledger.follow_ups,
+            **{name: meter.spent for name, meter in self.ledger.meters.items()},
+        }
         lines = [in_all(totals, self.ledger.spending.unconfirmed)]
-        if 0 < self.calls < totals[CALLS]:
+        if 0 < run[CALLS] < totals[CALLS]:
             lines[0] += f" This run: {listed(run)}."
         if self.cut_short and tried:
             budget = getattr(self._macro.settings, "budget", None)

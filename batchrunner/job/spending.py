@@ -13,7 +13,8 @@ from checkpoints import Checkpoint, reading
 def spending_in(log: Checkpoint) -> Spending:
     """With the calls of any runs that kept no ledger."""
     spending = Spending.of(log.recall("spending"))
-    unmetered = max(0, sum(run["calls"] for run in reading.runs(log)) - spending.calls)
+    tries = spending.calls - spending.follow_ups
+    unmetered = max(0, sum(run["calls"] for run in reading.runs(log)) - tries)
     spending.calls += unmetered
     for account in spending.accounts.values():
         account.unpriced += unmetered
@@ -23,7 +24,10 @@ def spending_in(log: Checkpoint) -> Spending:
 def ledger_for(settings: MeteredSettings, pace: PaceSettings, log: Checkpoint) -> Ledger:
     budget = allowance(settings.budget) if settings.budget else None
     of_meters = [each for each in rates(pace.rate) if each[0] != CALLS]
-    return Ledger(spending_in(log), declared(settings.meters), budget, of_meters, monotonic)
+    is_paged = settings.paginate not in (None, "none")
+    return Ledger(
+        spending_in(log), declared(settings.meters), budget, of_meters, monotonic, is_paged=is_paged
+    )
 
 
 def projection(

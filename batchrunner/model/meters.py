@@ -63,6 +63,10 @@ class Spending(msgspec.Struct):
 
     calls: int = 0
     accounts: dict[str, Account] = {}
+    follow_ups: int = 0
+    """Of the calls, those within another's try: after a redirect, or with a new token."""
+    widest: int = 1
+    """The most calls in one try, in the latest run."""
 
     @classmethod
     def of(cls, stored: Any) -> "Spending":

@@ -6,6 +6,7 @@ import random
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 import batchrunner
 from batchrunner import InputError, Stopped
@@ -194,6 +195,101 @@ def test_a_meter_that_reads_nothing_stops_after_one_call(fetch, serve, path, lim
 def test_a_meter_that_sets_no_limit_only_says_so(fetch, serve, capsys):
     assert fetch(serve().url + "/{id}", list("ABC"), meters=TOKENS).done == 3
     assert capsys.readouterr().err.count("finds no number") == 1
+
+
+def pages_of(length):
+    async def answer(seen, usual):
+        page = int(seen.query.get("page", 1))
+        return usual | {"items": [{"page": page}] if page < length(seen) else []}
+
+    return answer
+
+
+PAGED = {"records": "items", "paginate": "page:page", "meters": TOKENS}
+
+
+def ended_keys(api, length):
+    return sum(int(seen.query.get("page", 1)) == length(seen) for seen in api.seen)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"budget": "300 calls"}, {"budget": "3000 tokens"}, {"budget": "300 calls", "workers": 2}]
+)
+def test_a_budget_buys_whole_keys(fetch, serve, settings):
+    api = serve(Shop(answer=pages_of(lambda seen: 10), delay=0.002))
+    with pytest.raises(Stopped, match="budget"):
+        fetch(api.url + "/{id}", list(range(200)), **PAGED, **settings)
+    assert (len(api.seen), len(set(api.keys))) == (300, 30)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_keys_of_many_lengths_leave_one_half_done_at_most(fetch, serve, seed):
+    lengths = [1, 1, *random.Random(seed).choices([1, 2, 5, 20], k=300)]
+    api = serve(Shop(answer=pages_of(length := lambda seen: lengths[int(seen.key)]), delay=0.002))
+    with pytest.raises(Stopped, match="budget"):
+        fetch(api.url + "/{id}", list(range(300)), **PAGED, budget="400 calls")
+    assert len(api.seen) == 400
+    assert len(set(api.keys)) - ended_keys(api, length) <= 1
+
+
+def test_a_budget_with_room_holds_no_paged_key_back(fetch, serve):
+    api = serve(Shop(answer=pages_of(lambda seen: 5), delay=0.02))
+    assert fetch(api.url + "/{id}", list(range(20)), **PAGED, budget="9000 calls").done == 20
+    assert len(set(api.keys[:5])) > 1
+
+
+def test_an_outage_costs_no_key_that_a_budget_has_left_alone(fetch, serve):
+    async def answer(seen, usual):
+        return 500 if 3 <= seen.number < 14 else await pages_of(lambda seen: 3)(seen, usual)
+
+    result = fetch(serve(Shop(answer=answer)).url + "/{id}", list(range(20)), **PAGED, budget="99 calls")
+    assert (result.done, result.failed) == (20, 0)
+
+
+@pytest.mark.parametrize("workers", [None, 2])
+@pytest.mark.parametrize("nothing", [204, {"found": False}])
+def test_first_replies_without_records_need_no_cost(fetch, serve, nothing, workers):
+    api = serve(lambda seen: nothing if int(seen.key) < 5 else {"usage": {"tokens": 10}})
+    settings = {"meters": TOKENS, "budget": "999 tokens", "empty_if": "found == `false`", "workers": workers}
+    result = fetch(api.url + "/{id}", list(range(8)), **settings)
+    assert (result.done, result.meters["tokens"], result.unconfirmed) == (8, 30, {"tokens": 50})
+
+
+def test_nothing_but_empty_replies_stops_until_they_are_called_free(fetch, serve):
+    api = serve(lambda seen: 204)
+    with pytest.raises(Stopped, match=r'100 replies without records.*"@call" = 0'):
+        fetch(api.url + "/{id}", list(range(220)), meters=TOKENS, budget="9 tokens")
+    assert len(api.seen) == 100
+    meters = {"tokens": {"usage.tokens:optional": 1, "@call": 0}}
+    assert fetch(api.url + "/{id}", list(range(220)), meters=meters, budget="9 tokens").done == 220
+
+
+def test_a_wrong_meter_stops_a_long_key_early(fetch, serve):
+    api = serve(Shop(answer=pages_of(lambda seen: 50)))
+    with pytest.raises(Stopped, match="finds no number"):
+        fetch(api.url + "/{id}", list("AB"), **PAGED | {"meters": {"n": "typo"}}, budget="9 n")
+    assert api.keys == ["A", "A"]
+
+
+@pytest.mark.parametrize(("status", "more"), [(302, {}), (302, {"workers": 2}), (307, {"method": "POST"})])
+def test_redirects_count_as_calls(fetch, serve, status, more):
+    api = serve(lambda seen: {} if "new" in seen.path else reply({}, status, location=f"/new/{seen.key}"))
+    for _ in range(2):
+        with pytest.raises(Stopped, match="used 20 calls, 10 of them after a redirect"):
+            fetch(api.url + "/{id}", list(range(30)), budget="21 calls", **more)
+    assert len(api.seen) == 20
+    assert fetch(api.url + "/{id}", list(range(30)), budget="60 calls", **more).meters == {"calls": 60}
+
+
+def test_a_repeat_with_a_new_token_counts_and_a_login_does_not(fetch, serve):
+    api = serve(lambda seen: "token-1" if seen.key == "login" else 401 if seen.attempt == 1 else {})
+    result = fetch(api.url + "/{id}", ["A"], login={"url": api.url + "/login"}, budget="9 calls")
+    assert (api.keys, result.meters) == (["login", "A", "login", "A"], {"calls": 2})
+
+
+def test_a_meter_reads_xml(fetch, serve):
+    api = serve(lambda seen: web.Response(text="<r><credits>2</credits></r>", content_type="text/xml"))
+    assert fetch(api.url + "/{id}", list("AB"), reply="xml", meters={"c": "r.credits"}).meters["c"] == 4
 
 
 def job_file(api, keys, budget):

@@ -1,5 +1,6 @@
 """What a job adds to a request for each try: the login's token, and then the signature."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from batchrunner.macros.documents import quoting
@@ -51,13 +52,17 @@ class Authorizer:
         if has_mark(request):
             raise Failure(f"The request would carry {{@token}} to {request.origin}, and was not sent.")
 
-    async def send(self, request: Request, send: Send, log_in: Send, *, is_safe: bool) -> Response:
+    async def send(
+        self, request: Request, send: Send, log_in: Send, on_repeat: Callable[[], None], *, is_safe: bool
+    ) -> Response:
         """The response names the request as it was given, so that a redirect or next page starts clean."""
         login, signer = self._login, self._signer
         if login is None:
             return await (signer.send(send, request) if signer else send(request))
         for tries in range(_MOST_TOKENS):
             token = await login.token(log_in)
+            if tries:
+                on_repeat()
             ready = self._with(token.text, request)
             response = await (signer.send(send, ready) if signer else send(ready))
             if not login.wants_another(token, response, is_repeat=tries > 0):

@@ -16,7 +16,7 @@ from batchrunner.macros.templates import LOGIN_TOKEN, TOKEN_MARK, Scope
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import Stopped
 from batchrunner.model.outcomes import Denied, Failure, InDoubt, Throttled, Transient, Unreachable
-from batchrunner.model.units import byte_count, seconds
+from batchrunner.model.units import CALLS, byte_count, seconds
 
 if TYPE_CHECKING:
     from batchrunner.macros.http.login import Login
@@ -49,8 +49,8 @@ class Client:
             self._authorizer = Authorizer(settings, scope, login)
         self.overhear: Callable[[Call, Response], None] | None = None
         """Is shown each response, before it is judged."""
-        self.resends = True
-        """Whether a request that an old connection drops goes again at once, uncounted."""
+        self.is_metered = False
+        """Then no request goes uncounted: not a redirect's, nor the repeat of one that a connection drops."""
 
     async def close(self) -> None:
         if self._authorizer:
@@ -59,9 +59,9 @@ class Client:
 
     async def fetch(self, call: Call, request: Request, accept: Container[int] = ()) -> Response:
         """Send a request that is safe to repeat. Statuses in `accept` are returned like a success."""
-        response = await (self._authorized(request) if self._authorizer else self._send(request))
+        response = await (self._authorized(call, request) if self._authorizer else self._send(request))
         if response.status in _REDIRECTS:
-            response = await self._follow(response)
+            response = await self._follow(call, response)
         return self._judged(call, response, accept)
 
     async def fetch_once(
@@ -71,12 +71,13 @@ class Client:
         first, commit = not call.sent, partial(call.commit, note)
         response = None
         try:
-            response = await self._authorized(request, commit)
+            response = await self._authorized(call, request, commit)
             for _ in range(_MOST_REDIRECTS):
                 if response.status in (307, 308):
                     request, response = self._redirected(response), None
-                    response = await self._authorized(request, commit)
-            final = await self._follow(response) if response.status in _REDIRECTS else response
+                    self._one_more(call)
+                    response = await self._authorized(call, request, commit)
+            final = await self._follow(call, response) if response.status in _REDIRECTS else response
             return self._judged(call, final, accept)
         except Stopped:  # for want of a token, before the call or after its 401
             if first and call.sent and response is None:
@@ -110,14 +111,21 @@ class Client:
             call.quota(*left)
         return response
 
-    async def _authorized(self, request: Request, commit: _Commit | None = None) -> Response:
+    def _one_more(self, call: Call) -> None:
+        """The engine counts only the first request of a try."""
+        if self.is_metered:
+            call.spend({CALLS: 1})
+
+    async def _authorized(self, call: Call, request: Request, commit: _Commit | None = None) -> Response:
         if self._authorizer is None:
             return await self._send(request, commit)
         if request.cross_origin or not self.trusts(request.origin):
             self._authorizer.refuse_to_share(request)
             return await self._send(request, commit)
         send = partial(self._send_as_ourselves, commit=commit)
-        return await self._authorizer.send(request, send, self._send_as_ourselves, is_safe=commit is None)
+        return await self._authorizer.send(
+            request, send, self._send_as_ourselves, partial(self._one_more, call), is_safe=commit is None
+        )
 
     def _send_as_ourselves(self, request: Request, commit: _Commit | None = None) -> Awaitable[Response]:
         self._wire.certified.add(request.origin)
@@ -127,7 +135,7 @@ class Client:
         wire = self._wire
         link = wire.idle_link(request.origin, unsafe=commit is not None)
         is_second_try = False
-        if link and not commit and self.resends:
+        if link and not commit and not self.is_metered:
             try:
                 return await wire.exchange(link, request, self.most_bytes)
             except Dropped:  # the server closed it while it stood idle: no fault of anyone's
@@ -149,9 +157,11 @@ class Client:
         response = await wire.exchange(link, request, self.most_bytes)
         return response._replace(is_second_try=True) if is_second_try else response
 
-    async def _follow(self, response: Response) -> Response:
+    async def _follow(self, call: Call, response: Response) -> Response:
         for _ in range(_MOST_REDIRECTS):
-            response = await self._authorized(self._redirected(response))
+            request = self._redirected(response)
+            self._one_more(call)
+            response = await self._authorized(call, request)
             if response.status not in _REDIRECTS:
                 return response
         raise Failure(

@@ -97,7 +97,7 @@ class HttpMacro(JobMacro):
         self._client = Client(settings, scope, home=template.url.origin)
         if meters := self.meters:
             self._client.overhear = lambda call, response: meters.count(call, response.as_reply())
-        self._client.resends = not (settings.meters or settings.budget)
+        self._client.is_metered = bool(settings.meters or settings.budget)
         self._shares_a_login = settings.login is not None or settings.oauth_refresh_token is not None
         if self._shares_a_login:
             self.why_not_portable = "they share one login"
