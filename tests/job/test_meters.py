@@ -158,7 +158,7 @@ def test_a_call_that_is_lost_counts_as_paid(fetch, serve, loss):
 
     api = serve(shop := Shop(answer=answer))
     with pytest.raises(Stopped, match="calls that gave no cost"):
-        fetch(api.url + "/{id}", list(range(50)), meters=TOKENS, budget="140 tokens", timeout="0.3s")
+        fetch(api.url + "/{id}", list(range(10, 60)), meters=TOKENS, budget="140 tokens", timeout="0.3s")
     assert sum(shop.bill) == 140
 
 
