@@ -18,7 +18,7 @@ from batchrunner.engine.call_state import CallState
 from batchrunner.engine.pace import Clock
 from batchrunner.model.errors import Stopped
 from batchrunner.model.meters import Account, Prices, Spending
-from batchrunner.model.outcomes import Denied, Failure, Outcome, Reply, Throttled, Unreachable
+from batchrunner.model.outcomes import Denied, Failure, NotSent, Outcome, Reply, Throttled, Unreachable
 from batchrunner.model.units import CALLS, amount
 
 T = TypeVar("T")
@@ -224,7 +224,9 @@ class Ledger:
             is_good = True
             return result
         except Failure as failure:
-            is_free = isinstance(failure, Unreachable | Throttled | Denied) or failure.wait is not None
+            is_free = (
+                isinstance(failure, NotSent | Unreachable | Throttled | Denied) or failure.wait is not None
+            )
             raise
         finally:
             _sending.reset(token)

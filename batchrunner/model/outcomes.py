@@ -8,6 +8,7 @@ Failure            the key failed; the run goes on
 ├── ErrorReply     the status says success, and the body says otherwise
 ├── Unfit          an answer that does not parse, or misses the schema: no sign of the API's health
 │   └── AskAgain   the same, where another try is safe; a Retry too
+├── NotSent        its request could not be made, so it cost nothing
 ├── InDoubt        an unsafe call may have taken effect
 ├── Denied         the credentials were refused, for this key or for all
 ├── Throttled      too fast: the job slows, and the key loses no attempt
@@ -116,6 +117,10 @@ class Unsettled(Failure):
 
 class ErrorReply(Failure):
     came_as_success = True  # a function's reply has no status to say so
+
+
+class NotSent(Failure):
+    pass
 
 
 class InDoubt(Failure):

@@ -367,3 +367,10 @@ def test_a_server_that_hands_out_the_same_token_until_it_is_dead(serve, fetch):
     oauth = {"oauth_url": api.url + "/token", "oauth_client_id": "me", "oauth_client_secret": "s3cret"}
     assert fetch(api.url + "/{id}", range(60), rate="20/s", **oauth).done == 60
     assert len(ends) > 1
+
+
+def test_a_forbidden_key_does_not_hold_up_the_renewal_of_a_dead_token(serve, fetch):
+    site = Site(serve, uses=10, refusal=lambda: reply({"message": "token expired"}, 403))
+    site.answer = lambda seen: reply({"message": "not yours"}, 403) if seen.key == "3" else {"n": 1}
+    result = fetch(site.url, list(map(str, range(30))), login=site.login, concurrency=1)
+    assert (result.done, result.failed) == (29, 1)

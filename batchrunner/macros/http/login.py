@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from batchrunner.macros.http.messages import Request, Response
-from batchrunner.macros.http.tokens import is_refusal
+from batchrunner.macros.http.tokens import is_refusal, says_it_is_dead
 from batchrunner.model.errors import Stopped
 from batchrunner.model.outcomes import Failure, Throttled, Transient, Unreachable
 from batchrunner.model.secrets import Secrets
@@ -38,8 +38,8 @@ class Login(ABC):
         self._token = AccessToken()
         self._renewal: asyncio.Task[None] | None = None
         self._stop: Stopped | None = None
-        self._respite: dict[int, float] = {}
-        """By status: until when it is not held against the token."""
+        self._respite: dict[tuple[int, bool], float] = {}
+        """By status, and whether the reply blames the token: until when it is not held against the token."""
 
     @abstractmethod
     async def _ask(self, send: Send) -> tuple[str, float | None]:
@@ -69,9 +69,10 @@ class Login(ABC):
             return False
         if token is not self._token or token.was_refused:
             return True
+        kind = response.status, says_it_is_dead(response.body)
         if is_repeat:
-            self._respite[response.status] = monotonic() + _RESPITE
-        token.was_refused = token.is_proven and monotonic() > self._respite.get(response.status, -math.inf)
+            self._respite[kind] = monotonic() + _RESPITE
+        token.was_refused = token.is_proven and monotonic() > self._respite.get(kind, -math.inf)
         return token.was_refused
 
     async def close(self) -> None:

@@ -74,6 +74,11 @@ def _encoded(token: str, media_type: str) -> str:
     return html.escape(token) if "xml" in media_type else token
 
 
+def says_it_is_dead(body: bytes) -> bool:
+    words = body.lower() if len(body) <= _LONGEST_REFUSAL else b""
+    return any(map(words.__contains__, _HINTS)) and bool(_IS_DEAD.search(words))
+
+
 def is_refusal(response: Response) -> bool:
     """Whether the token may be the trouble. A wrong guess costs one login and, if that is safe, one call."""
     status, body = response.status, response.body
@@ -81,9 +86,6 @@ def is_refusal(response: Response) -> bool:
         return judge(status, response.headers, body)[0] is Denied
     if status in (302, 303):
         return leads_to_sign_in(response)
-    if status > 500 or len(body) > _LONGEST_REFUSAL:  # SOAP sends every fault as a 500
-        return False
-    words = body.lower()
-    if not (any(map(words.__contains__, _HINTS)) and _IS_DEAD.search(words)):
+    if status > 500 or not says_it_is_dead(body):  # SOAP sends every fault as a 500
         return False
     return status >= 400 or reported_error(error_document(body), has_records=None) is not None

@@ -17,7 +17,7 @@ from batchrunner.macros.http.raw_bodies import BodyType
 from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.templates import FILE_MARK
 from batchrunner.model.contract import Call
-from batchrunner.model.outcomes import Failure, Key
+from batchrunner.model.outcomes import Failure, Key, NotSent
 
 LARGEST = 100_000_000
 """The bytes of all the files of one call. A body is handed to its connection whole, and that takes time."""
@@ -60,9 +60,9 @@ class Uploads:
         names = _names(request.body)
         for name in names:
             if not self._is_fit(name):
-                raise Failure(f"{self._faults[name]} Not sent.")
+                raise NotSent(f"{self._faults[name]} Not sent.")
         if (size := sum(self._sizes[name] for name in names)) > LARGEST:
-            raise Failure(f"The call's files hold {size:,} bytes, and the most is {LARGEST:,}. Not sent.")
+            raise NotSent(f"The call's files hold {size:,} bytes, and the most is {LARGEST:,}. Not sent.")
         return size
 
     def preview(self, request: Request) -> Request:
@@ -133,13 +133,13 @@ class Uploads:
                 for piece in iter(lambda: file.read(_PIECE), b""):
                     yield piece if form == "bytes" else encode(escape(base64.b64encode(piece).decode()))
                 if self._has_changed(name, file):
-                    raise Failure(f"The file {name!r} has changed since this run began. Not sent: run again.")
+                    raise NotSent(f"The file {name!r} has changed since this run began. Not sent: run again.")
         except UnicodeError:
-            raise Failure(
+            raise NotSent(
                 f"The file {name!r} is not text in UTF-8. Save it so, or use :base64. Not sent."
             ) from None
         except OSError as error:
-            raise Failure(f"{self._unreadable(name, error)} Not sent.") from None
+            raise NotSent(f"{self._unreadable(name, error)} Not sent.") from None
 
     def _has_changed(self, name: str, file: io.BufferedReader) -> bool:
         """What is sent must be what the checkpoint has the digest of."""
