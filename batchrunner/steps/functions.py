@@ -9,8 +9,6 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-from batchrunner.macros.function.loading import load_function
-
 
 def required_parameters(name: str) -> list[str]:
     """Those of `file.py:function` or `module:function`, if the source tells. Refuses what cannot load."""
@@ -22,6 +20,8 @@ def required_parameters(name: str) -> list[str]:
     except (OSError, ImportError, SyntaxError, ValueError):
         source, module = b"", ast.Module([], [])
     if not (function.isidentifier() and re.search(rb"\b%b\b|import\s*\*" % function.encode(), source)):
+        from batchrunner.macros.function.loading import load_function
+
         load_function(name)  # all but sure to fail, and it says why
     definitions = [
         node

@@ -335,6 +335,6 @@ def _plain_json(response: Response) -> bytes | None:
     if body.startswith((GZIP, ZIP)):
         return None
     try:
-        return body if body.isascii() and 0 not in body[:2] else response.text().encode()  # a zero: UTF-16
+        return body if response.is_in_utf_8() else response.text().encode()
     except Failure:
         return None

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple, Protocol
@@ -92,6 +93,16 @@ class Response(NamedTuple):
     def as_reply(self) -> Reply:
         return Reply(self.body, self.status, headers={n.lower(): v for n, v in self.headers.items()})
 
+    def is_in_utf_8(self) -> bool:
+        """With no byte order mark, and by its label too."""
+        body = self.body
+        if body.isascii():
+            return 0 not in body[:2]  # a zero: UTF-16
+        if body[0] in b"{[" and body[1:2] != b"\0" and _is_for_utf_8(self.headers.get("Content-Type", "")):
+            with suppress(UnicodeError):
+                return bool(body.decode())
+        return False
+
     def text(self, named: str | None = None) -> str:
         """`named` is the job's word for the character set, which outranks the server's."""
         labelled, charsets = _charsets(f"charset={named}" if named else self.headers.get("Content-Type", ""))
@@ -115,6 +126,11 @@ def _charsets(content_type: str) -> tuple[str, list[str | None]]:
     if not label:
         return "UTF-8", [None]
     return label[1], [None, "cp1252", label[1]] if _LATIN.fullmatch(label[1]) else [label[1], None]
+
+
+@lru_cache(64)
+def _is_for_utf_8(content_type: str) -> bool:
+    return (_charsets(content_type)[1][0] or "utf-8").lower() == "utf-8"
 
 
 def header_lines(headers: Mapping[str, str]) -> str:

@@ -1,5 +1,6 @@
 """A key's pages, as far as they have come."""
 
+import marshal
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -65,7 +66,7 @@ class Pages:
 
     def add(self, request: Request, page: Page, reply: Reply, following: Request | None) -> None:
         assert page.response
-        content = hash(repr(page.records)) if page.records and not page.is_empty else None
+        content = hash(marshal.dumps(page.records, 2)) if page.records and not page.is_empty else None
         came_back = page.pointer is not None and page.pointer == page.position
         self._is_a_scroll |= following == request or (came_back and page.pages_before == 1)
         has_moved_on = content is not None and type(page.records) is list

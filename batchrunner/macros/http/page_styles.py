@@ -142,15 +142,15 @@ def _get(request: Request, name: str) -> Any:
 
 def _set(request: Request, name: str, value: Any) -> Request:
     """The parameter goes in the body if the body has such a field, and otherwise in the query."""
-    body = _json_body(request)
-    outer, _, inner = name.rpartition(".")
-    if not outer and type(variables := lookup(body, "variables")) is dict and name in variables:
-        outer = "variables"  # GraphQL's
-    if isinstance(holder := lookup(body, outer), Mapping) and inner in holder:
-        holder[inner] = value  # type: ignore[index]
-        return request._replace(body=msgspec.json.encode(body))
-    text = value if isinstance(value, str) else json.dumps(value)
-    if body is MISSING and name in parse_qs(form := (request.body or b"").decode(), keep_blank_values=True):
+    text = str(value) if type(value) in (str, int) else json.dumps(value)
+    if request.body and (body := _json_body(request)) is not MISSING:
+        outer, _, inner = name.rpartition(".")
+        if not outer and type(variables := lookup(body, "variables")) is dict and name in variables:
+            outer = "variables"  # GraphQL's
+        if isinstance(holder := lookup(body, outer), Mapping) and inner in holder:
+            holder[inner] = value  # type: ignore[index]
+            return request._replace(body=msgspec.json.encode(body))
+    elif request.body and name in parse_qs(form := request.body.decode(), keep_blank_values=True):
         return request._replace(body=with_parameter(form, name, text).encode())
     path, _, query = request.target.partition("?")
     return request._replace(target=f"{path}?{with_parameter(query, name, text)}")

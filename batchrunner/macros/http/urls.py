@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urlsplit
 
 from batchrunner.macros.http.messages import legal, split_url
@@ -17,6 +18,7 @@ _Field = tuple[Sequence[Part], list[str | Render]]
 
 _OUTSIDE_BRACES = r"(?![^{}]*\})"
 _USER = re.compile(r"^(\w+://)([^/?#]*)(?<!\{)@")
+_legal_name = lru_cache(legal)
 
 
 class UrlTemplate:
@@ -117,7 +119,7 @@ def form_template(fields: Mapping[str, str], scope: Scope) -> tuple[Render, str]
 def with_parameter(query: str, name: str, value: str) -> str:
     """A query or form body with one parameter set, and the others untouched."""
     pairs = [pair for pair in query.split("&") if pair and unquote(pair.partition("=")[0]) != name]
-    return "&".join([*pairs, f"{legal(name)}={_in_query(value)}"])
+    return "&".join([*pairs, f"{_legal_name(name)}={_in_query(value)}"])
 
 
 def without_credentials(url: str) -> str:
