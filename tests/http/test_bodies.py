@@ -369,3 +369,9 @@ def test_only_a_whole_path_or_its_leading_folder_names_folders(serve, folder, pa
     result = batchrunner.run("job/a.toml", quiet=True)
     assert len(api.seen) == result.done == is_sent
     assert is_sent or "another folder" in result.first_error
+
+
+def test_an_empty_template_file_is_refused(fetch, folder):
+    (folder / "request.xml").write_text("\n")
+    with pytest.raises(InputError, match=r"request\.xml is empty"):
+        fetch("http://127.0.0.1:1/{id}", body="@request.xml", headers={"Content-Type": "text/xml"})

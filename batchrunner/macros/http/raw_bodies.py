@@ -35,7 +35,11 @@ _KINDS = {
 
 def body_text(source: str) -> str:
     """The template, which `@request.xml` keeps in a file."""
-    return read_text(source[1:]) if source.startswith("@") else source
+    if not source.startswith("@"):
+        return source
+    if not (text := read_text(source[1:])).strip():
+        raise InputError(f"{source[1:]} is empty, so each request's body would be. Put the template in it.")
+    return text
 
 
 class BodyType:
