@@ -31,6 +31,10 @@ def sent(body, label="application/octet-stream", status=200):
     return web.Response(body=body, status=status, headers={"Content-Type": label})
 
 
+def gzipped(content):
+    return gzip.compress(content, mtime=0)  # the clock must stay out of the tests' names
+
+
 def zipped(files):
     with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in files.items():
@@ -68,7 +72,7 @@ SAMPLES = {
 }
 PACKINGS = [
     str.encode,
-    lambda text: gzip.compress(text.encode()),
+    lambda text: gzipped(text.encode()),
     lambda text: zipped({"d/": "", "d/a": text}),
 ]
 
@@ -118,7 +122,7 @@ def test_text_stays_text_and_the_reply_is_stored_as_it_came(get, name, pack):
         ),
         (
             "jsonl:*.gz",
-            zipped({"1.gz": gzip.compress(b"1"), "2.gz": gzip.compress(b"2")}),
+            zipped({"1.gz": gzipped(b"1"), "2.gz": gzipped(b"2")}),
             [{"value": 1}, {"value": 2}],
         ),
         (
@@ -198,8 +202,8 @@ def test_what_is_read(get, reply, body, expected):
         ("xml", "text/html", "<html><body>Sign in</body></html>", "reports an error"),
         ("csv", "application/zip", zipped({"a.csv": "a,b\n", "README": ""}), 'reply = "csv:*.csv"'),
         ("csv", "application/zip", zipped({"a.csv": "a,b\n"})[:-5], "cut off"),
-        ("csv", "application/gzip", gzip.compress(b"a,b\n1,2\n")[:-5], "cut off"),
-        ("csv", "application/gzip", gzip.compress(b"0" * 2_000_000), "--max-reply"),
+        ("csv", "application/gzip", gzipped(b"a,b\n1,2\n")[:-5], "cut off"),
+        ("csv", "application/gzip", gzipped(b"0" * 2_000_000), "--max-reply"),
         ("csv:*", "application/zip", zipped(dict.fromkeys("abc", "0" * 400_000)), "--max-reply"),
     ],
     ids=lambda value: repr(value)[:30],
@@ -391,7 +395,7 @@ def test_json_that_looks_like_a_stored_text_is_not_unwrapped(serve, fetch):
     [("csv", "a,b\n1,{}\n"), ("jsonl", '"{}"\n'), ("xml", "<a>{}</a>"), ("xml", "<a>1<!-- {} --></a>")],
 )
 def test_a_known_credential_is_removed_even_from_an_archive(get, reply, body):
-    result = get(gzip.compress(body.format(TOKEN).encode()), reply=reply, headers={"X-Api-Key": TOKEN})
+    result = get(gzipped(body.format(TOKEN).encode()), reply=reply, headers={"X-Api-Key": TOKEN})
     assert stored(result) == [body.format("[hidden]")]
     assert "echoed a credential" in result.notes[-1]
 
@@ -434,3 +438,12 @@ def test_a_zip_with_any_byte_damaged_costs_only_its_key(get):
     assert result.done + result.failed == 2 * len(damaged)
     assert result.done >= len(damaged)
     assert any("damaged: zip file version" in error for error in result.errors["error"])
+
+
+@pytest.mark.parametrize("title", ["Sales report,,\n", "Sales report\n"])
+@pytest.mark.parametrize("rows", [2, 20_000])
+def test_a_title_is_never_taken_for_the_header(serve, fetch, title, rows):
+    api = serve(lambda seen: sent(title + "a,b,c\n" + "1,2,3\n" * rows, "text/csv"))
+    assert "csv:header=2" in fetch(api.url + "/{id}", reply="csv").first_error
+    frame = fetch(api.url + "/{id}", reply="csv:header=2").frame
+    assert (frame.columns, frame.height) == (["id", "a", "b", "c"], rows)

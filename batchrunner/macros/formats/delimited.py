@@ -28,6 +28,9 @@ _SEP = re.compile(rb'("?)sep=([^"\r\n\x80-\xff])\1(?:\r\n?|\n|\Z)', re.IGNORECAS
 """A first line that tells Excel the delimiter."""
 _WRITTEN_WITH_QUOTES = re.compile(rb'(?:\A|\A[^\r\n]*?\t)"|[\t\n]"[^"\t\n]*+""[^\t\n]*"[\t\r\n]')
 """A quoted name in the header, or a doubled quote within a quoted value."""
+_TITLE = re.compile(rb'(?:"[^"\r\n]+"|[^,;\t"\r\n]+)([,;\t])\1+\r?\n')
+"""One cell, padded to the table's width."""
+_NAME_THE_HEADER = 'Say which line names the columns, as with reply = "csv:header=2" (--reply csv:header=2)'
 _ROWS_AT_ONCE = 500
 """So few that they are gone before the garbage collector looks at them."""
 _encode = msgspec.json.Encoder().encode
@@ -64,6 +67,10 @@ def _settled(page: bytes, media_type: str) -> tuple[bytes, str, list[str]]:
     options, _, given = media_type.partition(";delimiter=")
     if sep := _SEP.match(page):
         page, given = page[sep.end() :], given or sep[2].decode()
+    if line := re.search(r";header=(\d+)", options):
+        page = b"".join(page.splitlines(keepends=True)[int(line[1]) - 1 :])
+    elif _TITLE.match(page):
+        raise ValueError(f"The CSV's first line looks like a title. {_NAME_THE_HEADER}")
     return page, given, options.split(";")[1:]
 
 
@@ -161,6 +168,7 @@ def _table(page: bytes, delimiter: str, options: list[str]) -> bytes:
                 raise ValueError(
                     f"Row {place:,} of the CSV has {len(row)} values for {len(header)} columns. If such rows "
                     'are right, use reply = "csv:ragged" (--reply csv:ragged)'
+                    + (f". If a title comes first: {_NAME_THE_HEADER}" if len(row) > len(header) else "")
                 )
             count, last = count + len(some), some[-1]
     except csv.Error as error:

@@ -39,24 +39,27 @@ class ReplyFormat:
             hint = did_you_mean(self.name.lower(), _TYPES)
             raise InputError(f"--reply {setting!r} is none of: {', '.join(_TYPES)}.{hint}")
         self.files = self.charset = delimiter = None
+        header = ""
         for option in options:
             if "*" in option or "." in option:
                 self.files = option
             elif self.name == "csv" and (option == "tab" or (len(option) == 1 and option not in '"\r\n')):
                 delimiter = "\t" if option == "tab" else option
+            elif self.name == "csv" and re.fullmatch(r"header=[1-9]\d{0,3}", option):
+                header = f";{option}"
             elif _is_charset(option):
                 self.charset = option
             elif self.name != "csv" or option not in _CSV_OPTIONS:
                 raise InputError(
                     f"--reply {setting!r} has the unknown option {option!r}. After a colon may come a zip's "
                     "files (*.csv), a character set (cp1252), and for CSV a delimiter (; or tab), ragged, "
-                    "quoted or unquoted."
+                    "quoted, unquoted or header=2."
                 )
         if "quoted" in options and "unquoted" in options:
             raise InputError(f"--reply {setting!r} has both quoted and unquoted. Leave one out.")
         self.media_type = _TYPES[self.name] + "".join(f";{each}" for each in _CSV_OPTIONS if each in options)
         self._delimiter = delimiter
-        self.media_type += f";delimiter={delimiter}" if delimiter else ""
+        self.media_type += header + (f";delimiter={delimiter}" if delimiter else "")
         self._rules, self._most_bytes = rules, most_bytes
 
     def read(self, response: Response) -> list[Reply]:
