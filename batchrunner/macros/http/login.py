@@ -99,8 +99,11 @@ class Login(ABC):
             raise
         except Transient as failure:  # the call that needed the token was never sent
             raise Unreachable(f"No token: {failure.message}", wait=failure.wait) from failure
-        except (Failure, Stopped) as error:
-            self._stop = error if isinstance(error, Stopped) else Stopped(self._refusal(error))
-            raise self._stop from None
+        except Failure as failure:
+            self._stop = Stopped(self._refusal(failure))
+            raise self._stop from failure
+        except Stopped as stop:
+            self._stop = stop
+            raise
         self._secrets.add(text, passing=True)
         return text, life
