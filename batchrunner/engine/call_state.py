@@ -58,6 +58,17 @@ class CallState:
         self.attempts += 1
         self.number = number
 
+    def tried(self, answered: int) -> None:
+        """So many requests of a metered try were answered."""
+        self.answered, self.is_failing = self.answered + answered, not answered
+
+    def take_cost(self) -> Mapping[str, float]:
+        cost, self.cost = self.cost or {}, None
+        return cost
+
+    def gave_no_cost(self, meter: str) -> None:
+        self.costless += (meter,)
+
     def spend(self, cost: Mapping[str, float]) -> None:
         before = self.cost or {}
         self.cost = {**before, **{name: before.get(name, 0) + more for name, more in cost.items()}}

@@ -23,6 +23,7 @@ from batchrunner.model.units import CALLS, amount
 
 T = TypeVar("T")
 
+_RECENT = 20  # calls in the usual cost: enough to smooth it, and few enough to follow a drift
 _HEADROOM = 8  # the budget must hold even if every call in flight costs so many times its guess
 _BLIND_CALLS = 3  # lost before any cost is known: one or two may be chance
 _FREE_CALLS = 20  # so many that cost nothing are no longer a warm cache
@@ -59,7 +60,7 @@ class _Meter:
         if cost:
             self.priced += 1
             self._largest = max(self._largest, size)
-            self.usual += (cost - self.usual) / min(self.priced, 20)
+            self.usual += (cost - self.usual) / min(self.priced, _RECENT)
             account.dearest, account.cheapest = (
                 max(account.dearest, cost),
                 min(account.cheapest or cost, cost),
@@ -231,7 +232,7 @@ class Ledger:
         finally:
             _sending.reset(token)
             self._in_flight -= 1
-            cost, call.cost = call.cost or {}, None
+            cost = call.take_cost()
             self._count(call, 1 + int(cost.get(CALLS, 0)), is_good)
             for name, guess in guesses.items():
                 self._settle(name, cost.get(name, 0 if is_free else None), *guess, size)
@@ -244,9 +245,8 @@ class Ledger:
         self.spending.calls += requests - 1
         self.spending.follow_ups += requests - 1
         self.follow_ups += requests - 1
-        call.is_failing = not is_good
+        call.tried(requests if is_good else 0)
         if is_good:
-            call.answered += requests
             self.spending.widest = self._widest = max(self._widest, requests)
 
     def _settle(self, name: str, cost: float | None, most: float, likely: float, size: int) -> None:
@@ -271,7 +271,7 @@ class Ledger:
             if name in call.costless:  # a second page, so the first was not "no records"
                 self._blame(name, "a good reply")
             else:
-                call.costless += (name,)
+                call.gave_no_cost(name)
             return
         meter.blind += 1
         if meter.blind >= _BLIND_CALLS and self._budget and self._budget[0] == name:
