@@ -5,7 +5,6 @@ the next one knows its own files from anyone else's.
 """
 
 import hashlib
-import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from batchrunner.job.files import JobFiles
 from batchrunner.job.keylist import KeyList
 from batchrunner.job.review import STRAY_WEB_PAGE
 from batchrunner.macros.base import JobMacro
-from batchrunner.macros.http.file_names import folded_path
+from batchrunner.macros.http.file_names import folded_path, free_name
 from batchrunner.macros.http.file_types import is_web_page
 from batchrunner.macros.http.save import Downloaded, Listing, SaveMacro, listing_of
 from batchrunner.model.errors import InputError, os_errors
@@ -158,11 +157,10 @@ class SavedFiles:
         if not (ours := log.file_digests(new.path)):
             raise FileExistsError(0, "A file that this job did not write is there")
         if place.is_file():
-            with place.open("rb") as file:
-                found = hashlib.file_digest(file, "sha256").hexdigest()
+            found = _sha256(place)
             if found in ours or _begins_with(temporary, place):
                 return found
-        self._set_aside.append(place.rename(_free_name(place, "old")))
+        self._set_aside.append(place.rename(free_name(place, "old")))
         return None
 
     @contextmanager
@@ -174,7 +172,7 @@ class SavedFiles:
             error = f"Cannot save {place}: {cause.strerror}."
             if entries[at].sent:  # it cannot be had again
                 with suppress(OSError):
-                    kept = _free_name(temporary.with_name(place.name), "new")
+                    kept = free_name(temporary.with_name(place.name), "new")
                     error += f" The reply is in {temporary.rename(kept)}."
             error = self._macro.secrets.storable(error)
             entries[at] = entries[at]._replace(state="failed", reply=None, error=error)
@@ -205,7 +203,11 @@ class SavedFiles:
         if strays and 2 * sum(_is_web_page(self._place(each.path)) for each in others) < len(others):
             for listing in strays.values():
                 with suppress(OSError):
-                    self._place(listing.path).unlink()
+                    place = self._place(listing.path)
+                    if self._macro.unsafe or _sha256(place) != listing.sha256:
+                        place.rename(free_name(place, "old"))
+                    else:
+                        place.unlink()
             with log.snapshot():
                 log.rejudge(Verdict(key_id, STRAY_WEB_PAGE, None) for key_id in strays)
             self._failed += len(strays)
@@ -218,6 +220,11 @@ def _size(path: Path) -> int | None:
         return None
 
 
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def _is_web_page(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
         return is_web_page(file.read(1000))
@@ -228,11 +235,6 @@ def _begins_with(whole: Path, start: Path) -> bool:
     """Nothing is lost with a file that was only cut short."""
     with whole.open("rb") as one, start.open("rb") as other:
         return all(one.read(len(block)) == block for block in iter(lambda: other.read(1 << 20), b""))
-
-
-def _free_name(path: Path, ending: str) -> Path:
-    names = (path.with_name(f"{path.name}.{number}.{ending}") for number in itertools.count(1))
-    return next(name for name in names if not os.path.lexists(name))
 
 
 def _make_folder(folder: Path) -> None:

@@ -239,3 +239,54 @@ def test_kills_leave_the_same_files_and_no_others(serve, cli):
     assert on_disk() == {f"{key}.pdf": pdf(key, 300_000) for key in keys}
     assert [row["id"] for row in read_csv("files.csv")] == keys
     assert len(api.seen) <= len(keys) + 3 * 16
+
+
+@pytest.mark.parametrize(("span", "ok"), [("bytes 0-2008/2009", True), ("bytes 0-2008/99999", False)])
+def test_a_part_of_a_file_is_never_done(serve, fetch, span, ok):
+    headers = {"Content-Range": span, "Link": '</B>; rel="next"'}
+    api = serve(lambda seen: web.Response(body=pdf("A"), status=206, headers=headers))
+    assert fetch(api.url + "/{id}", save=SAVE, paginate="none").ok is ok
+
+
+def test_a_link_to_the_next_file_is_no_further_page(serve, fetch):
+    api = serve(lambda seen: web.Response(body=pdf("A"), headers={"Link": '</B>; rel="next"'}))
+    assert fetch(api.url + "/{id}", save=SAVE).ok
+
+
+def test_tests_see_all_of_a_json_file_and_drop_no_other_for_want_of_a_field(serve, fetch):
+    items = list(range(40_000))
+    bodies = {"A": {"items": items}, "B": {"items": []}, "C": {"items": items, "state": "partial"}}
+    api = serve(lambda seen: bodies.get(seen.key) or pdfs(seen))
+    tests = {"empty_if": "!items", "fail_if": "state == 'partial'"}
+    result = fetch(api.url + "/{id}", list("ABCD"), save="out/{id}", **tests)
+    assert (sorted(on_disk("out")), result.errors["id"].to_list()) == (["A", "D"], ["C"])
+
+
+@pytest.mark.parametrize("body", [b"Rate limit exceeded", b'{"a": [1, 2', b""])
+def test_a_json_file_must_be_one(serve, fetch, body):
+    api = serve(lambda seen: web.Response(body=body if seen.key == "B" else b'{"a": 1}\n{"a": 2}\n'))
+    assert fetch(api.url + "/{id}", list("AB"), save="out/{id}.json").errors["id"].to_list() == ["B"]
+
+
+def test_keys_that_were_done_without_save_get_their_files(serve, fetch):
+    url = serve().url + "/{id}"
+    fetch(url)
+    assert fetch(url, save="out/{id}.json", keep=True).frame["path"].to_list() == ["out/A.json"]
+
+
+def test_a_guess_destroys_no_reply_of_an_unsafe_call(serve, fetch):
+    result = fetch(serve(lambda seen: web.Response(text="Receipt 17")).url + "/{id}", save=SAVE, json={})
+    assert "A.pdf.1.new" in result.first_error and on_disk() == {"A.pdf.1.new": b"Receipt 17"}
+
+
+def test_a_stray_web_page_that_was_edited_is_set_aside(serve, fetch):
+    def site(seen):
+        if seen.key == "A":
+            return reply({}, 302, location="/home")
+        return web.Response(text="<html>Home", content_type="text/html") if seen.key == "home" else pdfs(seen)
+
+    url = serve(site).url + "/{id}"
+    assert fetch(url, save="out/{id}").ok
+    Path("out/A").write_text("<html>Mine")
+    assert fetch(url, list("ABCD"), save="out/{id}").failed == 1
+    assert on_disk("out")["A.1.old"] == b"<html>Mine"

@@ -1,8 +1,11 @@
 """The path of a key's file, which is the same on Windows, macOS and Linux."""
 
 import hashlib
+import itertools
+import os
 import re
 import unicodedata
+from pathlib import Path
 
 from batchrunner.macros.templates import Column, Scope, Template
 from batchrunner.model.errors import InputError
@@ -66,6 +69,11 @@ def _name(template: Template, key: Key) -> str:
 
 def _escape(match: re.Match[str]) -> str:
     return "".join(f"%{byte:02X}" for byte in match[0].encode())
+
+
+def free_name(path: Path, ending: str) -> Path:
+    names = (path.with_name(f"{path.name}.{number}.{ending}") for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def ending_of(path: str) -> str:

@@ -1,5 +1,6 @@
 """Is it the file that was meant? Its name's ending says what to expect, and its first bytes what came."""
 
+import json
 import re
 
 from batchrunner.macros.http.web_pages import is_html
@@ -23,7 +24,7 @@ def is_web_page(start: bytes, media_type: str | None = None) -> bool:
     return is_html(start[:1000].decode(errors="ignore"), media_type)
 
 
-def misfit(start: bytes, ending: str, media_type: str | None) -> str | None:
+def misfit(start: bytes, ending: str, media_type: str | None, *, is_all: bool) -> str | None:
     """What came, if that is surely no such file. One binary format in place of another passes."""
     if not ending or _WEB_PAGE.fullmatch(ending) or b"%PDF-" in start[:1024]:
         return None
@@ -31,7 +32,21 @@ def misfit(start: bytes, ending: str, media_type: str | None) -> str | None:
         return "a web page"
     if _BINARY.fullmatch(ending) and _is_text(start[:4096]):
         return "text" if start else "empty"
+    if ending in ("json", "geojson") and not _is_json(start, is_all):
+        return "not JSON"
     return None
+
+
+def _is_json(start: bytes, is_all: bool) -> bool:
+    """Many a .json file holds a document on each line."""
+    text = start.decode(json.detect_encoding(start), "replace").strip()
+    if not is_all:
+        return text[:1] in ("[", "{", '"')
+    try:
+        json.JSONDecoder(strict=False).raw_decode(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _is_text(start: bytes) -> bool:

@@ -27,6 +27,7 @@ class PartialFile:
         """`stays_gzip`: servers often name a .gz file's own compression as its Content-Encoding."""
         self.path, self._threads, self._most, self._stays_gzip = path, threads, most, stays_gzip
         self._file: BinaryIO | None = None
+        self.is_whole = False
         self._lock = threading.Lock()  # a call that is cancelled leaves its write running
 
     async def write(
@@ -50,10 +51,10 @@ class PartialFile:
             file.flush()
             sync(file.fileno())
             file.close()
-            self._file = None
+            self._file, self.is_whole = None, True
 
     def _open(self) -> BinaryIO:
-        self.size, self.sha256, self.start = 0, hashlib.sha256(), b""
+        self.size, self.sha256, self.start, self.is_whole = 0, hashlib.sha256(), b"", False
         self._file = self.path.open("wb")
         return self._file
 

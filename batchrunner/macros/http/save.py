@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from batchrunner.macros.base import Paging
 from batchrunner.macros.documents import error_document
 from batchrunner.macros.http import file_types, web_pages
-from batchrunner.macros.http.file_names import FileNames, ending_of, folded_path
+from batchrunner.macros.http.file_names import FileNames, ending_of, folded_path, free_name
 from batchrunner.macros.http.macro import HttpMacro
 from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.partial_file import START, PartialFile
@@ -30,6 +30,7 @@ from batchrunner.model.units import byte_count
 _OF_TABLES = ("text", "reply", "records", "parse", "schema", "batch_size")
 _JSON_FIRST = "\r\nAccept: application/json, */*;q=0.8\r\n"
 _MAY_BE_JSON = re.compile(rb"\s*[\[{]")
+_LARGEST_TESTED = 64_000_000
 _THREADS = 16
 """They mostly wait for the disk, which syncs many files as quickly as one."""
 
@@ -73,6 +74,7 @@ class SaveMacro(HttpMacro):
         self.names = FileNames(settings.save or "", self._scope)
         self.columns, self._folder = tuple(self._scope.columns), settings.job_folder
         self.identity.shown["save"] = self.names.shown
+        self.rules.fingerprint.append("save")
         self.rules.can_page = self.rules.doubts_vectors = False
         self.paths: list[str] = []
         """Of each row whose key is not empty."""
@@ -80,7 +82,14 @@ class SaveMacro(HttpMacro):
         """Of this run's temporary files."""
         self._numbers = itertools.count()
         self._most = byte_count(settings.max_reply) if settings.max_reply else None
-        self._has_tests = any(t is not None for t in (settings.fail_if, settings.retry_if, settings.empty_if))
+        given = (
+            each for each in (settings.fail_if, settings.retry_if, settings.empty_if) if each is not None
+        )
+        tests = [self.rules.condition(each, "A test") for each in given]
+        self._has_tests, self._reads_fields = bool(tests), any(test.fields - {"body"} for test in tests)
+        self._empty_if = (
+            None if settings.empty_if is None else self.rules.condition(settings.empty_if, "--empty-if")
+        )
         self._threads = ThreadPoolExecutor(_THREADS, "save")
 
     @property
@@ -115,7 +124,7 @@ class SaveMacro(HttpMacro):
         if listing := listing_of(stored):
             with suppress(OSError), self.place(listing.path).open("rb") as file:
                 start = file.read(START)
-                return self._tested(start, stored, listing.bytes) or self._fitting(
+                return self._tested(self.place(listing.path), start, stored, listing.bytes) or self._fitting(
                     start, stored, listing.path
                 )
             return stored  # the job sees to a file that has gone
@@ -140,6 +149,12 @@ class SaveMacro(HttpMacro):
         try:
             response, reply = await super()._page(call, request._replace(headers=lines, sink=file))
             return response, reply
+        except Failure as failure:
+            if call.sent and self.unsafe and file.is_whole:  # it cannot be had again, and we may be wrong
+                with suppress(OSError):
+                    kept = file.path.rename(free_name(temporary.with_name(path.rpartition("/")[2]), "new"))
+                    failure.message += f" The reply is in {kept}."
+            raise
         except OSError as error:
             if error.errno == errno.EFBIG:
                 raise Failure(f"{path} is larger than a file may be on this disk.") from None
@@ -158,7 +173,7 @@ class SaveMacro(HttpMacro):
         }
         listing = msgspec.json.encode(Listing(path, file.size, file.sha256.hexdigest()))
         reply = Downloaded(listing, status, headers=kept or None, temporary=file.path)
-        if dismissed := self._tested(file.start, reply, file.size):
+        if dismissed := self._tested(file.path, file.start, reply, file.size):
             return dismissed
         if status == 204:
             return Reply(b"null", status, headers=reply.headers, empty=True)
@@ -174,25 +189,42 @@ class SaveMacro(HttpMacro):
             raise self.rules.failure(ErrorReply, what, file.start, status)
         return replace(reply, redirected=True, headers=kept)
 
-    def _tested(self, start: bytes, head: Reply, size: int) -> Reply | None:
+    def _refuse_a_part(self, response: Response) -> None:
+        """No setting makes a part of a file whole. A link to the next is no part of one, but of a list."""
+        headers = response.headers
+        if response.status == 206:
+            span = re.fullmatch(r"bytes 0-(\d{1,18})/(\d{1,18})", headers.get("Content-Range", ""))
+            is_whole = span and int(span[1]) + 1 == int(span[2])
+            if not (is_whole or "\nrange: " in f"\n{response.request.headers.lower()}"):
+                raise Failure("The server sent only a part of the file (HTTP 206).", status=206)
+        elif response.status == 202 or re.search("json|csv|xml", headers.get("Content-Type", "")):
+            super()._refuse_a_part(response)
+
+    def _tested(self, file: Path, start: bytes, head: Reply, size: int) -> Reply | None:
         """Put a file to the checks that any reply must pass. Gives a reply if that says there is none."""
-        is_json = size == len(start) and _MAY_BE_JSON.match(start)
+        is_json = _MAY_BE_JSON.match(start) and (size == len(start) or self._reads_fields)
         if not (is_json or self._has_tests):
             return None
-        document = error_document(start) if is_json else {"body": start[:20_000].decode(errors="replace")}
+        if is_json and size > _LARGEST_TESTED:
+            raise Failure("The file is too large for a test of its fields. Test its status or a header.")
+        body = file.read_bytes() if is_json and size > len(start) else start
+        document = error_document(body) if is_json else {"body": start[:20_000].decode(errors="replace")}
         try:
             reply = self.rules.check(Reply(msgspec.json.encode(document), head.status, headers=head.headers))
         except Failure as failure:
             failure.reply = None  # with no file, no later setting could make it good
             raise
-        return reply if reply.dismissed else None
+        # A PDF lacks every field, which is no reason to drop it.
+        is_meant = is_json or (self._empty_if and self._empty_if.holds_of_error(document, head))
+        return reply if reply.dismissed and is_meant else None
 
     def _fitting(
         self, start: bytes, reply: Reply, path: str, address: str = "", labelled: str | None = None
     ) -> Reply:
         endings = filter(file_types.is_known, map(ending_of, (path, address)))
         ending = self.names.ending or next(endings, "")
-        if self.rules.looks_for_errors and (came := file_types.misfit(start, ending, labelled)):
+        came = file_types.misfit(start, ending, labelled, is_all=len(start) < START)
+        if came and self.rules.looks_for_errors:
             what = f"The reply is {came}, and no .{ending} file ({IF_IT_IS_DATA})"
             raise self.rules.failure(ErrorReply, what, start, reply.status)
         return reply
