@@ -78,14 +78,15 @@ class ReplyRules:
         self.fingerprint.append(sorted(settings.secrets))
         self.kept_headers = settings.parent_headers
         """Those that are stored with a reply, in lower case. One that did not come is stored as empty."""
-        self._tests: list[tuple[Condition, type[Failure] | None]] = []
+        self.tests: list[tuple[Condition, type[Failure] | None]] = []
+        """Each with the failure that it means; `empty_if` has none."""
         for flag, test, kind in (
             ("--retry-if", settings.retry_if, Busy),
             ("--empty-if", settings.empty_if, None),
             ("--fail-if", settings.fail_if, Failure),
         ):
             if test is not None:
-                self._tests.append((self.condition(test, flag), kind))
+                self.tests.append((self.condition(test, flag), kind))
         self.fingerprint += settings.empty_if, sorted(self.kept_headers)
         self._batched = settings.batch_size is not None
         self._is_paged = settings.paginate not in (None, "none")
@@ -98,10 +99,10 @@ class ReplyRules:
         self.doubts_vectors = False
         """Whether to ask what a reply means that is nothing but a list of fractions."""
         self.secrets = secrets
-        self._read = decode if self._tests or self._batched else reader_for(self.records)
+        self._read = decode if self.tests or self._batched else reader_for(self.records)
         self._usual: Callable[[bytes], bool | None] | None = None
         self._converted = b"", "", b""
-        self._may_learn = not (self._tests or self._batched)
+        self._may_learn = not (self.tests or self._batched)
         self.answers: Answers | None = None
         if isinstance(settings, AnswerSettings) and (settings.parse or settings.schema):
             from batchrunner.macros import answers
@@ -156,7 +157,7 @@ class ReplyRules:
             if found.redacted and document is not reply.body:
                 self._refuse_a_remnant(replace(reply, body=body))
             found = replace(found, redacted=found.redacted or body != reply.body)
-            kept = reply.headers and self._redacted(reply.headers)
+            kept = reply.headers and self.redacted_headers(reply.headers)
             marks = {"empty": found.empty, "dismissed": found.dismissed}
             return replace(reply, body=body, headers=kept, redacted=found.redacted or reply.redacted, **marks)
 
@@ -193,11 +194,11 @@ class ReplyRules:
 
     def reconsider(self, failure: Exception, is_first: bool = True) -> Reply:
         """An error that the tests take for "no records", as a reply. Any other is raised as they see it."""
-        if not (self._tests and isinstance(failure, Failure) and (response := failure.response)):
+        if not (self.tests and isinstance(failure, Failure) and (response := failure.response)):
             raise failure
         document = error_document(response.body)
         is_plain = not isinstance(failure, Throttled) and response.status not in (401, 407)
-        for test, kind in self._tests:
+        for test, kind in self.tests:
             # An error fails its key anyway, if it lasts. Only its status can say that it will.
             if not test.holds_of_error(document, response, by_value=is_plain and kind is not Failure):
                 continue
@@ -205,14 +206,14 @@ class ReplyRules:
                 raise (failure if isinstance(failure, Throttled) and kind is Busy else failure.recast(kind))
             if is_first:  # an error may echo anything, so not even a suspected credential stays in it
                 text = without_suspects(self.secrets.hide(response.body.decode(errors="replace")))
-                kept = self._redacted(self.kept(response.headers or {}))
+                kept = self.redacted_headers(self.kept(response.headers or {}))
                 return Reply(text.encode(), response.status, ERROR, kept, empty=True, dismissed=True)
         raise failure
 
     def kept(self, headers: Mapping[str, str]) -> dict[str, str]:
         return {name: headers.get(name, "") for name in self.kept_headers}
 
-    def _redacted(self, headers: Mapping[str, str]) -> dict[str, str]:
+    def redacted_headers(self, headers: Mapping[str, str]) -> dict[str, str]:
         return {name: self.secrets.redact_text(text) for name, text in headers.items()}
 
     def review(self, stored: Reply) -> Reply:
@@ -236,7 +237,7 @@ class ReplyRules:
     def _accept(
         self, head: Reply, body: bytes, headers: Mapping[str, str], is_first: bool, is_stored: bool
     ) -> Reply:
-        status, answers, tests = head.status, self.answers, self._tests
+        status, answers, tests = head.status, self.answers, self.tests
         unparsed: dict[str, str | None] = {}
         try:
             check_text(body)
@@ -316,7 +317,7 @@ class ReplyRules:
         return reply
 
     def _is_read_by_empty_if(self, field: str) -> bool:
-        return any(field in path for test, kind in self._tests if kind is None for path in test.paths)
+        return any(field in path for test, kind in self.tests if kind is None for path in test.paths)
 
     def _unfit(
         self, answers: "Answers", document: Any, records: Any, unparsed: dict[str, Any], status: int | None
@@ -364,7 +365,7 @@ class ReplyRules:
 
     def test_records(self, document: Any, records: list[Any], head: Reply) -> bool:
         """Raise a Failure unless one key's records in a batch are good. True if they only say "none"."""
-        for test, kind in self._tests:
+        for test, kind in self.tests:
             if not test.fields:
                 continue
             asked = [each for each in records if test.is_about(each) or not test.is_about(document)]

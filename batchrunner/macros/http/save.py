@@ -82,14 +82,8 @@ class SaveMacro(HttpMacro):
         """Of this run's temporary files."""
         self._numbers = itertools.count()
         self._most = byte_count(settings.max_reply) if settings.max_reply else None
-        given = (
-            each for each in (settings.fail_if, settings.retry_if, settings.empty_if) if each is not None
-        )
-        tests = [self.rules.condition(each, "A test") for each in given]
-        self._has_tests, self._reads_fields = bool(tests), any(test.fields - {"body"} for test in tests)
-        self._empty_if = (
-            None if settings.empty_if is None else self.rules.condition(settings.empty_if, "--empty-if")
-        )
+        self._reads_fields = any(test.fields - {"body"} for test, _ in self.rules.tests)
+        self._empty_if = next((test for test, kind in self.rules.tests if kind is None), None)
         self._threads = ThreadPoolExecutor(_THREADS, "save")
 
     @property
@@ -168,9 +162,7 @@ class SaveMacro(HttpMacro):
     def _reply(self, call: Call, asked: Request, response: Response, is_first: bool) -> Reply:
         file, path, status = asked.sink, self.names.path(call.keys[0]), response.status
         assert isinstance(file, PartialFile)
-        kept = {
-            name: self.secrets.redact_text(text) for name, text in self.rules.kept(response.headers).items()
-        }
+        kept = self.rules.redacted_headers(self.rules.kept(response.headers))
         listing = msgspec.json.encode(Listing(path, file.size, file.sha256.hexdigest()))
         reply = Downloaded(listing, status, headers=kept or None, temporary=file.path)
         if dismissed := self._tested(file.path, file.start, reply, file.size):
@@ -203,7 +195,7 @@ class SaveMacro(HttpMacro):
     def _tested(self, file: Path, start: bytes, head: Reply, size: int) -> Reply | None:
         """Put a file to the checks that any reply must pass. Gives a reply if that says there is none."""
         is_json = _MAY_BE_JSON.match(start) and (size == len(start) or self._reads_fields)
-        if not (is_json or self._has_tests):
+        if not (is_json or self.rules.tests):
             return None
         if is_json and size > _LARGEST_TESTED:
             raise Failure("The file is too large for a test of its fields. Test its status or a header.")
