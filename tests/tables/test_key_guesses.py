@@ -236,6 +236,7 @@ def test_a_file_with_no_right_reading_is_refused(read, content, message):
             (each, "cp1250")
             for each in ["Plzeň", "Děčín", "Přerov", "Čakovec", "Győr", "Gdańsk", "Poznań", "Braşov", "Bacău"]
         ),
+        *((each, "cp1250") for each in ["Poreč", "POREČ", "Perić", "Kovářová", "Michał", "Dębica", "Iaşi"]),
         *((each, "cp1254") for each in ["İstanbul", "Muğla", "Eskişehir"]),
     ],
 )
@@ -244,14 +245,21 @@ def test_another_alphabet_that_looks_western_is_asked_about(read, key, encoding)
         read(f"id\n{key}\n".encode(encoding))
 
 
+def test_beside_the_keys_it_is_asked_about_unless_it_is_rare(read):
+    with pytest.raises(InputError, match=r"line 3 has Poreè.*--encoding"):
+        read("id,town\n1,Pula\n2,Poreč\n".encode("cp1250"))
+    assert read(("id,town\n1,Garður\n" + "2,Genève\n" * 20).encode("cp1252")).frame["town"][0] == "Garður"
+
+
 def test_a_windows_with_another_code_page_takes_no_file_for_western(read, monkeypatch):
     monkeypatch.setattr("locale.getencoding", lambda: "cp1250")
-    with pytest.raises(InputError, match="line 2 has Poreè"):
-        read("id\nPoreč\n".encode("cp1250"))
-    assert sent(read("id\nPoreč\n")) == ["Poreč"]
+    with pytest.raises(InputError, match="line 2 has Láznì"):
+        read("id\nLázně\n".encode("cp1250"))
+    assert sent(read("id\nLázně\n")) == ["Lázně"]
 
 
 WESTERN = "Genève Tromsø Forlì Cantù Niccolò Logroño Camões Maracanã Ève Røed Nº5 1ºB Århus Besançon"
+WESTERN += " Zürich Málaga Ciriè Giosuè Liège Sæby Støen Mêda Zêzere Wœrth Bœuf Sòria Covilhã CRÈME 2ºEsq 3ªB"
 
 
 @pytest.mark.parametrize(

@@ -17,11 +17,20 @@ _ROUNDED = r"^[0-9](?:[.,][0-9]+)?E\+[1-9][0-9]$"
 _GARBLED = r"[ÂÃ][\u0080-\u00bf]|â€|\ufffd"
 # What Windows-1252 makes of other alphabets: a run of accents, or a symbol within a word.
 _NOT_WESTERN = r"[À-ÿ]{4}|[a-z][£¥³¹¿¾¶±][a-z]{2}|£ó"
-# A key is seldom free text, so there any rare symbol is enough, or a letter where Western words have none.
-_NO_WESTERN_KEY = (
-    r"[^\x00-\x7f\xa0«»…–—]{4}|[¤¦¨¬¯¸ƒˆ‡]|Ÿ[a-z]|[£¥³¹¼¾¶±][a-zà-ÿ]{2}|[a-z][£¥¹¿¾¶±][a-z]|£ó|[ýÝðÐþÞ]"
-    r"|[ìù]\p{Ll}|[a-z]º[a-z]|ñ(?:[b-df-hj-np-tv-xz]|\b)|õ(?:[b-df-z]|\b)|ã[b-df-hj-np-rt-y]|øí|[PT]øe|È[aeio]|eò\b"
-)
+# A key is seldom free text, so there any rare symbol is enough.
+_NO_WESTERN_KEY = r"[^\x00-\x7f\xa0«»…–—]{4}|[¤¦¨¬¯¸ƒˆ‡]|[£¥³¹¼¾¶±][a-zà-ÿ]{2}|[a-z][£¥¹¿¾¶±º][a-z]"
+# Letters of other Latin alphabets, as Windows-1252 shows them, where Western spelling does not put them.
+_MISPLACED = r"""(?xi:
+    è[aeiouáéík] | [aeáéíš]è | [bdnvzèšž]iè\b         # č
+  | [aeiouš]æ | æ[aiou]                               # ć
+  | [aiuáéí]ø | ø[áí] | (?:[eo]|\b[pt])ø[ei]          # ř
+  | [ìù]\pL | [ae]ò | ò[aáou]                         # ě ů ň
+  | ê[bk] | [ijwz]ê[cdgpt] | [aeiouy]œ | œ[ckmpw]     # ę ś
+  | [aeiouó]³ | \pL³[aeouy] | \pL¿ | (?-i:Ÿ[a-z])     # ł ż ź
+  | ñ[b-df-hj-np-tv-xz] | õ[b-df-z] | [ñõ]\b          # ń ő
+  | ã[b-df-hj-np-rt-y] | [aeiuâã]º | \bª\pL | [ýðþ]   # ă ş ţ đ ı ğ
+)"""
+_ACCENT = r"[^\x00-\x7f]"
 
 
 def point_out_traces(frame: pl.DataFrame, lines: pl.Series, keys: list[str], reading: Reading) -> None:
@@ -39,11 +48,23 @@ def point_out_traces(frame: pl.DataFrame, lines: pl.Series, keys: list[str], rea
         ):
             if (found := _first(column.filter(odd), lines.filter(odd), pattern)) and found[0] != total:
                 reading.suspect(f"Line {found[0]} has the key {found[1]}, which looks like {what}.")
+    if reading.guessed_encoding:
+        _refuse_other_code_pages(frame, lines, keys, reading)
+
+
+def _refuse_other_code_pages(
+    frame: pl.DataFrame, lines: pl.Series, keys: list[str], reading: Reading
+) -> None:
+    """Statistical detectors miss fewer, but take several in a hundred Western lists of names for foreign."""
     # Excel saves in the code page of its Windows. Where that is another, every accent is in doubt.
     is_foreign = locale.getencoding().startswith("cp") and locale.getencoding() not in ("cp1252", "cp65001")
-    for column in frame.select(pl.col(pl.String)) if reading.guessed_encoding else ():
-        pattern = _NO_WESTERN_KEY if column.name in keys else _NOT_WESTERN
-        if found := _first(column, lines, r"[^\x00-\x7f]" if is_foreign else pattern):
+    for column in frame.select(pl.col(pl.String)):
+        pattern = f"{_NOT_WESTERN}|{_MISPLACED}"
+        if column.name in keys:
+            pattern += f"|{_NO_WESTERN_KEY}"
+        elif 10 * column.str.count_matches(_MISPLACED).sum() < column.str.contains(_ACCENT).sum():
+            pattern = _NOT_WESTERN  # a long Western list has the odd Icelander
+        if found := _first(column, lines, _ACCENT if is_foreign else pattern):
             raise InputError(
                 f"{reading.source} is not Unicode, and as Windows-1252 its line {found[0]} has "
                 f"{found[1]}. If that is right, say --encoding cp1252. If not, name the file's --encoding, "
