@@ -27,7 +27,7 @@ _PAGE = 25
 _LARGEST_BATCH = 100
 
 
-def _application() -> web.Application:
+def application() -> web.Application:
     routes, failed_once, tokens = web.RouteTableDef(), set[str](), set[str]()
 
     @web.middleware
@@ -97,9 +97,15 @@ def _application() -> web.Application:
     async def orders_of(request: web.Request) -> web.Response:
         if request.headers.get("Authorization", "").removeprefix("Bearer ") not in tokens:
             return _json({"error": "invalid_token"}, status=401)
-        orders, start = data.orders(request.match_info["id"]), int(request.query.get("after", 0))
-        following = str(start + _PAGE) if start + _PAGE < len(orders) else None
-        return _json({"orders": orders[start : start + _PAGE], "meta": {"next": following}})
+        return _page_of(data.orders(request.match_info["id"]), request)
+
+    @routes.get("/orders")
+    async def all_orders(request: web.Request) -> web.Response:
+        return _page_of([order for each in data.region_ids()[:5] for order in data.orders(each)], request)
+
+    @routes.get("/geocode")
+    async def look_up(request: web.Request) -> web.Response:
+        return _json({"results": data.matches(request.query["q"])})
 
     @routes.post("/geocode")
     async def geocode(request: web.Request) -> web.Response:
@@ -122,9 +128,15 @@ def _application() -> web.Application:
         usage["total_tokens"] = sum(usage.values())
         return _json({"model": asked["model"], "choices": [choice], "usage": usage})
 
-    application = web.Application(middlewares=[unreliably])
-    application.add_routes(routes)
-    return application
+    app = web.Application(middlewares=[unreliably])
+    app.add_routes(routes)
+    return app
+
+
+def _page_of(orders: list[dict[str, Any]], request: web.Request) -> web.Response:
+    start = int(request.query.get("after", 0))
+    following = str(start + _PAGE) if start + _PAGE < len(orders) else None
+    return _json({"orders": orders[start : start + _PAGE], "meta": {"next": following}})
 
 
 def _json(document: Any, status: int = 200) -> web.Response:
@@ -136,7 +148,7 @@ def serve(port: int, listening: Callable[[str], None]) -> None:
     with os_errors(f"listen on port {port}", "Choose another with --port."):
         door = socket.create_server(("127.0.0.1", port), backlog=1024)
     web.run_app(
-        _application(),
+        application(),
         sock=door,
         backlog=1024,
         loop=new_loop(),

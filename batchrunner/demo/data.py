@@ -46,3 +46,12 @@ def place(address: str) -> dict[str, Any]:
         "lat": (seed % 120_000 - 60_000) / 1000,
         "lon": (seed % 359_999 - 180_000) / 1000,
     }
+
+
+def matches(address: str) -> list[dict[str, Any]]:
+    """One place for a street in a city that we know, two if it names no city, and otherwise none."""
+    street, _, city = address.partition(", ")
+    if not street.endswith(_STREETS):
+        return []
+    cities = [each for each in _CITIES if each == city] if city else _CITIES[:2]
+    return [{"city": each} | place(f"{street}, {each}") for each in cities]

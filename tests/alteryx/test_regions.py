@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +15,6 @@ import batchrunner
 from batchrunner.alteryx.script.convert import convert_workflow
 from tests.alteryx.macros import regions
 from tests.support import read_csv, wait_until
-from tests.test_docs import blocks, demo_api, examples  # noqa: F401
 
 KEYS = ["R1", "0870", "10000", "1e5", "true"]
 
@@ -180,17 +178,6 @@ def test_the_macro_as_a_step(api):
     assert batchrunner.run("job.toml", dry_run=True).ok
     assert [batchrunner.run("job.toml").calls for _ in range(2)] == [5, 0]
     assert batchrunner.run("job.toml").frame.item() == 10
-
-
-def test_the_page_for_people_coming_from_alteryx(cli, examples):  # noqa: F811
-    (job,) = blocks("docs/from-alteryx.md", "toml")
-    assert len(job.splitlines()) == 5
-    Path("regions.toml").write_text(examples(job))
-    for block in blocks("docs/from-alteryx.md", "sh"):
-        for line in (line for line in block.splitlines() if "demo --serve" not in line):
-            cli(*shlex.split(examples(line), comments=True)[1:])
-    saved = [row["value"] for row in read_csv("all_regions.csv") if row["name"].endswith(".store_id")]
-    assert [row["store_id"] for row in read_csv("stores.csv")] == saved != []
 
 
 def test_it_runs_on_the_callers_event_loop(api):

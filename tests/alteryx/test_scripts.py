@@ -25,7 +25,7 @@ from tests.alteryx.build import Workflow, cells, fields, file, formula, rows_xml
 from tests.alteryx.macros import BatchMacro, fetched, keep, parsed
 from tests.alteryx.rules import RULES, simple
 from tests.alteryx.test_workflows import ask
-from tests.test_docs import blocks
+from tests.manual.pages import blocks
 
 
 def run_alone(script, *options, code=0):

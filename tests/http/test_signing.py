@@ -14,10 +14,10 @@ from cryptography.hazmat.primitives import serialization as pem
 
 import batchrunner
 from batchrunner import InputError, Stopped
+from tests.manual.pages import blocks
 from tests.support import reply, write_keys
 
-MANUAL = (Path(__file__).parents[2] / "docs/logins.md").read_text(encoding="utf-8")
-HMAC, AWS, JWT = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+HMAC, AWS, JWT = blocks("docs/logins.md", "python")
 
 
 def written(source):
@@ -83,9 +83,7 @@ def test_the_jwt_recipe_from_a_job_file_in_another_folder(serve, folder, monkeyp
 
     api, key = serve(check), trustme.CA(key_type=trustme.KeyType.RSA).private_key_pem.bytes()
     monkeypatch.setenv("PRIVATE_KEY", key.decode())
-    login = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[-1].replace(
-        "https://login.example.com", api.url
-    )
+    login = blocks("docs/logins.md", "toml")[-1].replace("https://login.example.com", api.url)
     written(JWT)
     Path("job.toml").write_text(
         f'keys = "{write_keys("AB")}"\nurl = "{api.url}/{{id}}"\noutput = "o.csv"\n{login}'

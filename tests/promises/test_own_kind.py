@@ -1,7 +1,6 @@
 """A user's own kind of macro gets flags, job files, checks and workers, with no edit to batchrunner."""
 
 import asyncio
-import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -10,6 +9,7 @@ import pytest
 
 import batchrunner
 from batchrunner import InputError, Reply
+from tests.manual.pages import blocks
 from tests.support import read_csv, write_keys
 
 LOOKUP = f"{Path(__file__).with_name('own_kind.py')}:Lookup"
@@ -94,10 +94,9 @@ def test_what_is_no_usable_reply_costs_only_its_key(folder):
 
 
 def test_the_manuals_example_runs(folder, cli):
-    page = (Path(batchrunner.__file__).parent.parent / "docs/macros.md").read_text(encoding="utf-8")
-    Path("hosts.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    Path("hosts.py").write_text(*blocks("docs/macros.md", "python"))
     write_keys(["127.0.0.1"], "hosts.csv", "host")
-    cli(*re.search(r"batchrunner (run .*)", page)[1].split())
+    cli(*blocks("docs/macros.md", "sh")[0].split()[1:])
     assert [row["address"] for row in read_csv("addresses.csv")] == ["127.0.0.1"]
 
 

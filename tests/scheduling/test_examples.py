@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.manual.pages import blocks
 from tests.support import write_keys
-from tests.test_docs import blocks
 
-PAGE = "docs/scheduling.md"
+PAGE = "docs/tasks/nightly.md"
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="these need sh")
 
 

@@ -11,8 +11,8 @@ import pytest
 from batchrunner.job.files import JobFiles
 from batchrunner.model.urls import as_url
 from checkpoints import Checkpoint
+from tests.manual.pages import blocks
 from tests.support import Cli, wait_until
-from tests.test_docs import blocks
 
 HEAD = "orders.checkpoint.db"
 
@@ -31,7 +31,7 @@ class Nightly:
         self.api, self.machines = serve(self._answer), []
         self._random, self._gone = random.Random(15), {}
         database.sql("CREATE TABLE customers (customer_id bigint PRIMARY KEY, updated_at timestamptz)")
-        (job,) = blocks("docs/scheduling.md", "toml")
+        (job,) = blocks("docs/tasks/nightly.md", "toml")
         assert len(job.splitlines()) <= 12
         self._job = job.replace("https://api.example.com", self.api.url).replace("s3://my-bucket", bucket.url)
 
