@@ -21,6 +21,12 @@ Examples:
 \b
 Exit codes: 0 some key gave a good reply; 1 none did; 2 bad settings, nothing sent.
 """
+_CONSENT = """\
+A request of this kind may change something, such as place an order, so nothing has been sent yet.
+  r  It only reads, as a search does. Send it, and repeat it when needed{saved}.
+  y  Yes, it changes something. Send it for real, for up to {keys}. The run will not send those again.
+  n  Send nothing.
+Your answer"""
 _ONLY_FOR_A_RUN = ("limit", "dry_run", "log")
 
 
@@ -63,8 +69,19 @@ def try_(job: str | None, count: int, apply: bool, send_unsafe: bool, **options:
     except NeedsConsent as error:
         if not (sys.stdin and sys.stdin.isatty()):
             raise NeedsConsent(f"{error} To send it anyway, add --send-unsafe.") from None
-        if not click.confirm(f"{error}\nSend it for up to {counted(count, 'key')}?", err=True):
+        answer = click.prompt(
+            _CONSENT.format(keys=counted(count, "key"), saved=f" (this is saved in {job})" if job else ""),
+            type=click.Choice(["r", "y", "n"], case_sensitive=False),
+            default="n",
+            err=True,
+        )
+        if answer == "n":
             raise NeedsConsent("Nothing was sent.") from None
+        if answer == "r" and job:
+            edit_job(job, {"idempotent": True}, step=error.step)
+        elif answer == "r":
+            settings["idempotent"] = True
+            click.echo("Add --idempotent when you run it.", err=True)
         trial = try_job(job, count=count, send_unsafe=True, **settings)
 
     show_trial(trial, as_flags=job is None)

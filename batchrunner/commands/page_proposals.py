@@ -12,7 +12,7 @@ from batchrunner.macros.signs.request import PageCounter, counter_in
 from batchrunner.model.job import MacroSettings
 from batchrunner.tables.records import items_in
 
-_A_GUESS = "The parameter's name is a guess: once it is set, try again to see that the pages turn."
+_A_GUESS = "The parameter's name is a guess. To check it, take this proposal and try again."
 
 
 def for_pages(settings: MacroSettings, replies: Sequence[TriedKey], macro: JobMacro) -> Iterator[Proposal]:
@@ -38,11 +38,19 @@ def for_pages(settings: MacroSettings, replies: Sequence[TriedKey], macro: JobMa
     else:
         return
     if counter and counter.first > 1:
-        why += f" The request starts at {counter.name}={counter.first}: change that to get the earlier ones."
+        why += f" {starts_late(counter)}"
     if how != settings.paginate:
         yield Proposal("paginate", how, why)
         if sign and sign.stop_if and settings.stop_if is None:
             yield Proposal("stop_if", sign.stop_if, "This is how the reply marks the last page.")
+
+
+def starts_late(counter: PageCounter) -> str:
+    first = "1 (or 0, if the API counts from 0)" if counter.style == "page" else "0"
+    return (
+        f"The request starts at {counter.name}={counter.first}, so it skips the pages before that. "
+        f"To get them too, change it to {first}."
+    )
 
 
 def _by(counter: PageCounter) -> str:

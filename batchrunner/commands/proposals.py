@@ -24,7 +24,12 @@ from batchrunner.tables.replies import MISSING, survives
 
 _NO_RECORDS = r"errors?|warnings?|notices?|facets?|links?"
 _FRACTION = r"^-?(0|[1-9]\d*)(\.\d+)?$"
-_OF_A_LABEL = re.compile(r"(?i)(id|code|key|version|release|number|no|zip|sku|ref|name|section)$")
+_COORDINATE = r"lat|lon|lng|long|latitude|longitude|x|y|easting|northing"
+_QUANTITY = (
+    r"price|amount|total|cost|balance|fee|tax|rate|score|confidence|relevance|importance|percent(age)?"
+    r"|distance|duration|weight|height|width|length|area|volume|temp(erature)?|elevation|altitude"
+)
+_MATCHES = r".*(results|matches|candidates|predictions|suggestions)|resources"
 _GONE = (404, 410)
 
 
@@ -56,9 +61,10 @@ def for_records(settings: MacroSettings, replies: Sequence[TriedKey]) -> Iterato
         return
     sizes: dict[str, int] = {}
     for each in answers:
-        for path, items in lists_in(each.body, ""):
+        for path, items in _candidates(each.body):
             name = path.rpartition(".")[2]
-            is_usual = name in OF_RECORDS or bool(each.more and each.more.records == path)
+            is_usual = name in OF_RECORDS or is_named(name, _MATCHES) or ".*." in path
+            is_usual |= bool(each.more and each.more.records == path)
             is_table = items and all(type(item) is dict for item in items)
             # A person's `phones` are a list too, but a small part of the reply.
             is_bulk = is_table and (each.more or 2 * _size(items) > _size(each.body))
@@ -76,10 +82,23 @@ def for_records(settings: MacroSettings, replies: Sequence[TriedKey]) -> Iterato
     lengths = [len(found) for each in answers if type(found := records_in(each.body, path)) is list]
     spread = "up to " * (min(lengths) < max(lengths)) + counted(max(lengths), "record")
     wrong = f"No reply has {settings.records}. " if settings.records else ""
-    why = f"{wrong}{path} is a list, here of {spread}. Each record becomes a row."
-    if rest := _left_out(answers, [path, *settings.parents]):
-        why += f" The table then leaves out {excerpt(', '.join(rest), 200)}, unless you name them in parents."
+    why = f"{wrong}The reply has {spread} under {path}. Each record becomes a row."
+    if rest := _left_out(answers, [path.partition(".*")[0], *settings.parents]):
+        why += f" These fields are left out, unless you add them to parents: {excerpt(', '.join(rest), 200)}."
     yield Proposal("records", path, why)
+
+
+def _candidates(body: Any) -> Iterator[tuple[str, Any]]:
+    """A reply's lists. One whose only item wraps the matches, as `resourceSets` does, gives way to those."""
+    for path, items in lists_in(body, ""):
+        wrapper = items[0] if type(items) is list and len(items) == 1 and type(items[0]) is dict else {}
+        is_a_record = any(is_named(name, "id|name|title") for name in wrapper)
+        inner = [
+            (f"{path}.*.{name}", value)
+            for name, value in wrapper.items()
+            if path and not is_a_record and type(value) is list and is_named(name, f"{_MATCHES}|locations")
+        ]
+        yield from inner or [(path, items)]
 
 
 def _fields(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -212,14 +231,18 @@ def for_types(table: pl.DataFrame, declared: dict[str, Any], own: Collection[str
             found[column.name] = kind
             reasons.append(f"{column.name} is {excerpt(texts[0], 40)!r}")
     if found:
-        why = f"These came as text, but read as numbers or dates in every reply: {', '.join(reasons)}."
+        why = f"These came as text, but every reply has a number or a date there: {', '.join(reasons)}."
         yield Proposal("types", declared | found, why)
 
 
 def _type_of(texts: pl.Series) -> str | None:
-    """Whole numbers stay text: most that come as text are ids, and the next may begin with 0."""
+    """Only a quantity becomes a number: in a version or a code, 1.10 is not 1.1, and may come later."""
     if texts.to_frame().select(iso.local_datetime(pl.first()).is_not_null().all()).item():
         return "date" if (texts.str.len_chars() == len("2000-01-01")).all() else "datetime"
     are_numbers = texts.str.contains(_FRACTION).all() and texts.str.contains(".", literal=True).any()
-    is_a_measure = are_numbers and not _OF_A_LABEL.search(texts.name)
-    return "float" if is_a_measure and all(map(survives, texts.head(1000))) else None
+    noun = re.split(r"[\W_]|(?<=[a-z])(?=[A-Z])", texts.name)[-1]
+    # A coordinate is padded to a fixed width. Other zeros at the end, as in a price, may be wanted.
+    is_a_quantity = is_named(noun, _COORDINATE) or (
+        is_named(noun, _QUANTITY) and not texts.str.contains(r"\.\d+0$").any()
+    )
+    return "float" if are_numbers and is_a_quantity and all(map(survives, texts.head(1000))) else None

@@ -35,6 +35,8 @@ _USE_LIMIT = "Run it with --limit 5 instead."
 class NeedsConsent(InputError):
     """The calls may change something, and none was sent."""
 
+    step: str | None = None
+
 
 class Projection(NamedTuple):
     """The whole job, going by the keys that were tried."""
@@ -57,14 +59,15 @@ def try_job(
         raise InputError(f"count must be a whole number above 0, not {count!r}.")
     loaded = _load(job, settings)
     macro = build_macro(loaded.macro)
-    if macro.unsafe and not send_unsafe:
-        raise NeedsConsent(
-            "This call is taken to change something, and a trial sends it for real. The run will not send "
-            "those keys again. If it only reads, add idempotent = true (--idempotent)."
-        )
     method = str(getattr(loaded.macro, "method", "")).upper()
-    if method in ("PUT", "DELETE") and not (send_unsafe or loaded.macro.idempotent):
-        raise NeedsConsent(f"A {method} changes something, and a trial sends it for real.")
+    if not send_unsafe and (macro.unsafe or (method in ("PUT", "DELETE") and not loaded.macro.idempotent)):
+        refusal = NeedsConsent(
+            "This call may change something, so nothing was sent. If it only reads, as a search does, add "
+            "idempotent = true (--idempotent). If not, a trial sends it for real"
+            + (", and the run will not send those keys again." if macro.unsafe else ".")
+        )
+        refusal.step = loaded.name if loaded.is_step else None
+        raise refusal
     return Trial(loaded, macro, sample(loaded, macro, count))._with_any_table()
 
 

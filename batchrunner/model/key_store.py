@@ -41,14 +41,20 @@ def delete(entry: str) -> None:
 def _translated() -> Iterator[None]:
     import keyring
     from keyring.backends import fail, null
+    from keyring.errors import InitError, KeyringLocked
 
     try:
         if exists := not isinstance(keyring.get_keyring(), fail.Keyring | null.Keyring):
             yield
+    except (KeyringLocked, InitError):
+        raise KeyStoreError(
+            "The system's key store is locked, or not set up. Unlock it from your desktop, and try again. "
+            "If there is no desktop, set an environment variable of that name instead."
+        ) from None
     except Exception as error:  # each store has exceptions of its own, whose text may quote the value
         raise KeyStoreError(
-            f"The system's key store refused ({type(error).__name__}). It may be locked, or the value too "
-            f"long: Windows takes 1,280 characters. {_ADVICE}"
+            f"The system's key store refused ({type(error).__name__}). The value may be too long: "
+            f"Windows takes 1,280 characters. {_ADVICE}"
         ) from None
     if not exists:
         raise KeyStoreError(

@@ -26,5 +26,5 @@ def variable(name: str, user: str) -> str:
         if stored := key_store.read(secret_entry(name)):
             return StoredSecret(stored)
     except key_store.KeyStoreError:
-        raise InputError(f"{fault} not set, and no key store can be opened here. Set it first.") from None
+        raise InputError(f"{fault} not set, and the key store is missing or locked. Set it first.") from None
     raise InputError(f"{fault} not set. Set it first, or save a credential: batchrunner secret set {name}")

@@ -11,7 +11,7 @@ from batchrunner.commands.job_editing import edit_job
 from batchrunner.commands.starter.credentials import without_credentials
 from batchrunner.commands.starter.curl import request_of
 from batchrunner.commands.starter.draft import Draft
-from batchrunner.commands.starter.keys import FirstReading, copy_ending, first_reading
+from batchrunner.commands.starter.keys import FirstReading, copy_ending, first_reading, result_stem
 from batchrunner.commands.starter.shell import arguments_of
 from batchrunner.commands.starter.toml import job_file
 from batchrunner.jobfile.catalog import ABOUT
@@ -52,7 +52,8 @@ def key_sample(keys: Settings) -> dict[str, Any]:
         "sheets": sheets,
         "table": table_sample(reading.frame, _KEY_ROWS),
         "lines": reading.table.lines.head(_KEY_ROWS).to_list(),
-        "columns": reading.frame.columns,
+        "columns": reading.usable.columns,
+        "unusable": reading.about_unusable,
         # The page has a field for what each of these flags says.
         "notes": [re.sub(r"(?<=\.) [^.]*--[^.]*\.$", "", note) for note in reading.table.notes],
     }
@@ -93,7 +94,9 @@ class Editor:
         if str(shown.get("body")).startswith("@"):
             del shown["body"]
         keys = settings.get("keys", "")
-        has_key_file = isinstance(keys, str) and not (as_url(keys) or "{" in keys or "keys_sql" in settings)
+        has_key_file = isinstance(keys, str) and not (as_url(keys) or "keys_sql" in settings)
+        if has_key_file and "{" in keys:  # a param, unless a file has that very name
+            has_key_file = (path.parent / keys).is_file()
         if keys and has_key_file:
             shown["keys"] = Path(os.path.normpath(path.parent / keys)).as_posix()
         is_plain = "steps" not in settings
@@ -114,22 +117,16 @@ class Editor:
 
     def draft(self, pasted: str, keys: Settings, job: str | None = None) -> dict[str, Any]:
         """The request that a curl command or a URL describes. Its credentials are put away at once."""
-        if re.match(r"\s*(https?://|[\w.-]+(:\d+)?/)", pasted) and "\n" not in pasted.strip():
-            arguments = [pasted.strip()]
-        elif "curl" in pasted.lower():
-            arguments = arguments_of(pasted)
-        else:
-            raise InputError("Paste a command that starts with curl, or an address that starts with https://")
-        request = request_of(arguments, lambda name: read_text(str(folder.inside(name))))
+        request = request_of(arguments_of(pasted), lambda name: read_text(str(folder.inside(name))))
         home = job_path(job).parent if job else Path()
-        table = _reading(keys).frame if keys.get("keys") else None
+        table = _reading(keys).usable if keys.get("keys") else None
         draft = Draft(request, table, lambda name: _from(home, name), self._credentials.places())
         settings = dict.fromkeys(_REQUEST) | {name: v or None for name, v in draft.settings.items()}
         settings["ca_file"] = request.ca_file and _from(home, request.ca_file)
         self._credentials.keep(draft.credentials)
         return {
             "settings": {name: v for name, v in settings.items() if v is not None or name in _REQUEST},
-            "notes": [*request.notes, *(note for note in draft.about_keys() if note.startswith("{"))],
+            "notes": list(draft.notes()),
             "variables": self._credentials.needed_by(settings),
         }
 
@@ -198,8 +195,7 @@ def _from(home: Path, name: str) -> str:
 def _output_for(job: Path, settings: Settings) -> Settings:
     """Under a name that no file, and no other job, has."""
     ending = _copy_ending(settings)
-    stem = Path(settings.get("keys") or "").stem if job.stem == "job" else job.stem
-    stem = folder.unused(f"{stem}-result".lstrip("-"), ending or ".csv", CHECKPOINT_ENDING)
+    stem = folder.unused(result_stem(job, settings.get("keys")), ending or ".csv", CHECKPOINT_ENDING)
     return {"output": stem + (ending or ".csv"), "write": "beside" if ending else None}
 
 

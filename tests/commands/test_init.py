@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import batchrunner
 from batchrunner.cli.init import init as command
+from batchrunner.commands.starter.curl import request_of
 from batchrunner.commands.starter.shell import arguments_of
 from batchrunner.commands.starter.toml import job_file
 from batchrunner.jobfile.loading import load_steps
@@ -154,6 +155,20 @@ curl 'https://example.com/other'""",
     "cmd, doubled": r'''curl -g "https://example.com/a?f[x]=%20&b=1" -d "{""a"":""it's \\""so\\"" & 5%""}"''',
     "PowerShell": r"""curl.exe -g "https://example.com/a?f[x]=%20&b=1" `
   -d '{"a":"it''s \"so\" & 5%"}'""",
+    "browser, PowerShell": r"""$session = New-Object Microsoft.PowerShell.Commands.WebRequestSession
+Invoke-WebRequest -UseBasicParsing -Uri "https://example.com/a?f[x]=%20&b=1" `
+-Method "POST" `
+-WebSession $session `
+-Headers @{
+"authority"="example.com"
+  "path"="/a?f[x]=%20&b=1"
+  "sec-ch-ua"="`"Chromium`";v=`"130`""
+} `
+-ContentType "application/json" `
+-Body "{`"a`":`"it's \`"so\`" & 5%`"}";
+Invoke-WebRequest -Uri "https://example.com/other" """,
+    "docs, PowerShell": r"""$reply = Invoke-RestMethod 'https://example.com/a?f[x]=%20&b=1' -Method Post `
+  -Body '{"a":"it''s \"so\" & 5%"}' | ConvertTo-Json""",
     "docs, bash": r"""```sh
 # Fetch it
 $ curl --globoff --request POST \  
@@ -173,6 +188,22 @@ def test_each_dialect_gives_the_same_job(dialect, encoding):
     assert settings["url"] == "https://example.com/a?f[x]=%20&b=1"
     assert json.loads(settings["json"]) == {"a": 'it\'s "so" & 5%'}
     assert "headers" not in settings
+
+
+def test_a_powershell_session_gives_its_cookies_and_a_body_its_own_letters():
+    pasted = r"""$session = New-Object Microsoft.PowerShell.Commands.WebRequestSession
+$session.UserAgent = "Mozilla/5.0 (Windows NT 10.0)"
+$session.Cookies.Add((New-Object System.Net.Cookie("sid", "sesame`$1", "/", "acme.com")))
+$session.Cookies.Add((New-Object System.Net.Cookie("lang", "de", "/", "acme.com")))
+Invoke-WebRequest -Uri "https://acme.com/" -Method POST -WebSession $session -Headers @{X-Id="$env:ID"} `
+-Body ([System.Text.Encoding]::UTF8.GetBytes("a=gr$([char]252)n`$$([char]55357)$([char]56832)"))"""
+    request = request_of(arguments_of(pasted))
+    assert (request.header("cookie"), request.body) == ("sid=sesame$1; lang=de", "a=grün$😀")
+    assert init("--curl", pasted)[0]["headers"] == {
+        "User-Agent": "Mozilla/5.0 (Windows NT 10.0)",
+        "Cookie": "${ACME_COOKIE}",
+        "X-Id": "${ID}",
+    }
 
 
 @pytest.mark.parametrize(
@@ -216,12 +247,73 @@ def test_credentials_become_variables(options, variable):
         ("/things/:itemId", "/things/{item_id}"),
         ("/things/{item_id}?page=2", "/things/{item_id}?page=2"),
         ("/things?page=2", "/things?page=2"),
+        ("/find?q=New+York,+US&n=7", "/find?q={City},%20{Country}&n=7"),
+        ("/find?q={City}+{Country}", "/find?q={City}%20{Country}"),
+        ("/find?q=New+York,+DE", "/find?q=New+York,+DE"),
+        ("/find?sort=2,2&q=Bonn", "/find?sort=2,2&q={City}"),
     ],
 )
 def test_keys_become_placeholders(typed, template):
     Path("keys.csv").write_text("item_id,Country,City\n2,DE,Bonn\n5,FR,Lyon\n7,US,New York\n")
     settings, _ = init("--curl", f"curl 'https://example.com{typed}'", "--keys", "keys.csv")
     assert settings["url"] == f"https://example.com{template}"
+
+
+def write_book(**sheets):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save("book.xlsx")
+    return "book.xlsx"
+
+
+STORES = [["Street", "City"], ["1 Mill Rd", "Bonn"], ["2 Quay Ln", "Lyon"]]
+CITIES = [["City", "People"], ["Bonn", 300_000], ["Lyon", 500_000], ["Oslo", 700_000]]
+
+
+@pytest.mark.parametrize(
+    ("other", "query", "sheet"),
+    [
+        ({"Cities": CITIES}, "q={Street}", "Stores"),
+        ({"Cities": CITIES}, "street=10+Downing+St&city=London", "Stores"),
+        ({"Cities": CITIES}, "q=1+Mill+Rd,+Bonn", "Stores"),
+        ({"Cities": CITIES}, "city=Oslo", "Cities"),
+        ({"Notes": CITIES}, "q=London", "Stores"),
+        ({"Notes": CITIES}, "q={People}", "Notes"),
+        ({"Hinweise": [["Hinweise"], ["Kept by the sales team."]]}, "q=London", "Stores"),
+        ({"Cities": CITIES}, "q=London", None),
+        ({"Cities": CITIES}, "city=Bonn", None),
+    ],
+)
+def test_the_sheet_is_asked_for_only_if_several_could_be_meant(other, query, sheet):
+    arguments = "--keys", write_book(**other, Stores=STORES), "--curl", f"https://example.com/?{query}"
+    if sheet:
+        settings, said = init(*arguments)
+        assert settings["sheet"] == sheet
+        assert repr(sheet) in said
+    else:
+        with pytest.raises(InputError, match=r"'Cities', 'Stores'.*--sheet"):
+            init(*arguments)
+
+
+def test_only_columns_that_a_request_can_name_are_used_or_offered(serve):
+    api = serve()
+    rows = [["Note", None, "Note", "Tag {a}", "Post\ncode"], ["A1", "B2", "C3", "D4", "E5"]]
+    keys = str(Path(write_book(Stores=rows)).rename("book {old}.xlsx"))
+    _, said = init("--keys", keys, "--curl", f"{api.url}/A1/B2/C3/D4", job="none.toml")
+    assert "in braces: {Post code}\n" in said
+    assert "column_2 (no header); Note_2 (the same name twice)" in said
+    init("--keys", keys, "--curl", f"{api.url}/A1/E5")
+    assert batchrunner.run("job.toml", quiet=True).done == 1
+    assert [seen.path for seen in api.seen] == ["/A1/E5"]
+    assert Path("book old-result.xlsx").exists()
+
+
+def test_a_request_that_skips_the_first_page_is_pointed_out():
+    assert "skips the pages before" in init("--curl", "https://example.com/?page=2")[1]
+    assert "skips" not in init("--curl", "https://example.com/?page=1", job="first.toml")[1]
 
 
 def test_a_bare_list_keeps_its_first_key_and_paths_follow_the_job_file(serve):
@@ -237,7 +329,11 @@ def test_a_bare_list_keeps_its_first_key_and_paths_follow_the_job_file(serve):
 @pytest.mark.parametrize(
     ("pasted", "message"),
     [
-        ("Invoke-WebRequest -Uri https://example.com", "Copy as cURL"),
+        ("wget https://example.com", "Copy as cURL"),
+        ("request.txt", "no file request.txt"),
+        ("Invoke-WebRequest -Uri https://example.com -Headers $headers", "from -Headers on"),
+        ("Invoke-WebRequest -Uri https://example.com -InFile a.txt", "from -InFile on"),
+        ("Invoke-WebRequest -Uri https://example.com -Body @{a='1'}", "from -Body on"),
         ("curl 'https://example.com", "never closed"),
         ("curl -H Accept: text/csv https://example.com", "one URL"),
         ("curl https://example.com -H", "needs a value"),

@@ -1,8 +1,10 @@
 """`batchrunner secret`, and `${NAME}` from the key store."""
 
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from batchrunner.model.paths import fill_paths
 from tests.support import read_csv, wait_until, write_keys
 
 VALUE = "q8Zr2LmX0vB7nK4pT1wY"
+SECRETS = "org.freedesktop.secrets"
 
 
 def test_set_list_and_remove(cli, key_store):
@@ -26,6 +29,53 @@ def test_set_list_and_remove(cli, key_store):
     cli("secret", "remove", "SHOP")
     remove_secret("OTHER")
     assert key_store.read_text() == "{}"
+
+
+@pytest.fixture
+def gnome_keyring(tmp_path_factory, monkeypatch):
+    """A real Secret Service, with a bus and a home of its own. Gives a way to send it a D-Bus message."""
+    if not all(map(shutil.which, ("dbus-daemon", "dbus-send", "gnome-keyring-daemon"))):
+        give_up = pytest.fail if os.environ.get("TEST_EVERY_SERVER") else pytest.skip
+        give_up("needs the packages dbus and gnome-keyring")
+    home = tmp_path_factory.mktemp("keyring")
+    for name in ("HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR"):
+        monkeypatch.setenv(name, str(home))
+    for name in ("PYTHON_KEYRING_BACKEND", "DISPLAY", "WAYLAND_DISPLAY", "GNOME_KEYRING_CONTROL"):
+        monkeypatch.delenv(name, raising=False)
+
+    def send(to, path, *message):
+        command = ["dbus-send", "--session", "--print-reply", f"--dest={to}", path, *message]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    with ExitStack() as stack:
+
+        def start(*command):
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            stack.callback((process := stack.enter_context(subprocess.Popen(command, **pipes))).terminate)
+            return process
+
+        bus = start("dbus-daemon", "--session", "--nofork", "--print-address")
+        monkeypatch.setenv("DBUS_SESSION_BUS_ADDRESS", bus.stdout.readline().strip())
+        with start("gnome-keyring-daemon", "--foreground", "--unlock", "--components=secrets").stdin as typed:
+            typed.write("password")
+        wait_until(lambda: SECRETS in send("org.freedesktop.DBus", "/", "org.freedesktop.DBus.ListNames"))
+        yield lambda *message: send(SECRETS, "/org/freedesktop/secrets", *message)
+
+
+def test_a_real_key_store_serves_a_run_until_it_is_locked(cli, serve, gnome_keyring):
+    api = serve(lambda seen: {"n": 1})
+    run = "run", "--keys", write_keys([1]), "--url", api.url + "/{id}?shop=${SHOP}", "-o", "out.csv"
+    for name in ("SHOP", "OTHER"):
+        cli("secret", "set", name, input=f"ü {VALUE}\n")
+    cli("secret", "remove", "OTHER")
+    assert cli("secret", "list").stdout == "SHOP\n"
+    cli(*run)
+    assert [seen.query["shop"] for seen in api.seen] == [f"ü {VALUE}"]
+
+    login = "array:objpath:/org/freedesktop/secrets/collection/login"
+    gnome_keyring("org.freedesktop.Secret.Service.Lock", login)
+    assert "is locked" in cli("secret", "list", code=2).stderr
+    assert "locked" in cli(*run, code=2).stderr
 
 
 def test_a_typed_value_is_not_echoed(cli, key_store):

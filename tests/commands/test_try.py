@@ -17,6 +17,7 @@ from tests.support import read_csv, reply, write_keys
 
 pytestmark = pytest.mark.usefixtures("folder", "quick_retries")
 KEYS = ["one", "none", "two", "bad", "uno", "x", "y", "z"]
+ROWS = [{"n": n} for n in range(10)]
 
 
 def job_for(api, path="/{id}", keys=KEYS, **settings):
@@ -131,7 +132,27 @@ def test_a_trial_waits_for_the_replies_that_a_run_has_yet_to_append(serve):
 def test_the_proposal_of_records_names_what_it_leaves_out(serve):
     document = {"shop": {"name": "A", "city": "B"}, "note": None, "results": ROWS, "returns": ROWS[:1]}
     [proposal] = try_job(**job_for(serve(lambda _: document), parents=["shop.city"])).proposals
-    assert "leaves out returns, shop.name, unless" in proposal.reason
+    assert "add them to parents: returns, shop.name." in proposal.reason
+
+
+@pytest.mark.parametrize(
+    ("document", "records"),
+    [
+        ({"result": {"input": {"text": "x" * 500}, "addressMatches": ROWS[:1]}}, "result.addressMatches"),
+        ({"terms": "x" * 500, "resourceSets": [{"resources": ROWS[:1]}]}, "resourceSets.*.resources"),
+        ({"results": [{"given": "x", "locations": ROWS[:2]}]}, "results.*.locations"),
+        ({"results": [{"name": "Acme", "locations": ROWS[:2]}]}, "results"),
+        ({"results": [{"address_components": ROWS}]}, "results"),
+    ],
+)
+def test_a_geocoders_matches_are_found_in_their_wrapping(serve, document, records):
+    assert proposed(try_job(**job_for(serve(lambda _: document)))) == {"records": records}
+
+
+def test_a_type_is_proposed_only_where_no_value_would_change(serve):
+    texts = {"rev": "1.10", "build": "1.2", "price": "19.90", "unitCost": "2.5", "lat": "52.5170360"}
+    trial = try_job(**job_for(serve(lambda _: texts)))
+    assert proposed(trial) == {"types": {"unitCost": "float", "lat": "float"}}
 
 
 def test_the_words_for_no_match_do_not_empty_a_good_reply(serve):
@@ -166,9 +187,6 @@ def test_after_a_run_the_keys_that_failed_are_tried(serve):
     assert proposed(try_job(**job)) == {}
     assert batchrunner.run(**job).failed == 1
     assert proposed(try_job(**job)) == {"empty_if": 404}
-
-
-ROWS = [{"n": n} for n in range(10)]
 
 
 @pytest.mark.parametrize(
@@ -370,6 +388,20 @@ def test_apply_writes_into_the_step(serve, cli):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_post_that_only_reads_is_noted_so_that_the_run_gets_all_its_pages(serve, cli):
+    Path("job.toml").write_text(
+        f'url = "{serve(paged).url}/?page=1"\nmethod = "POST"\noutput = "o.parquet"\n'
+    )
+    ours, theirs = os.openpty()
+    os.write(ours, b"r\n")
+    cli.start("try", "job.toml", "--apply", stdin=theirs).communicate(timeout=60)
+    for end in ours, theirs:
+        os.close(end)
+    cli("run", "job.toml")
+    assert pl.read_parquet("o.parquet").height == 90
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 @pytest.mark.parametrize(("answer", "code", "calls"), [(b"y\n", 0, 5), (b"\n", 2, 0)])
 def test_the_command_asks_before_an_unsafe_call(serve, cli, answer, code, calls):
     flags = [
@@ -385,7 +417,7 @@ def test_the_command_asks_before_an_unsafe_call(serve, cli, answer, code, calls)
     ours, theirs = os.openpty()
     os.write(ours, answer)
     process = cli.start("try", *flags, stdin=theirs)
-    assert "Send it for up to 5 keys?" in process.communicate(timeout=60)[1]
+    assert "for up to 5 keys" in process.communicate(timeout=60)[1]
     for end in ours, theirs:
         os.close(end)
     assert (process.returncode, len(api.seen)) == (code, calls)

@@ -5,11 +5,17 @@ from collections.abc import Collection, Mapping
 from typing import Any
 from urllib.parse import unquote_plus
 
-from batchrunner.commands.starter.shell import VARIABLE
 from batchrunner.model.secrets import is_token, looks_secret, replace_fields
+
+VARIABLE = re.compile("\ue000(\\w+)\ue001")
+"""How a word holds an environment variable: between two private characters, which no quoting touches."""
 
 _ID = re.compile(r"[-\d.]+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _STAND_IN = re.compile(r"(?i)your[_ -].*|<.*>|\{.*\}|\[.*\]|[x.*…]+|(api[_-]?)?(key|token)")
+
+
+def variable(name: str) -> str:
+    return f"\ue000{name}\ue001"
 
 
 def is_credential(label: str, value: str) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from getopt import GetoptError, getopt
 from urllib.parse import quote
 
-from batchrunner.commands.starter.shell import VARIABLE
+from batchrunner.commands.starter.credentials import VARIABLE
 from batchrunner.model.errors import InputError
 from batchrunner.tables.text import read_text
 

@@ -9,13 +9,15 @@ from urllib.parse import unquote, unquote_plus
 
 import msgspec
 
-from batchrunner.commands.starter.credentials import is_credential, is_real, variable_name
+from batchrunner.commands.page_proposals import starts_late
+from batchrunner.commands.starter.credentials import VARIABLE, is_credential, is_real, variable, variable_name
 from batchrunner.commands.starter.curl import CurlRequest
 from batchrunner.commands.starter.placeholders import Spot, Where, assign_columns
-from batchrunner.commands.starter.shell import VARIABLE, variable
 from batchrunner.commands.words import printable
+from batchrunner.macros.signs.request import counter_in
 from batchrunner.model.errors import InputError
 from batchrunner.model.secrets import SHORTEST, looks_secret, replace_fields, suspects_in
+from batchrunner.tables.columns import folded
 
 if TYPE_CHECKING:
     import polars as pl
@@ -32,6 +34,11 @@ _FORM = "application/x-www-form-urlencoded"
 
 class _Number(str):
     """A JSON number, as typed."""
+
+
+def _template(spot: Spot, form: str = "", space: str = " ") -> str:
+    pieces = enumerate(spot.pieces or ("", str(spot.column)))
+    return "".join(f"{{{piece}{form}}}" if n % 2 else piece.replace(" ", space) for n, piece in pieces)
 
 
 class Draft:
@@ -69,27 +76,56 @@ class Draft:
 
     @property
     def needs_keys(self) -> bool:
-        return any(spot.column for spot in self._spots) or bool(self._file_columns)
+        return bool(self._placeholders)
+
+    @property
+    def fit(self) -> tuple[int, int]:
+        """How many of the table's columns the request names, and how many of them hold its values."""
+        if (table := self._table) is None:
+            return 0, 0
+        named = set(map(folded, self._placeholders)) & set(map(folded, table.columns))
+        held = (
+            spot
+            for spot in self._spots
+            if spot.column in table.columns and spot.value in table[str(spot.column)]
+        )
+        return len(named), len(list(held))
+
+    @property
+    def _placeholders(self) -> list[str]:
+        typed = _BRACED.findall(re.sub(r"\{\{|\$\{", "", str(self.settings["url"])))
+        return [*typed, *(name for spot in self._spots for name in spot.columns), *self._file_columns]
 
     @property
     def credentials(self) -> dict[str, str]:
         """What the command had, for each variable that took its place."""
         return {name: value for value, name in self._secrets.items() if is_real(value)}
 
-    def about_keys(self) -> Iterator[str]:
-        placeholders = [spot for spot in self._spots if spot.column]
-        for spot in placeholders:
-            where = "the path" if spot.place == "path" else spot.label
-            was = "" if spot.is_secret else f", where the command had {spot.value}"
-            yield printable(f"{{{spot.column}}} stands in {where}{was}.")
+    def notes(self) -> Iterator[str]:
+        """What became of the request."""
+        yield from self._request.notes
+        for spot in self._spots:
+            if spot.columns and (now := _template(spot)) != spot.value:
+                where = "The path" if spot.place == "path" else spot.label
+                was = "" if spot.is_secret else f", in place of {spot.value}"
+                yield printable(f"{where} gets each row's {now}{was}.")
         for column, path in self._file_columns.items():
-            yield printable(f"{{{column}}} names the file, where the command had {path}.")
+            yield printable(f"Each row's {{{column}}} names the file, in place of {path}.")
+        counter = counter_in(self.settings.get(part) or "" for part in ("url", "json"))
+        if counter and counter.first > 1:
+            yield starts_late(counter)
+
+    def about_keys(self) -> Iterator[str]:
+        """What is left to do in the job file."""
         if self._table is None:
             how = "set keys to your key file, and write {COLUMN} wherever a key belongs."
             yield f"Open it, {how}" if self.needs_keys else f"It makes this one call. For one a row, {how}"
-        elif not (placeholders or self._file_columns):
-            names = printable(", ".join(f"{{{column}}}" for column in self._table.columns[:10]))
-            yield f"No value of the command is in the key file. Write where the key belongs: {names}"
+        elif not self.needs_keys:
+            names = [f"{{{column}}}" for column in self._table.columns[:20]]
+            yield printable(
+                "So far, every row would send the same request. Open the job file, and replace the example's "
+                f"value with one or more of your columns, in braces: {' '.join(names)}"
+            )
 
     def about_variables(self) -> Iterator[str]:
         if self._variables:
@@ -253,8 +289,8 @@ class Draft:
             is_secret = place != "path" and bool(value) and looks_secret(label)
             self._spots.append(Spot(value, label, place, is_secret))
             return literal
-        if (spot := next(self._assigned)).column:
-            return f"{{{spot.column}{form}}}"
+        if (spot := next(self._assigned)).columns:
+            return _template(spot, form, space="%20" if where.startswith("the URL") else " ")
         if not is_credential("" if place == "path" else label, value):
             return literal
         scheme = re.match(r"[A-Za-z]+ +(?=\S)", value) if place == "header" else None

@@ -26,17 +26,26 @@ class Spot:
     is_secret: bool
     """It looks like a credential, as `issueKey` does, so only the key table itself can show otherwise."""
     column: str | None = None
+    pieces: Sequence[str] = ()
+    """If several columns make up the value: each one's name, between the commas and spaces around it."""
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return [self.column] if self.column else self.pieces[1::2]
 
 
 def assign_columns(spots: Sequence[Spot], table: "pl.DataFrame") -> None:
     """Give each column the spot that suits it best, if any. The table holds text."""
-    columns = [name for name in table.columns if not re.search(r'[{}"]', name)]
+    columns = table.columns
     for spot in spots:  # as API docs write them: {id}, <id> or :id
         if marked := re.fullmatch(r"\{\{?(.+?)\}\}?|<(.+)>|:(.+)", spot.value):
             spot.column = next(
                 (c for c in columns if _plain(c) == _plain(marked[marked.lastindex or 0])), None
             )
-    if any(spot.column for spot in spots):
+    for spot in spots:
+        if not (spot.column or spot.is_secret or spot.place == "header") and re.search("[, ]", spot.value):
+            spot.pieces = _pieces(spot.value, table)
+    if any(spot.columns for spot in spots):
         return
 
     rows, chosen = table, dict[str, str]()
@@ -54,6 +63,27 @@ def assign_columns(spots: Sequence[Spot], table: "pl.DataFrame") -> None:
         least = 1 if spot.place == "path" and re.search(r"(?<!^v)\d", spot.value) else 2
         if not spot.is_secret and (spot.place != "path" or least == 1):
             spot.column = next((c for c in columns if _likeness(spot, c) >= least), None)
+
+
+def _pieces(value: str, table: "pl.DataFrame") -> Sequence[str]:
+    """`1 Mill Rd, Oslo` may be one row's street and city, and `{Street}, {City}` says so."""
+    import polars as pl
+
+    if not (table.height and table.width) or any(value in column for column in table):
+        return ()
+    shares = (
+        pl.lit(value).str.contains(each, literal=True) * each.str.len_chars()
+        for each in map(pl.nth, range(table.width))
+    )
+    row = table.row(table.select(pl.sum_horizontal(shares).arg_max()).item(), named=True)
+    column_of = {cell: name for name, cell in reversed(row.items()) if cell and cell.strip()}
+    column_of |= {f"{{{name}}}": name for name in table.columns}
+    pieces = re.split(f"({'|'.join(map(re.escape, sorted(column_of, key=len, reverse=True)))})", value)
+    names, gaps = [column_of[each] for each in pieces[1::2]], pieces[::2]
+    if len(set(names)) < max(2, len(names)) or "".join(gaps).strip(", ") or not all(gaps[1:-1]):
+        return ()
+    pieces[1::2] = names
+    return pieces
 
 
 def _matches(

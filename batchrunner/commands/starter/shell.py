@@ -3,11 +3,10 @@
 import re
 from collections.abc import Callable, Iterator
 
+from batchrunner.commands.starter.credentials import variable
+from batchrunner.commands.starter.powershell import STRING, WEB_REQUEST, unquoted, web_request_arguments
 from batchrunner.model.errors import InputError
 from batchrunner.model.secrets import looks_secret
-
-VARIABLE = re.compile("\ue000(\\w+)\ue001")
-"""How a word holds an environment variable: between two private characters, which no quoting touches."""
 
 _CURL = re.compile(r"""^[ \t]*(?:(?:PS )?[A-Z]:\\[^>\n]*>|[$%>])?[ \t]*curl(?:\.exe)?(?=\s)""", re.I | re.M)
 _END = re.compile(r"\s*(?:\||;|&&|& |\d?>|#|```|$)|[ \t]*\n\s*(?![-'\"\s]|https?:)")
@@ -24,22 +23,22 @@ _IN_DOUBLE_QUOTES = re.compile(rf"""\\\n|\\(?P<escaped>["\\$`])|{_BASH_VARIABLE}
 _ANSI_ESCAPES = re.compile(r"((?:\\x[0-9a-fA-F]{2}|\\[0-3][0-7]{2})+)|\\u([0-9a-fA-F]{4})|\\(.)", re.S)
 _ANSI_LETTERS = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
 _CMD = re.compile(r'"(?P<quoted>(?:[^"\\]|\\.|"")*+)"|\\"|[^\s"]', re.S)
-_POWERSHELL = re.compile(r"""'(?P<single>(?:[^']|'')*+)'|"(?P<double>(?:[^"`]|`.|"")*+)"|[^\s'"]+""", re.S)
-
-
-def variable(name: str) -> str:
-    return f"\ue000{name}\ue001"
+_POWERSHELL = re.compile(rf"""{STRING}|[^\s'"]+""", re.S)
 
 
 def arguments_of(pasted: str) -> list[str]:
-    """The words after `curl`, up to the end of that command."""
+    """The words after `curl`, up to the end of that command. An address or Invoke-WebRequest does too."""
     text = pasted.replace("\r\n", "\n")
     if re.search(r"\s[‘“]", text) and not re.search(r"""\s['"]""", text):  # from a word processor
         text = text.translate(_CURLY_QUOTES)
+    if re.fullmatch(r"\s*(https?://|[\w-]+(\.[\w-]+)+(:\d+)?/|localhost[:/]).*\s*", text):
+        return [text.strip()]
     if not (start := _CURL.search(text)):
+        if command := WEB_REQUEST.search(text):
+            return list(web_request_arguments(text, command))
         raise InputError(
-            "--curl takes a command that starts with curl, a file that holds one, or - to read one from "
-            'standard input. In a browser, choose "Copy as cURL".'
+            "That is not a request. Give an address that starts with https://, or a command that starts with "
+            'curl or Invoke-WebRequest. In a browser\'s Network panel, choose "Copy as cURL".'
         )
     text = text[start.end() :]
     if re.search(r"\s`[ \t]*\n|\$env:\w", text):
@@ -118,13 +117,6 @@ def _cmd_piece(match: re.Match[str]) -> str:
 
 
 def _powershell_piece(match: re.Match[str]) -> str:
-    if match["single"] is not None:
-        text = match["single"].replace("''", "'")
-    else:
-        text = re.sub(
-            r'`(.)|"(")|\$\{env:(\w+)\}|\$\(\$env:(\w+)\)|\$env:(\w+)',
-            lambda each: each[1] or each[2] or variable(each[3] or each[4] or each[5]),
-            match[0] if match["double"] is None else match["double"],
-        )
+    text = unquoted(match[0])
     # Windows PowerShell needs every quote escaped once more, for curl.exe itself.
     return text if re.search(r'(?<!\\)"', text) else text.replace('\\"', '"')

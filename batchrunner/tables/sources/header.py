@@ -41,6 +41,7 @@ class Reading:
     links: str | None = None  # the wanted column that holds addresses
     stand_ins: dict[str, str] = field(default_factory=dict)  # for a wanted name, a column that we added
     sheet: KeySheet | None = None
+    header_cells: Sequence[str] = ()
 
     def guess(self, what: str, remedy: str) -> None:
         """Tell of a guess, which an unsafe job must have settled."""
@@ -54,12 +55,12 @@ class Reading:
 
     def named_header(self, rows: Rows) -> int | None:
         """The line that names every wanted column, if any does."""
-        wanted, optional = set(map(folded, self.wanted)), set(map(folded, self.optional))
+        wanted, optional = set(map(_on_one_line, self.wanted)), set(map(_on_one_line, self.optional))
         lines = [
             line
             for line, row in rows.items()
             if self.options.header_row in (None, line)
-            and wanted <= (cells := set(map(folded, row)))
+            and wanted <= (cells := set(map(_on_one_line, row)))
             and cells & (wanted | optional)
         ]
         # A title may be the very name of a column: prefer a line that names others too.
@@ -143,7 +144,7 @@ class Reading:
         """The column for each wanted name, and for each optional one that is there."""
         columns = {}
         for name in (*self.wanted, *self.optional):
-            alike = [each for each in names if folded(each) == folded(name)]
+            alike = [each for each in names if _on_one_line(each) == _on_one_line(name)]
             found = [each for each in alike if each == name] or alike
             if len(found) > 1:
                 raise InputError(
@@ -161,10 +162,16 @@ class Reading:
 
     def column_names(self, header: Sequence[str], filled: Sequence[bool]) -> dict[int, str]:
         """A distinct name for each column that has a header or a value, by position."""
+        self.header_cells = header
         padded = [*header, *[""] * len(filled)]
         names = {i: padded[i] or f"column_{i + 1}" for i in range(len(filled)) if padded[i] or filled[i]}
         order = sorted(names, key=lambda i: names[i] not in (*self.wanted, *self.optional))
         return dict(sorted(zip(order, unique_names([names[i] for i in order]), strict=True)))
+
+
+def _on_one_line(name: str) -> str:
+    """A header that wraps in its cell is typed with a space."""
+    return folded(re.sub(r"\s*\n\s*", " ", name))
 
 
 def _could_be_header(first: str, others: list[str]) -> bool:

@@ -42,6 +42,8 @@ class KeyTable:
     doubts: Sequence[str] = ()
     """Guesses about the file, each with what settles it. Nothing unsafe is sent while there is one."""
     sheet: KeySheet | None = None
+    header: Sequence[str] = ()
+    """As in the file. The frame has names of ours where these are blank or repeated."""
 
 
 def read_keys(
@@ -129,7 +131,15 @@ def _key_table(frame: pl.DataFrame, lines: pl.Series | None, reading: Reading) -
         blank &= ~lines.is_in(reading.not_blank)
     if blank.any():
         frame, lines = frame.filter(~blank), lines.filter(~blank)
-    return KeyTable(frame, columns, lines.alias("line"), reading.notes, reading.doubts, reading.sheet)
+    return KeyTable(
+        frame,
+        columns,
+        lines.alias("line"),
+        reading.notes,
+        reading.doubts,
+        reading.sheet,
+        reading.header_cells,
+    )
 
 
 def _without_repeated_headers(frame: pl.DataFrame, lines: pl.Series, reading: Reading) -> Numbered:

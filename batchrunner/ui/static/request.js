@@ -12,7 +12,7 @@ const ID_IN_A_PATH = /(?<=[^/]\/)[^/{]*\d[^/{]*(?![^/])/g;
 const EXAMPLE = "curl 'https://api.example.com/search?q=10+Downing+Street' -H 'Authorization: Bearer …'";
 
 export async function request(place) {
-  const { columns = [] } = job.settings.keys ? await call("keys", { keys: keySettings() }) : {};
+  const { columns = [], unusable } = job.settings.keys ? await call("keys", { keys: keySettings() }) : {};
   const pasted = h("textarea", { rows: 4, spellcheck: false, placeholder: EXAMPLE, ariaLabel: "A curl command or an address" });
   const body = h(".stack");
   const read = action("Reading the request…", async () => {
@@ -43,14 +43,14 @@ export async function request(place) {
       go("trial");
     });
     fill(body,
-      h(".card.stack", {}, chips(columns, parts), parts, notes.length && h("div", {}, notes.map((each) => note(each)))),
+      h(".card.stack", {}, chips(columns, parts), unusable && note(unusable), parts, notes.length && h("div", {}, notes.map((each) => note(each)))),
       secrets.card,
       h("details", {}, h("summary", {}, "Paste another request"), h(".card", {}, paste)),
       h(".row", {}, button(job.settings.keys ? "Next: try five rows" : "Next: try it", proceed, "primary")),
     );
   }
 
-  const where = "Paste an address, or a curl command from the API’s docs or your browser’s “Copy as cURL”.";
+  const where = "Paste an address, or a curl command from the API’s docs, or your browser’s “Copy as cURL” or “Copy as PowerShell”.";
   fill(place, heading("What should be asked?", where), body);
   draw(job);
 }
