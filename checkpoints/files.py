@@ -94,7 +94,7 @@ def explained(path: Location) -> Iterator[None]:
         if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
             raise DiskError(f"Cannot write to {path}: {error}. Free some space, then run again.") from error
         if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            raise CheckpointError(f"{path} is damaged, or is no checkpoint ({error}). {REMEDY}") from error
+            raise CheckpointError(f"{path} is damaged, or is not a checkpoint ({error}). {REMEDY}") from error
         if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
             raise DiskError(f"Another program is writing to {path}. Close it, then run again.") from error
         if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM")):

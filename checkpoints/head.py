@@ -79,7 +79,7 @@ class Head:
             if fields.pop("format") == _FORMAT:
                 fields["series"] = tuple(map(tuple, fields["series"]))
                 return cls(**fields, tail=tail)
-        raise ForeignError(f"{blob} is no checkpoint, or is one of a newer batchrunner. {REMEDY}")
+        raise ForeignError(f"{blob} is not a checkpoint, or was written by a newer batchrunner. {REMEDY}")
 
 
 def new_name() -> str:
@@ -107,7 +107,7 @@ class Hold:
     ) -> tuple[Head, Any]:
         (head, version), since, signs_of_life = read(), monotonic(), 0
         if head.holder:
-            tell(f"Another run holds {self._blob}. If it has died, its hold lapses in {LAPSE:g} seconds.")
+            tell(f"Another run holds {self._blob}. If it has died, this run takes over in {LAPSE:g} seconds.")
         while head.holder and monotonic() - since < LAPSE:
             if signs_of_life > 1:  # one could be a request that outlived its sender
                 raise already_running(self._blob)
@@ -134,7 +134,7 @@ class Hold:
 
     def loss(self) -> DiskError:
         return DiskError(
-            f"This run has lost its hold on {self._blob}: another run took over while it was silent, or the "
+            f"This run no longer has {self._blob}: another run took over while it was paused, or the "
             "checkpoint was removed. It writes nothing more. See batchrunner status."
         )
 

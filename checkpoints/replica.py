@@ -239,7 +239,7 @@ class Replica(Remote):
             time.sleep(SAVE_EVERY / 4)
 
     def _unsaved(self, cause: object) -> DiskError:
-        return DiskError(f"Cannot save {self}: {cause}. Run again when that is mended, to resume.")
+        return DiskError(f"Cannot save {self}: {cause}. Fix that, and run again to resume.")
 
     def _save(self, hold: Hold, *, compact: bool = False) -> None:
         with self._saving:

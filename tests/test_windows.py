@@ -83,7 +83,7 @@ def test_a_name_that_the_system_will_not_take_is_refused_before_any_call(fetch, 
 @pytest.mark.skipif(not ON_WINDOWS, reason="only Windows has drives")
 def test_an_output_on_a_missing_drive_is_refused_before_any_call(fetch, serve):
     api = serve()
-    with pytest.raises(batchrunner.InputError, match="no drive or share"):
+    with pytest.raises(batchrunner.InputError, match="not a drive or share"):
         fetch(api.url + "/{id}", output=rf"{missing_drive()}\Team\out.csv")
     assert api.seen == []
 

@@ -157,8 +157,8 @@ def _of_url(url: Url, named: str | None, table: str | None) -> FoundJob:
             return found
         if _is_something_else(itself):
             raise InputError(
-                f"{url} is no checkpoint, and there is no {found.steps[0].checkpoint}. "
-                "If a job writes a table in it, name that with --table."
+                f"{url} is not a checkpoint, and there is no {found.steps[0].checkpoint}. If a job writes a "
+                "table in it, name that with --table."
             )
     return _of_checkpoint(itself)
 

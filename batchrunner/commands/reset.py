@@ -42,7 +42,7 @@ class Reset:
         if self.followed:
             yield (
                 f"Left alone: {counted(self.followed, 'key')} whose remote job may still be running. The "
-                "next run re-attaches. To start another job all the same, name the key with --key."
+                "next run waits for it again. To start another job anyway, name the key with --key."
             )
         yield from self.notes
 

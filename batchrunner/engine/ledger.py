@@ -33,7 +33,7 @@ _FREE_CALLS = 20  # so many that cost nothing are no longer a warm cache
 _EMPTY_KEYS = 100  # with no cost and no records, before any cost is known: they may be billed all the same
 _ROUNDING = 1 + 1e-9  # ten calls at 0.1 fit a budget of 1
 _SLACK = 0.02  # of a rate's period: so much of what cheap calls leave is kept for dear ones
-_IF_THEY_ARE_FREE = ' If those are free, write its paths so, in a table with "@call" = 0.'
+_IF_THEY_ARE_FREE = ' If such replies are free, mark its paths :optional, in a table with "@call" = 0.'
 _sending: ContextVar["Ledger | None"] = ContextVar("sending", default=None)
 
 
@@ -224,9 +224,9 @@ class Ledger:
                 used += f", and perhaps {amount(account.unconfirmed, name)} for calls that gave no cost"
             used += f", and a call has cost up to {amount(account.dearest, name)}"
         return Stopped(
-            f"The next call could pass the budget of {amount(most, name)}: over all its runs, the job has "
-            f'used {used}. To go on, run again with a larger one, such as budget = "{2 * most:.12g} {name}" '
-            f'(--budget "{2 * most:.12g} {name}"). To see what is done so far: batchrunner export.'
+            f"The next call could go over the budget of {amount(most, name)}: over all its runs, the job "
+            f'has used {used}. To go on, run again with a larger one, such as budget = "{2 * most:.12g} '
+            f'{name}" (--budget "{2 * most:.12g} {name}"). To see what is done so far: batchrunner export.'
         )
 
     async def metered(self, call: CallState, request: Callable[..., Awaitable[T]], *arguments: Any) -> T:
@@ -321,6 +321,8 @@ class Ledger:
             f'in [meters]. A path that only some replies have is written "PATH:optional".{advice}'
         )
         if name in self._held:
-            self._fault = f"{trouble} The run has stopped, since its limit would hold nothing back."
+            self._fault = (
+                f"{trouble} The run has stopped, because it cannot keep to a limit without that number."
+            )
         else:
             self._tell(trouble)

@@ -205,7 +205,7 @@ class Pool:
         if self._error is not None:
             raise self._error
         if faults := [gate.fault for gate in self.gates.values() if gate.fault]:
-            others = f" So it is with {len(faults) - 1:,} more." if len(faults) > 1 else ""
+            others = f" The same goes for {len(faults) - 1:,} more." if len(faults) > 1 else ""
             raise Stopped(f"{faults[0]} That host's keys are pending.{others} The rest have been called.")
 
     @property
@@ -386,7 +386,7 @@ class Pool:
         are_dear = self._macro.safety is Safety.UNSAFE or self.traffic.ledger
         deadline = self.now() + (_GRACE_FOR_DEAR_CALLS if stopped and are_dear else _GRACE)
         if self.traffic.in_flight and not stopped:
-            self.journal.tell("Finishing the calls in flight. Press Ctrl-C again to stop at once.")
+            self.journal.tell("Finishing the calls under way. Press Ctrl-C again to stop at once.")
         try:
             while self.traffic.in_flight and self.now() < deadline:
                 await asyncio.sleep(_TICK)

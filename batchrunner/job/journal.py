@@ -92,9 +92,9 @@ class LogJournal:
             self._unfit.add(call.ids[0])
         if len(self._unfit) >= (_UNFIT_LATER if has_fitted else _UNFIT_AT_FIRST):
             raise Stopped(
-                f"No answer fits in {len(self._unfit)} calls in a row. {self._hide(failure.message)} "
+                f"{len(self._unfit)} calls in a row gave no usable answer. {self._hide(failure.message)} "
                 "Correct the prompt, --parse or --schema, then run again. If only these keys are at fault, "
-                "just run again: they go last."
+                "just run again, and they will be called last."
             )
 
     def finish(self) -> None:
@@ -105,8 +105,9 @@ class LogJournal:
     def _look_at(self, reply: Reply) -> None:
         if names := self._secrets.echoed(reply.body):
             self.tell(
-                f"Replies echo the value of {names[0]}, and are stored as they came. If it is a credential, "
-                f'add secrets = ["{names[0]}"] (--secrets {names[0]}) to remove it from all of them.'
+                f"Replies contain the value of {names[0]}, and are stored as they came. If it is a "
+                f'credential, add secrets = ["{names[0]}"] (--secrets {names[0]}) to remove it from all of '
+                "them."
             )
         self._empty += [reply] if reply.empty else []
         if self.done == _FIRST_REPLIES:

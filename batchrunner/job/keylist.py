@@ -31,8 +31,8 @@ class KeyList:
             columns |= {name: name for name in self.rows.columns if name not in columns.values()}
         if settings.has_keys and not columns:
             raise InputError(
-                "The macro reads no column, so every key would get the same call. "
-                f"Name one, as in {{{self.rows.columns[0]}}}, or as a function's parameter."
+                "The call uses no column, so it would be the same for every row. Put one in, as in "
+                f"{{{self.rows.columns[0]}}}, or as a function's parameter."
             )
         macro.bind([name for name in dict.fromkeys([*macro.columns, *columns]) if name in columns])
 
@@ -77,7 +77,7 @@ class KeyList:
     def _find_ids(self, log: Checkpoint) -> None:
         parquet = _parquet(self.rows)
         if len(parquet) > _LARGEST_KEY_TABLE:
-            raise InputError("The key table holds over 900 MB. Leave out the columns that the job can spare.")
+            raise InputError("The key table holds over 900 MB. Leave out the columns that you do not need.")
         digest = hashlib.sha256(repr(self.names).encode() + parquet).hexdigest()
         if digest == log.key_table_digest():
             self.ids = pl.read_parquet(log.key_table()[1]).to_series()
@@ -117,9 +117,9 @@ class KeyList:
         if len(repeated):
             lines = self.lines.filter(keys == repeated[0]).to_list()
             raise InputError(
-                f"The key {repeated[0]} stands on {on_lines(lines)}, "
-                "and this call is unsafe to repeat: is that one call or several? Remove the repeats, send a "
-                "column that tells them apart, or add --idempotent if repeating does no harm."
+                f"The key {repeated[0]} is on {on_lines(lines)}, and this call is unsafe to repeat: is that "
+                "one call or several? Remove the repeats, send a column that tells them apart, or add "
+                "--idempotent if repeating does no harm."
             )
 
 
@@ -148,7 +148,7 @@ def read_key_table(
     if wanted:
         name = wanted[0]
         raise InputError(
-            f"The macro reads {name!r}. Give it --keys FILE with that column, or --param {name}=VALUE."
+            f"The call needs {name!r}. Give it --keys FILE with that column, or --param {name}=VALUE."
         )
     return KeyTable(pl.DataFrame(height=1), {}, pl.Series([1]), [])  # with no keys, the macro runs once
 

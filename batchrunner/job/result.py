@@ -146,7 +146,10 @@ class Result:
             run = "Run" if self.done or self.ok else "Mend that, then run"
             steps.append(f"{run} again without --limit to call the rest.")
         elif self.pending:
-            steps.append("Unfinished jobs hold every place (--concurrency). Run again to wait, and go on.")
+            steps.append(
+                "As many jobs as --concurrency allows are still running. Run again to wait for them and "
+                "start the rest."
+            )
         elif self.failed > self.held:
             steps.append("Run the same command again to retry the failed keys.")
         return steps

@@ -50,7 +50,10 @@ def review(macro: JobMacro, log: Checkpoint, old: Parts, new: Parts) -> None:
     scrub(macro.secrets, log, new)
     if judge.unsettled:
         keys = counted(len(judge.unsettled), "key")
-        raise Stopped(f"Not done after all: {keys}. {macro.secrets.hide(judge.unsettled[0].message)}")
+        raise Stopped(
+            f"Saved replies that no longer pass the checks: {keys}. "
+            f"{macro.secrets.hide(judge.unsettled[0].message)}"
+        )
 
 
 class _Rewritten(Failure):

@@ -105,10 +105,10 @@ class Revisions:
             return f"{counted(changed, 'key was', 'keys were')} due again, by {self._column}."
         if self._unsafe:
             return (
-                "An output above it has changed, but its call is unsafe to repeat. To send it again: "
-                f"batchrunner reset {quoted(log.path)} --state done"
+                "An earlier step's output has changed, but this step's call is unsafe to repeat. To send "
+                f"it again: batchrunner reset {quoted(log.path)} --state done"
             )
-        return "It was due again, since an output above it has changed."
+        return "It ran again, because an earlier step's output has changed."
 
 
 def refuse_unsafe_refresh(job: Job, unsafe: bool) -> None:

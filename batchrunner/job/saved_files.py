@@ -77,7 +77,7 @@ class SavedFiles(Storage):
         if gone := self.survey(log):
             log.reset(list(gone.values()))
             self.notes.append(
-                f"Due again, since their files had gone or changed: {counted(len(gone), 'key')}."
+                f"Fetched again, because their files were missing or changed: {counted(len(gone), 'key')}."
             )
         if self._macro.unsafe:
             with log.snapshot():
@@ -113,8 +113,8 @@ class SavedFiles(Storage):
         if others := [p for p in due.values() if p not in owners and os.path.lexists(self._place(p))]:
             more = f", nor {len(others) - 1:,} more like it" if others[1:] else ""
             raise InputError(
-                f"{self._place(others[0])} is there already, and this job's checkpoint does not know "
-                f"it{more}. Nothing is saved over such a file: move it away, or choose another --save."
+                f"{self._place(others[0])} already exists, and this job did not write it{more}. To avoid "
+                "overwriting it, nothing was sent. Move it away, or choose another --save."
             )
 
     # During the calls
@@ -134,8 +134,8 @@ class SavedFiles(Storage):
         calling.failed += self._failed
         if self._set_aside:
             self.notes.append(
-                f"Set aside, since something else had changed them: {counted(len(self._set_aside), 'file')}, "
-                f"such as {self._set_aside[0]}."
+                "Kept under another name, because they had been edited: "
+                f"{counted(len(self._set_aside), 'file')}, such as {self._set_aside[0]}."
             )
 
     def _put_in_place(self, log: Checkpoint, entries: list[Entry]) -> list[Entry]:

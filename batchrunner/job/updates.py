@@ -108,8 +108,8 @@ def _identities(mode: Mode, rows: pl.DataFrame, key_columns: list[str], form: Sh
     """The keys under the output's names and types. To append, the rows' last column is the time."""
     if form.rows == "all":
         raise InputError(
-            f"--write {mode} is for keys that are done, and --rows all adds the others. Leave that out: "
-            "they are in the error log."
+            f"--write {mode} writes only keys that are done, so it cannot be used with --rows all. Leave "
+            "that out: the others are in the error log."
         )
     if mode == "merge" and not key_columns:
         raise InputError("--write merge needs keys, and this job has none. Use --write append or replace.")

@@ -67,8 +67,8 @@ def flags_for_steps(
     if chosen is None and len(steps) > 1 and (narrow := [name for name in given if name not in _OF_ANY_STEP]):
         flag = ABOUT[narrow[0]].flag if narrow[0] in ABOUT else narrow[0]
         raise InputError(
-            f"{flag} cannot be meant for all {len(steps)} steps. "
-            f"Say which with --step NAME ({', '.join(steps)}), or set it in the job file."
+            f"{flag} can only be for one of the {len(steps)} steps. Say which with --step NAME "
+            f"({', '.join(steps)}), or set it in the job file."
         )
     of_the_job = {
         name: given[name] for name in ("params", "dry_run", "quiet", "log", "max_time") if name in given
@@ -111,8 +111,8 @@ def _entitled(heirs: Mapping[str, Layer], homes: Mapping[str, str | None]) -> se
     origins = {name: origin for name, origin in origins.items() if not homes or origin in homes.values()}
     if len(distinct := sorted({origin for origin in origins.values() if origin})) > 1:
         raise InputError(
-            f"The steps call different origins ({', '.join(distinct)}), so they cannot share "
-            "credentials. Give each step its own, in the job file."
+            f"The steps call different sites ({', '.join(distinct)}), so they cannot share credentials. "
+            "Give each step its own, in the job file."
         )
     return set(origins)
 
@@ -187,7 +187,7 @@ def _without_credentials(layer: Layer, step: str, own: Layer) -> Layer:
         is_overridden = name in own and (not entry or entry in own[name])
         if suspects and not is_overridden and _origin(override(layer, own)) != "":
             raise InputError(
-                f"Step {step} calls another origin, and {suspects[0]} in the shared {name} may be a "
+                f"Step {step} calls another site, and {suspects[0]} in the shared {name} may be a "
                 f'credential. If it is, add secrets = ["{suspects[0]}"] at the top, and that step goes '
                 "without it. If not, set it in that step too."
             )

@@ -72,7 +72,9 @@ class Answers:
         for record in records if self._schema else ():
             if fault := self._schema and self._schema.fault(record):
                 where, why = (excerpt(self._hide(each), 300) for each in fault)
-                return self.unfit(f"A record misses the schema{where and f' at {where}'}: {why}.", status)
+                return self.unfit(
+                    f"A record does not fit the schema{where and f' at {where}'}: {why}.", status
+                )
         return None
 
     def unfit(self, reason: str, status: int | None) -> Unfit:

@@ -38,8 +38,8 @@ def refuse_separators(keys: Sequence[Key], joined: Sequence[Column], separator: 
         if any(separator in value for value in column.values(keys)):
             other = ";" if "|" in separator else "|"
             raise Failure(
-                f"Its {column.name} holds {separator!r}, which stands between a batch's values. Not sent. "
-                f'Use another separator that the API takes, such as batch_separator = "{other}", or '
+                f"Its {column.name} holds {separator!r}, which also separates the keys in a batch. Not "
+                f'sent. Use another separator that the API takes, such as batch_separator = "{other}", or '
                 "batch_size = 1 to send each value as it is."
             )
 
@@ -84,7 +84,9 @@ class BatchMatcher:
         """Each key's own reply: the batch's, holding only that key's records."""
         if pages[0].dismissed:
             if len(keys) > 1:  # so the batch is halved
-                raise Failure("--empty-if holds of the whole batch, perhaps for one key's sake.")
+                raise Failure(
+                    "The reply to the whole batch matched your --empty-if test, perhaps because of one key."
+                )
             return [pages[0]]
         first = replace(pages[0], redacted=any(page.redacted for page in pages))
         documents = parse([self._rules.opened(self._rules.document(page)) for page in pages])  # digits stay
@@ -112,7 +114,7 @@ class BatchMatcher:
         def outcome(name: Name) -> Outcome:
             item, is_error = rejected.get(name, (None, False))
             if item is not None and (is_error or name not in groups):
-                return self._rules.failure(Failure, "The reply sets it apart", _encode(item), first.status)
+                return self._rules.failure(Failure, "The reply rejects this key", _encode(item), first.status)
             if name not in groups:
                 return self._missing(name, strays, first.status)
             if respelt and (stray := respelt.get(_gist(name))):
@@ -127,7 +129,10 @@ class BatchMatcher:
     def _in_place(self, items: list[Any], names: Sequence[Name], status: int | None) -> list[Any]:
         """The items in the order of their keys."""
         if len(items) != len(names):
-            message = f"The reply has {len(items)} records for {len(names)} keys, so positions mean nothing."
+            message = (
+                f"The reply has {len(items)} records for {len(names)} keys, so they cannot be matched by "
+                "position."
+            )
             raise Failure(message, status=status)
         if field := self._match.partition("=")[2]:
             if (places := _places([lookup(item, field) for item in items])) is None:

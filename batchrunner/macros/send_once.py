@@ -24,8 +24,9 @@ async def send_once(call: Call, request: Callable[[*Arguments], Awaitable[T]], *
                     call.withdraw()
             elif isinstance(failure, Throttled):
                 message = (
-                    f"An unsafe call met a rate limit, maybe in mid-work: {failure.message.rstrip('.')}. "
-                    "Set a --rate below the limit, or raise batchrunner.Retry where nothing has happened yet."
+                    "A call that must not repeat hit a rate limit, perhaps halfway through its work: "
+                    f"{failure.message.rstrip('.')}. Set a --rate below the limit, or raise "
+                    "batchrunner.Retry where nothing has happened yet."
                 )
                 raise _LimitInDoubt(message, status=failure.status, detail=failure.detail) from None
             elif isinstance(failure, Transient | Denied):

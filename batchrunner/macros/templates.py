@@ -203,7 +203,7 @@ class Scope:
         self.files += form in FILE_FORMS
         if folded.partition("=")[0] == "@page":
             if "optional" not in forms or form in FILE_FORMS:
-                raise InputError(f"{{@page}} cannot stand there in {where}: it is for a request's values.")
+                raise InputError(f"{{@page}} cannot be used there in {where}: it is for a request's values.")
             self.pages += 1
             _, is_given, first = name.partition("=")
             self.first_page = first if is_given else self.first_page
@@ -256,7 +256,7 @@ def _name_and_forms(inside: str | None, where: str, allowed: Collection[str]) ->
             "Write {{ and }} for literal braces."
         )
     for form in sorted(forms.difference(allowed)):
-        raise InputError(f"{{{inside}}} cannot stand there in {where}: :{form} is for {_FORMS[form]}.")
+        raise InputError(f"{{{inside}}} cannot be used there in {where}: :{form} is for {_FORMS[form]}.")
     form, *others = sorted(forms - {"optional"}) or [""]
     if others:
         raise InputError(f"{{{inside}}} in {where} cannot be both :{form} and :{others[0]}. Choose one.")

@@ -56,9 +56,9 @@ class WithParams(Settings):
 
 class WithRecords(Settings):
     group = "Reply"
-    records: str | None = setting("The dotted path of the records in a reply. * is every item.", "PATH")
+    records: str | None = setting("The path to the reply's list, such as data.items.", "PATH")
     parents: Sequence[str] = setting(
-        "Add this field from above the records; or @status, @fetched_at or @header.NAME.", "PATH", default=(),
+        "Add this field from outside the list, or @status, @fetched_at or @header.NAME.", "PATH", default=(),
         spelt="--parent", group="Output")
 
     @property
@@ -79,16 +79,16 @@ class KeyFileSettings(Settings):
     header_row: Count | None = setting("The line that names the columns; 0 for none.")
     quotes: Literal["standard", "backslash", "none"] | None = setting(
         "The key file's quoting, where it is ambiguous: standard, backslash or none.")
-    keys_as_is: bool = setting("Rows that look odd, such as a last row Total, are keys too.", default=False)
+    keys_as_is: bool = setting("Also call rows that look odd, such as a Total at the end.", default=False)
 
 
 class KeySettings(KeyFileSettings, WithParams):
     exclusive: ClassVar[Couples] = (("keys", "keys_sql"),)
     needs: ClassVar[Couples] = (("keys_db", "keys_sql"),)
     keys: Any = setting(
-        "The key table: CSV, TSV, a list, Excel, Parquet, JSON, JSON Lines or .yxdb; - reads standard input.",
+        "Your input rows: CSV, a list, Excel, Parquet, JSON or .yxdb. - reads standard input.",
         "FILE", is_path=True)
-    keys_sql: str | None = setting("A query that gives the key table. DuckDB runs it, or keys_db.", "QUERY")
+    keys_sql: str | None = setting("A query for the input rows, run by keys_db or else DuckDB.", "QUERY")
     keys_db: File | None = setting(
         "The database that runs keys_sql: a URL, or a SQLite or DuckDB file.", "URL", is_path=True,
         is_private=True)
@@ -124,17 +124,17 @@ class MacroSettings(WithRecords, WithParams):
 
     job_folder: Path = internal(Path())
     """Where the files that its templates name are looked up."""
-    records_optional: bool = setting("A reply without that path has no records.", default=False)
-    empty_if: Test | None = setting("Statuses, or a JMESPath test, that mean: this key has no records.")
-    fail_if: Test | None = setting("Statuses, or a JMESPath test, that fail a key at once.")
-    retry_if: Test | None = setting("Statuses, or a JMESPath test, that mean: try again later.")
+    records_optional: bool = setting("A reply that leaves the list out has no records.", default=False)
+    empty_if: Test | None = setting("The replies that mean no match: statuses, or a JMESPath test.")
+    fail_if: Test | None = setting("The replies that fail their key at once: statuses, or a JMESPath test.")
+    retry_if: Test | None = setting("The replies that mean try again later: statuses, or a JMESPath test.")
     errors_are_data: bool = setting(
         "Accept a reply that seems to report an error, or to be a sign-in page.", default=False)
     paginate: str | None = setting(
         "link, next:PATH, cursor:PATH=PARAM, page:PARAM, offset:PARAM, or none.", "HOW")
     batch_size: Positive | None = setting("Send up to N keys in one call.")
     idempotent: bool | None = setting(
-        "Whether a call is safe to repeat. Default: yes, but for a POST, a PATCH and a remote job.",
+        "Whether a call is safe to repeat. Default: yes, except for a POST, a PATCH or a remote job.",
         group="Macro")
     timeout: Duration | None = setting(
         "The longest that one call may take. Default: 30s for a request, no limit for a function.",
@@ -147,14 +147,14 @@ class MacroSettings(WithRecords, WithParams):
 class WithBatchMatch(MacroSettings):
     needs: ClassVar[Couples] = (("batch_size", "batch_match"), ("batch_match", "batch_size"))
     batch_match: str | None = setting(
-        "The field that names a record's key; or @position, or @name for an object named by key.", "FIELD")
+        "Which key a batch's record is for: the field that holds it, @position or @name.", "FIELD")
 
 
 class MeteredSettings(MacroSettings):
     """Of a macro whose calls may be billed."""
 
     group = "Pace"
-    meters: Table = setting("What calls use up, by name: a path in each reply, or a table of path = price.",
+    meters: Table = setting("Totals to keep, by name: a path in each reply, or a table of path = price.",
                             default={})
     budget: Budget | None = setting('The most that all runs of the job may use: "5 usd" or "1000 calls".')
 
@@ -164,7 +164,7 @@ class AnswerSettings(MacroSettings):
 
     group = "Reply"
     parse: Sequence[str] = setting(
-        "The dotted path of a string that holds JSON, which other paths then reach into.", "PATH", default=())
+        "The path to a string that holds JSON, so that other paths can reach inside it.", "PATH", default=())
     schema: File | None = setting("A JSON Schema that each record must fit.", is_path=True)
 
 
@@ -175,7 +175,7 @@ class CodeSettings(MeteredSettings, AnswerSettings):
     not_inherited = ("paginate",)
     macro: Any = setting(
         "Call this instead of a URL: file.py:function, module:function, file.py:Class or macro.yxmc.", "NAME")
-    version: Name | None = setting("Stands for the function's code: only a new version is a change.", "TEXT")
+    version: Name | None = setting("With this, only a new version counts as a changed function.", "TEXT")
 
     def __post_init__(self) -> None:
         if self.paginate not in (None, "none"):
@@ -184,13 +184,14 @@ class CodeSettings(MeteredSettings, AnswerSettings):
 
 class PaceSettings(WithCluster):
     exclusive: ClassVar[Couples] = (("workers", "cluster"),)
-    concurrency: Positive = setting("The most calls in flight at once.", default=64)
+    concurrency: Positive = setting("The most calls under way at once.", default=64)
     rate: Rate | None = setting(
-        "The most calls, or of a meter, in a period, spread evenly. Default: find the API's limit.")
-    retries: Count = setting("Further tries after a passing failure.", default=4)
+        "A limit to stay under, such as 600/min or 90000 tokens/min. Default: find the API's limit.")
+    retries: Count = setting("How often to try again after a failure that may pass.", default=4)
     workers: Positive | None = setting("Spread the calls over N local processes.")
     patience: Duration | None = setting(
-        "The longest outage or imposed wait to sit out. Default: 15m; 30s if no call has ever succeeded.")
+        "How long to wait for an API that is down, or that asks us to wait. Default: 15m; 30s if no call "
+        "has ever succeeded.")
 
 
 class OutputSettings(WithRecords, WithParams):
@@ -200,14 +201,14 @@ class OutputSettings(WithRecords, WithParams):
         short="-o", is_path=True)
     table: str | None = setting("The table, in a database output.", "NAME")
     write: Literal["replace", "merge", "append", "beside"] = setting(
-        "replace the table, merge each done key's rows into it, append each new reply, or write beside "
-        "the rows in a copy of the key workbook.", "HOW", default="replace")
+        "How to write: replace the table, merge into it by key, append new replies, or beside your rows in "
+        "a copy of the workbook.", "HOW", default="replace")
     rows: Literal["answered", "all", "records"] = setting(
-        "The input rows to write: answered, all (failed too), or records (none empty).", default="answered")
+        "Which rows to write: answered, all (failed too), or records (no empty ones).", default="answered")
     select: Sequence[str] = setting("Keep this column, perhaps renamed.", "[NEW=]COLUMN", default=())
     types: Pairs = setting(
         "Give a column a type, such as date or decimal(12,2).", "COLUMN=TYPE", default={}, spelt="--type")
-    sql: str | None = setting("A last DuckDB query over the table result.", "QUERY")
+    sql: str | None = setting("A DuckDB query on the table result, to reshape the output.", "QUERY")
     partition_by: str | None = setting("Write one file for each value of this column.", "COLUMN")
     parsed: Sequence[str] = internal(())
     """The macro's `parse`."""
@@ -224,10 +225,10 @@ class RunSettings(Settings):
     group = "State"
     exclusive: ClassVar[Couples] = (("fresh", "keep"),)
     checkpoint: File | None = setting("The checkpoint. Default: beside the output.", is_path=True)
-    limit: Count | None = setting("Call at most N pending keys: the cheap trial.")
+    limit: Count | None = setting("Call only N keys, as a trial.")
     fresh: bool = setting("Set the old checkpoint aside and start over.", default=False)
-    keep: bool = setting("Keep finished keys although the request has changed.", default=False)
-    refresh: Age | None = setting("Call again the keys that were done longer ago.")
+    keep: bool = setting("Keep the old replies, although the job has changed.", default=False)
+    refresh: Age | None = setting("Call again the keys whose replies are older than this, such as 7d.")
     dry_run: bool = setting("Say what would be called; send and write nothing.", default=False)
     quiet: bool = setting("Show no progress.", default=False, short="-q")
     log: Literal["text", "json"] = setting(

@@ -118,7 +118,7 @@ def _value(setting: str, found: re.Match[str], params: Mapping[str, str]) -> str
     name = found["param"].strip()
     if name.casefold() not in params:
         raise InputError(
-            f"{setting} holds {found[0]}.{did_you_mean(name, params)} Give it with --param {name}=VALUE, "
-            f"or write {{{found[0]}}} for that very text."
+            f"{setting} holds {found[0]}.{did_you_mean(name, params)} Give it with --param {name}=VALUE, or "
+            f"write {{{found[0]}}} if you mean the braces themselves."
         )
     return params[name.casefold()]

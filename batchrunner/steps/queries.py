@@ -25,7 +25,7 @@ def write_query(job: Job, output: Destination) -> QueryResult:
     )
     table = shape(table, select=sink.select, types=sink.types)
     if job.run.is_trial and may_hold_more(output, {}, 0):
-        left = f"{output.place} was left as it is: it may stem from more keys than this trial has."
+        left = f"{output.place} was left as it is: it may come from more keys than this trial has."
         return QueryResult(done=0, output=shown(output.place), checkpoint=Path(), table=table, notes=[left])
     notes = output.write(table)
     rows, seconds = table.select(pl.len()).collect().item(), time.time() - began

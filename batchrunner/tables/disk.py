@@ -24,7 +24,7 @@ def probe_writable(path: Path) -> None:
         raise OSError(errno.EINVAL, f"Windows allows no {found[0]!r} in a name")
     nearest = next((folder for folder in path.resolve().parents if folder.exists()), None)
     if nearest is None:
-        raise OSError(errno.ENOENT, f"{path.resolve().drive} is no drive or share that can be reached")
+        raise OSError(errno.ENOENT, f"{path.resolve().drive} is not a drive or share that can be reached")
     # Not tempfile: where Windows denies access, it tries two billion other names.
     probe = nearest / f".{path.name}.{os.urandom(4).hex()}.partial"
     probe.touch(exist_ok=False)

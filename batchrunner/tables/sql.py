@@ -229,7 +229,7 @@ def _bind(
         if folded(name) not in known:
             raise InputError(
                 f"{setting} uses {{{name}}}.{did_you_mean(name, params)} Give it with --param {name}=VALUE, "
-                f"or write $${{{name}}}$$ for that very text."
+                f"or write $${{{name}}}$$ if you mean the braces themselves."
             )
         return known[folded(name)]
 

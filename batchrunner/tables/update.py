@@ -29,7 +29,9 @@ class Update:
         rows = rows.cast(self.keys.schema, strict=False)
         strays = rows.select(names).join(self.keys.lazy(), names, how="anti", nulls_equal=True).head(1)
         if len(stray := with_text(strays, unless=lambda _: False).collect(engine="streaming")):
-            raise InputError(f"--sql gives a row with {stray.row(0, named=True)}, which is no key. {remedy}")
+            raise InputError(
+                f"--sql gives a row with {stray.row(0, named=True)}, which is not one of the keys. {remedy}"
+            )
         return rows
 
 
@@ -42,8 +44,8 @@ def same_key(pair: pl.DataFrame, where: str, remedy: str) -> InputError:
     texts = with_text(pair.lazy(), unless=lambda _: False).collect()
     one, other = texts.rows() if pair.width > 1 else texts.to_series()
     return InputError(
-        f"The keys {one!r} and {other!r} are one key {where}, so a merge could replace the rows of either "
-        f"with the other's. Nothing was written. Spell them alike in the key table, or {remedy}."
+        f"The keys {one!r} and {other!r} count as the same key {where}, so a merge could replace the rows "
+        f"of either with the other's. Nothing was written. Spell them alike in the key table, or {remedy}."
     )
 
 

@@ -167,5 +167,5 @@ def test_shared_credentials_do_not_follow_a_stored_url_to_another_origin(cli, se
             for name, url in steps.items()
         )
     )
-    assert "different origins" in cli("run", "job.toml", code=2).stderr
+    assert "different sites" in cli("run", "job.toml", code=2).stderr
     assert not second.seen

@@ -104,7 +104,7 @@ class Unreliable(Metered):
 @pytest.mark.parametrize("seed", range(20))
 def test_a_budget_holds_through_outages_refusals_and_timeouts(seed):
     job = Unreliable(seed)
-    with pytest.raises(Stopped, match="could pass the budget"):
+    with pytest.raises(Stopped, match="could go over the budget"):
         job.run()
     assert 40_000 < sum(job.bill) <= 50_000
 
@@ -112,7 +112,7 @@ def test_a_budget_holds_through_outages_refusals_and_timeouts(seed):
 @pytest.mark.parametrize(("latency", "leap", "left"), [(0.01, 90, 1500), (0.02, 45, 500), (2, 25, 700)])
 def test_a_leap_in_costs_passes_a_budget_by_one_call_at_most(latency, leap, left):
     job = Metered([1] * 500 + [leap] * 500, 1e12, budget=("tokens", 500 + left), latency=latency)
-    with pytest.raises(Stopped, match="could pass the budget"):
+    with pytest.raises(Stopped, match="could go over the budget"):
         job.run()
     assert sum(job.costs[seen.key] for seen in job.seen[:-1]) <= 500 + left
 

@@ -49,7 +49,7 @@ def test_a_change_is_still_seen_and_so_is_one_of_a_value_that_was_left_out(api, 
 
 
 def test_half_a_keys_pages_show_with_no_call(api):
-    with pytest.raises(Stopped, match=r'(?s)Not done after all: 2 keys.*paginate = "page:page"'):
+    with pytest.raises(Stopped, match=r'(?s)no longer pass the checks: 2 keys.*paginate = "page:page"'):
         resume("half-the-pages")
     assert (api.seen, len(read_csv("out.errors.csv"))) == ([], 3)
     assert resume("half-the-pages", paginate="page:page").rows == 24

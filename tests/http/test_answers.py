@@ -72,7 +72,7 @@ BAD = {
     "two": ('```{"stars": 1}``` or ```{"stars": 2}```', "is not JSON"),
     "null": ("null", "is not JSON"),
     "refusal": (None, "nothing to parse"),
-    "high": ({"stars": 9}, "misses the schema at stars: 9 is greater than the maximum of 5"),
+    "high": ({"stars": 9}, "does not fit the schema at stars: 9 is greater than the maximum of 5"),
     "lacking": ({}, "'stars' is a required property"),
 }
 
@@ -156,7 +156,7 @@ def test_pages_are_found_inside_the_string(fetch, serve):
 @pytest.mark.parametrize("settings", [{}, {"method": "POST"}, {"parse": "choices.0.text"}])
 def test_what_nothing_fits_stops_early_and_the_replies_are_kept(label, serve, settings):
     api = serve(lambda _: chat({"stars": 9}))
-    with pytest.raises(Stopped, match="No answer fits in 20 calls"):
+    with pytest.raises(Stopped, match="20 calls in a row gave no usable"):
         label(api, list(range(1000)), concurrency=8, **settings)
     assert len(api.seen) < 150
     api.forget()
@@ -167,7 +167,7 @@ def test_what_nothing_fits_stops_early_and_the_replies_are_kept(label, serve, se
 def test_a_schema_that_no_stored_reply_fits_does_not_call_them_all_again(label, serve):
     api = serve(lambda _: chat({"stars": 3}))
     label(api, list(range(500)))
-    with pytest.raises(Stopped, match="No answer fits"):
+    with pytest.raises(Stopped, match="no usable answer"):
         label(api, list(range(500)), {"required": ["star"]}, concurrency=8)
     assert len(api.seen) < 650
     assert label(api, list(range(500))).calls == 0

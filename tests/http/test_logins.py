@@ -270,7 +270,7 @@ def test_a_login_server_that_is_down_costs_no_key(serve, fetch):
     [
         ({"headers": {"X": "{@token}"}}, r"needs a \[login\]"),
         ({"login": {}}, "needs url"),
-        ({"login": {"url": "http://127.0.0.1:1/{id}"}}, r"\{id\} cannot stand in it"),
+        ({"login": {"url": "http://127.0.0.1:1/{id}"}}, r"\{id\} cannot be used in it"),
         ({"login": {"url": "http://127.0.0.1:1", "tokn": "t"}}, "Did you mean.*token"),
         ({"login": {"url": "http://127.0.0.1:1", "output": "x"}}, "Move it above"),
         ({"login": {"url": "http://127.0.0.1:1"}, "basic_auth": "a:b"}, "sets already"),
@@ -350,7 +350,7 @@ def test_a_remote_job(serve, folder):
     remote |= {"done_if": "state == 'done'", "failed_if": "state == 'failed'"}
     job = {"keys": list("ABCD"), "login": site.login, "output": "o.csv", "poll": 0.01, "quiet": True}
     assert batchrunner.run(remote=remote, concurrency=1, **job).done == 4
-    with pytest.raises(InputError, match="another origin"):
+    with pytest.raises(InputError, match="different site"):
         batchrunner.run(remote=remote | {"result_url": "http://127.0.0.1:1/{job_id}?t={@token}"}, **job)
 
 

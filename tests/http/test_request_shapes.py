@@ -104,7 +104,7 @@ def test_a_cursor_keeps_its_type(cursor):
     [
         ({"url": "http://127.0.0.1/{id}/{@page}"}, "needs --paginate"),
         ({"url": "http://{@page}/{id}", "paginate": "page"}, "host"),
-        ({"url": "http://127.0.0.1/{id}?{@page}=1", "paginate": "page"}, "cannot stand there"),
+        ({"url": "http://127.0.0.1/{id}?{@page}=1", "paginate": "page"}, "cannot be used there"),
         ({"url": "http://127.0.0.1/", "json": ["{id:number:json}"]}, "Choose one"),
         ({"url": "http://127.0.0.1/{id}", "batch_separator": "|"}, "needs --batch-size"),
     ],

@@ -125,7 +125,7 @@ def test_an_exception_costs_one_key_or_stops_the_run(serve, fetch):
         (lambda request: {"X": "y"}, "return nothing"),
         (lambda request: request.headers.update(X=1), "each header text"),
         (lambda request: request.headers.update(X="a\r\nY: b"), "line break"),
-        (lambda request: setattr(request, "url", "http://127.0.0.1:1/"), "another origin"),
+        (lambda request: setattr(request, "url", "http://127.0.0.1:1/"), "another site"),
     ],
 )
 def test_a_function_that_needs_mending(serve, fetch, sign, message):

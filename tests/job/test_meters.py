@@ -373,6 +373,6 @@ def test_a_budget_holds_when_the_files_grow(fetch, serve, workers):
     for name in names:
         Path(name).write_text("x" * (100 if name < "100" else 10_000))
     job = {"json": ["{id:file}"], "idempotent": True, "workers": workers}
-    with pytest.raises(Stopped, match="could pass the budget"):
+    with pytest.raises(Stopped, match="could go over the budget"):
         fetch(api.url, names, meters=TOKENS, budget="100000 tokens", **job)
     assert 80_000 <= sum(shop.bill) <= 100_000

@@ -36,7 +36,7 @@ def test_paths_are_relative_to_the_job_file_and_flags_override_it(serve, cli, en
         ({"rate": "fast"}, "600/min"),
         ({"timeout": "soon"}, "such as 30s"),
         ({"url": "api.example.com/{id}"}, "must start with http"),
-        ({"url": "http://127.0.0.1:9/all"}, "reads no column"),
+        ({"url": "http://127.0.0.1:9/all"}, "uses no column"),
         ({"url": "http://127.0.0.1:9/{id"}, "literal braces"),
         ({"url": URL + "?k=${NOT_SET_ANYWHERE}"}, "NOT_SET_ANYWHERE"),
         ({"url": None}, "Say what to call"),

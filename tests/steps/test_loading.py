@@ -75,7 +75,7 @@ def test_credentials_stay_on_the_origin_named_beside_them(job):
 def test_credentials_with_no_origin_of_their_own_are_not_shared_across_two(job, other):
     text = 'params = { base = "<B>" }' + steps('url = "<A>/x"', f'url = "{other}"')
     for shared, flags in ((HEADERS, {}), ("", {"headers": {"X-Api-Key": "abc"}})):
-        with pytest.raises(InputError, match="different origins"):
+        with pytest.raises(InputError, match="different sites"):
             job(shared + text, **flags)
 
 

@@ -167,7 +167,7 @@ def test_a_step_with_no_keys_runs_again_when_an_output_above_has_changed(api, jo
     assert api.keys.count("announce") == 1
     write_keys("abc", "regions.csv", "region")
     assert "runs again when an output above changes" in str(batchrunner.run(path, dry_run=True))
-    assert "an output above it has changed" in str(batchrunner.run(path))
+    assert "an earlier step's output has changed" in str(batchrunner.run(path))
     assert batchrunner.run(path).calls == 0 and api.keys.count("announce") == 2
 
 
@@ -257,7 +257,7 @@ def test_a_dry_run_shows_the_steps_in_order(api, job):
         (('keys = "stores.parquet"', 'keys = "more.csv"'), "Step sales: .*more.csv does not exist"),
         (('keys = "stores.parquet"', 'keys = "regions.csv"'), "Step sales: .*no column 'store'"),
         (('name = "sales"', 'name = "sales"\nrefresh_on = "at"\nmethod = "POST"'), "Step sales: .*unsafe"),
-        (('keys = "stores.parquet"', ""), "Step sales: The macro reads 'store'"),
+        (('keys = "stores.parquet"', ""), "Step sales: The call needs 'store'"),
     ],
 )
 def test_a_mistake_in_a_later_step_is_found_before_the_first(api, job, change, message):

@@ -172,7 +172,7 @@ def test_a_new_machine_waits_out_a_killed_run_and_resumes(job, bucket, cli, fold
     wait_until(lambda: done_in(bucket) == 30)
     first.kill()
     go_on.set()
-    assert "lapses in 2 seconds" in cli("run", "job.toml").stderr
+    assert "takes over in 2 seconds" in cli("run", "job.toml").stderr
     assert len(job.api.seen) == len(KEYS) + 2
     assert bucket.get("out.csv").decode().split() == ["id,echo", *(f"{key},{key}" for key in KEYS)]
     assert {path.name for path in folder.iterdir()} == {"job.toml", "keys.csv"}
@@ -203,7 +203,7 @@ def test_a_suspended_run_overwrites_nothing(job, bucket, cli):
     job(keys=["other"])
     before = {name: bucket.get(name) for name in bucket.objects}
     first.send_signal(signal.SIGCONT)
-    assert "lost its hold" in first.communicate()[1]
+    assert "no longer has" in first.communicate()[1]
     assert first.returncode == 3
     assert {name: bucket.get(name) for name in before} == before
 
@@ -229,7 +229,7 @@ def test_a_run_that_has_lost_its_hold_writes_no_local_output(bucket):
         bucket.put(NAME, b"another's")
         return {"a": 1}
 
-    with pytest.raises(Stopped, match="lost its hold"):
+    with pytest.raises(Stopped, match="no longer has"):
         batchrunner.run(
             keys=["a"], macro=usurp, version="1", output="o.csv", checkpoint=f"{bucket.url}/{NAME}"
         )
@@ -343,7 +343,7 @@ def test_the_commands_and_the_error_log(job, bucket, cli):
     cli("reset", place, "--key", "k7", "--key", "k8")
     assert "state/night.db.errors.csv" not in bucket.objects
     assert job(output="out.csv", checkpoint=place).calls == 2
-    assert "There is no checkpoint s3://" in cli("status", f"{bucket.url}/other.csv", code=2).stderr
+    assert "There is not a checkpoint s3://" in cli("status", f"{bucket.url}/other.csv", code=2).stderr
 
 
 def test_a_change_names_the_url_and_fresh_keeps_the_old_checkpoint(job, bucket, cli):
@@ -389,7 +389,7 @@ def test_what_is_foreign_or_damaged_is_left_alone(job, bucket):
         job()
     assert set(pieces) <= bucket.objects.keys()
     bucket.put(NAME, b"id\n1\n")
-    with pytest.raises(InputError, match="is no checkpoint"):
+    with pytest.raises(InputError, match="is not a checkpoint"):
         job()
     assert bucket.get(NAME) == b"id\n1\n"
 

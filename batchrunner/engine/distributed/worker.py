@@ -43,7 +43,7 @@ class _Lane:
         self.macro: JobMacro = build_macro(kind_for(settings).of(settings))
         self.macro.bind(columns)
         if identity and identity.hashed != self.macro.identity.hashed:
-            raise Stopped("its code or environment variables are not the same as the driver's.")
+            raise Stopped("its code or environment variables differ from yours.")
         self.used_at = time.monotonic()
         self.calls: dict[int, _Call] = {}
         self.reports: list[tuple[int, Any]] = []

@@ -104,8 +104,8 @@ def _parsed(source: Any) -> Any:
         return msgspec.json.Decoder(float_hook=Raw).decode(source)
     except (ValueError, RecursionError) as error:
         raise InputError(
-            f'--json is not valid JSON ({error}). Placeholders stand inside strings: "{{id}}" is sent as '
-            'text and "{id:number}" as a number. If your shell ate the quotes, use a job file.'
+            f'--json is not valid JSON ({error}). Put placeholders inside strings: "{{id}}" is sent as text '
+            'and "{id:number}" as a number. If your shell ate the quotes, use a job file.'
         ) from None
 
 
@@ -143,7 +143,7 @@ def _text(template: Template) -> Build:
 
 def _number(value: str) -> Raw | None:
     if value and not _NUMBER.fullmatch(value):
-        raise Failure(f"{value!r} is not a number as JSON writes them. Not sent.")
+        raise Failure(f"{value!r} is not a plain number, such as 870 or 1.5. Not sent.")
     return Raw(value) if value else None
 
 

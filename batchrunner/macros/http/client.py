@@ -101,8 +101,8 @@ class Client:
             if response.request.cross_origin and response.status in (401, 403):
                 raise Failure(
                     f"A redirect or link led to {without_credentials(response.request.origin)}, which "
-                    f"answered HTTP {response.status}. Credentials do not follow to another origin: "
-                    "put the new address in the URL.",
+                    f"answered HTTP {response.status}. Credentials are not sent to another site, so put the "
+                    "new address in the URL.",
                     status=response.status,
                 )
             failure = failure_for(response, self._secrets)

@@ -59,7 +59,7 @@ class LoginRequest(Login):
             )
             if own.columns or LOGIN_TOKEN in own.variables:
                 raise InputError(
-                    f"One login serves all keys, so {{{[*own.columns, '@token'][0]}}} cannot stand in it. "
+                    f"One login serves all keys, so {{{[*own.columns, '@token'][0]}}} cannot be used in it. "
                     "Use a param or ${NAME}, and {{ and }} for literal braces."
                 )
             self._request = template.render([()])

@@ -74,7 +74,8 @@ class Pages:
         if content in self._seen or leads_back or len(self.replies) == MOST_PAGES:
             raise Failure(
                 f"Pagination loop: page {len(self.replies) + 1} repeats an earlier page or leads back to "
-                "one. Check --paginate, or say which page is the last with --stop-if.",
+                "one. The API may be ignoring the parameter: check its name in --paginate, or say which "
+                "page is the last with --stop-if.",
                 status=page.status,
             )
         self.may_have_lost_one |= page.response.is_second_try and bool(self.replies)

@@ -42,8 +42,8 @@ class PageStyle:
         self.how, self.may_overlap = how.strip(), how.strip().endswith(":overlap")
         if not (match := _HOW.fullmatch(self.how.removesuffix(":overlap"))):
             raise InputError(
-                f"--paginate {how!r} is none of: "
-                "link, next:PATH, cursor:PATH=PARAM, page:PARAM, offset:PARAM."
+                f"--paginate {how!r} is not known. Use link, next:PATH, cursor:PATH=PARAM, page:PARAM, "
+                "offset:PARAM."
             )
         self.name = re.split(r"\W", match[0])[0]
         self.is_counted = self.name in ("page", "offset")

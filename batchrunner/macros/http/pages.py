@@ -261,7 +261,9 @@ class Paginator:
 
     def _counted(self, page: Page) -> int:
         if type(page.records) is not list and not self._stop_if:
-            raise Failure("The last page is known by its empty list. Name the list with --records.")
+            raise Failure(
+                "The pages end when their list is empty, so say where that list is, with --records."
+            )
         style = self.style
         if style.name == "offset" and not style.step and page.nested != page.size:
             raise Unsettled(

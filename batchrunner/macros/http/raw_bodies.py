@@ -108,7 +108,7 @@ class RawBody:
             build = json_value(alone, self._batched and self._lists_texts, self._batched)
             return [lambda keys: msgspec.json.format(msgspec.json.encode(build(keys)), indent=-1).decode()]
         if part.form in ("number", "json"):
-            raise InputError(f"In --body, {{name:{part.form}}} stands without quotes around it.")
+            raise InputError(f"In --body, {{name:{part.form}}} must have no quotes around it.")
         if kind == "csv" and not before.count('"') % 2:
             is_whole = before[-1:] in _ENDS_A_CELL and isinstance(after, str) and after[0] in _ENDS_A_CELL
             escape = partial(_bare_cell, is_whole)

@@ -37,7 +37,7 @@ class ReplyFormat:
         self.name, *options = (setting or "json").split(":")
         if self.name not in _TYPES:
             hint = did_you_mean(self.name.lower(), _TYPES)
-            raise InputError(f"--reply {setting!r} is none of: {', '.join(_TYPES)}.{hint}")
+            raise InputError(f"--reply {setting!r} is not known. Use one of: {', '.join(_TYPES)}.{hint}")
         self.files = self.charset = delimiter = None
         header = ""
         for option in options:

@@ -51,7 +51,7 @@ class RequestTemplate:
             raise InputError(f"--method must be a name such as GET or POST, not {method!r}.")
         before, pages_before, files_before = scope.credentials, scope.pages, scope.files
         if re.match(r"([^/?#]*//)?[^/?#]*\{@token\}", url):
-            raise InputError("{@token} cannot stand before a URL's path. For a password, use --basic-auth.")
+            raise InputError("{@token} cannot be used before a URL's path. For a password, use --basic-auth.")
         self.url = UrlTemplate(url, scope)
         self.shown = {"method": self.method, "url": self.url.shown}
         """The request as it identifies the job."""

@@ -214,6 +214,6 @@ class SaveMacro(HttpMacro):
         ending = self.names.ending or next(endings, "")
         came = file_types.misfit(start, ending, labelled, is_all=len(start) < START)
         if came and self.rules.looks_for_errors:
-            what = f"The reply is {came}, and no .{ending} file ({IF_IT_IS_DATA})"
+            what = f"The reply is {came}, not a .{ending} file ({IF_IT_IS_DATA})"
             raise self.rules.failure(ErrorReply, what, start, reply.status)
         return reply

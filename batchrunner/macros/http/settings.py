@@ -32,7 +32,7 @@ class ConnectionSettings(MacroSettings):
     oauth_scope: str | None = setting("The OAuth2 scope.", "SCOPE")
     oauth_refresh_token: str | None = setting(
         "An OAuth2 refresh token. If the server replaces it, the new one is kept.", "TOKEN", is_private=True)
-    oauth_fields: Pairs = setting("A further field of the token request, such as audience.", default={})
+    oauth_fields: Pairs = setting("Another field for the token request, such as audience.", default={})
     client_cert: Sequence[File] = setting(
         "A client certificate with its key (PEM), or two files: the certificate, then the key.", "FILE",
         default=(), is_path=True)
@@ -68,7 +68,7 @@ class HttpSettings(ConnectionSettings, MeteredSettings, AnswerSettings, WithBatc
     files: Pairs = setting(
         "A file to upload beside the form's fields, such as scan=scans/{id}.pdf.", "NAME=PATH", default={})
     idempotency_key: str | None = setting(
-        "Send a stable value for each key in this header, and retry on the strength of it.", "HEADER")
+        "The header by which the API recognises a repeat. With it, a POST can be retried.", "HEADER")
     reply: str | None = setting(
         "What the replies are: json (the default), jsonl, csv, xml, or text for the column body.", "FORMAT",
         group="Reply")
@@ -76,7 +76,7 @@ class HttpSettings(ConnectionSettings, MeteredSettings, AnswerSettings, WithBatc
     save: str | None = setting(
         "Keep each reply as a file, such as pdfs/{id}.pdf, and list the files.", "TEMPLATE", group="Reply")
     stop_if: Test | None = setting(
-        "A JMESPath test that is true of the last page, or the statuses that follow it.", group="Reply")
+        "Where pages end: a JMESPath test of the last one, or the status after it.", group="Reply")
     batch_separator: str | None = setting(
         "The text between a batch's values. Default: a comma.", group="Reply")
     # fmt: on

@@ -77,10 +77,10 @@ class Signer:
                 raise Failure("The body must be bytes, and the method, the URL and each header text.")
             origin, target = split_url(outgoing.url)
             if not same_origin(origin, request.origin):
-                raise Failure("It cannot send a request to another origin.")
+                raise Failure("It cannot send a request to another site.")
             lines, body = header_lines(outgoing.headers), outgoing.body or (request.body and b"")
         except Failure as failure:
-            raise Stopped(f"The sign function needs mending. {failure.message}") from None
+            raise Stopped(f"The sign function fails for every key. {failure.message}") from None
         return request._replace(method=outgoing.method, target=target, headers=lines, body=body)
 
     def _hidden(self, error: Exception) -> str:

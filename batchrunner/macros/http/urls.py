@@ -36,7 +36,7 @@ class UrlTemplate:
             sketch = "".join(piece if isinstance(piece, str) else "x://x" for piece in pieces)
             in_path = "/" in sketch.partition("://")[2].replace("x://x", "x")  # a param may have begun it
             if not isinstance(part, str) and part.optional and not in_path:
-                raise InputError("{@page} and {name:optional} cannot stand in the URL's host.")
+                raise InputError("{@page} and {name:optional} cannot be used in the URL's host.")
             encode = _in_path if in_path else _in_host if sketch else str.strip
             pieces.append(_piece(part, encode, glue, in_path=in_path))
         for segment in segments:
@@ -210,7 +210,9 @@ def _in_query(value: str) -> str:
 
 def _in_path(value: str) -> str:
     if value in ("", ".", ".."):
-        raise Failure(f"{value!r} cannot stand in a URL's path: it would name another resource. Not sent.")
+        raise Failure(
+            f"{value!r} cannot be part of a URL's path, because it would lead to another address. Not sent."
+        )
     return _in_query(value)
 
 

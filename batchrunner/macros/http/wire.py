@@ -174,7 +174,7 @@ class Wire:
                 body = await unpack(body, headers, most, status, self._timeouts.seconds)
         if link.broke_off and status < 300 and not _is_whole_json(headers, body):
             raise Transient(
-                "The reply may have been cut off: it gives no length, and its connection broke.",
+                "The reply may have been cut off: the server gave no length, and the connection broke.",
                 status=status,
             )
         return Response(status, headers, body, request)

@@ -204,7 +204,7 @@ class AlteryxServer(WorkflowServer):
             return f"The workflow's jobs could not be listed ({failure.message.rstrip('.')})."
         found = [f"{job} (created {at})" for job, at in recent.items() if job not in self._our_jobs]
         if not found:
-            return "The server lists no candidate job yet, which proves nothing."
+            return "The server lists no job that could be this row's, but one may still appear."
         more = f" and {len(found) - _MOST_CANDIDATES} more" if len(found) > _MOST_CANDIDATES else ""
         return f"Candidate jobs, newest first: {', '.join(found[:_MOST_CANDIDATES])}{more}."
 
@@ -294,4 +294,4 @@ def _save(path: Path, content: bytes) -> Path:
             temporary.write_bytes(content)
         return path.resolve()
     except (OSError, InputError) as error:
-        raise Stopped(f"A job's output could not be saved: {error}. Mend that, then run again.") from error
+        raise Stopped(f"A job's output could not be saved: {error}. Fix that, then run again.") from error

@@ -110,7 +110,7 @@ class DescribedApi(Server):
         if self._is_done(document):
             if self._is_done.paths and not self._is_done.paths_in(document):
                 raise Failure(
-                    "done_if holds only because the status lacks the fields that it tests. "
+                    "done_if is true only because the status lacks the fields that it tests. "
                     f"{_paths_in(body)}Test a field that a finished job has."
                 )
             return RemoteJob(job_id, "succeeded", "done", fields)
@@ -174,7 +174,9 @@ class _JobUrl:
                 own, url, headers=settings.headers, basic_auth=settings.basic_auth
             )
         elif LOGIN_TOKEN in url:
-            raise InputError(f"In [remote], {name} is on another origin than url, so it gets no {{@token}}.")
+            raise InputError(
+                f"In [remote], {name} is on a different site from url, so it gets no {{@token}}."
+            )
         self._columns = [scope.compile(f"{{{column}}}", name) for column in own.columns[1:]]
 
     def render(self, job_id: str, key: Key) -> Request:

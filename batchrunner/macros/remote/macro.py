@@ -122,7 +122,7 @@ class RemoteMacro(JobMacro):
             if self._doubts_in_a_row >= _MOST_DOUBTS_IN_A_ROW:
                 raise Stopped(
                     f"{self._doubts_in_a_row} submits in a row are in doubt, so the run has stopped before "
-                    "the next. Run again when the server is well."
+                    "the next. Run again when the server is working."
                 )
             try:
                 job_id = await self._submit_when_there_is_room(call, turn)

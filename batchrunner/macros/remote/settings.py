@@ -20,10 +20,10 @@ class RemoteSettings(ConnectionSettings):
     digdag: Table | None = setting("Start a Digdag attempt for each key.")
     remote: Table | None = setting("Start a job for each key on any submit-and-poll API.")
     job_id: str | None = setting(
-        "Submit nothing, and follow the remote job with this id, such as {job_id}.", "TEMPLATE")
+        "Start nothing, and wait for the remote job with this id, such as {job_id}.", "TEMPLATE")
     wait: Choice | None = setting(
         "Wait for each remote job to end; false only submits, or only checks. Default: true.")
-    poll: Duration = setting("The time between two looks at a remote job.", default="5s")
+    poll: Duration = setting("How often to check on a remote job.", default="5s")
     deadline: Duration = setting("The longest that one run waits for one remote job.", default="24h")
     # fmt: on
 

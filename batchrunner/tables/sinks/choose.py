@@ -35,7 +35,9 @@ def destination_for(
     elif suffix in DATABASES:
         from batchrunner.tables.sinks.databases import DatabaseFile as kind
     elif write == "merge":
-        raise InputError(f"--write merge needs a database, and {place} is none. Try --output result.duckdb.")
+        raise InputError(
+            f"--write merge needs a database, and {place} is not one. Try --output result.duckdb."
+        )
     elif write == "append" and (suffix not in ("", ".parquet") or table or partition_by):
         raise InputError(
             "--write append needs a database, or a folder for Parquet files, as in --output history. "
