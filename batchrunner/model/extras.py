@@ -13,7 +13,8 @@ def require(extra: str, *libraries: str, by: str) -> None:
     The command names the libraries and not the extra, so it works wherever batchrunner came from.
     """
     if missing := [name for name in libraries if find_spec(name) is None]:
+        python = quoted(sys.executable)  # what uv installs has no pip
+        install = f"{python} -m pip install" if find_spec("pip") else f"uv pip install --python {python}"
         raise InputError(
-            f"{by} needs batchrunner's extra [{extra}]. "
-            f"Install it with: {quoted(sys.executable)} -m pip install {' '.join(missing)}"
+            f"{by} needs batchrunner's extra [{extra}]. Install it with: {install} {' '.join(missing)}"
         )

@@ -173,7 +173,7 @@ def test_a_table_without_transactions_is_refused(mariadb, shop):
 
 def test_a_missing_driver_names_the_command(shop, monkeypatch):
     monkeypatch.setitem(sys.modules, "pg8000", None)
-    with pytest.raises(InputError, match=r"\[postgres\].*pip install pg8000$"):
+    with pytest.raises(InputError, match=r"\[postgres\].*pip install.* pg8000$"):
         shop.run("postgresql://127.0.0.1:1/x", {"a": {}}, table="t")
 
 

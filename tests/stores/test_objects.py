@@ -182,7 +182,7 @@ def test_bad_urls(bucket, job, said):
 @pytest.mark.parametrize(("scheme", "extra"), [("s3", "s3"), ("gs", "gcs"), ("az", "azure")])
 def test_a_missing_extra_is_named(bucket, monkeypatch, scheme, extra):
     monkeypatch.setattr("batchrunner.model.extras.find_spec", lambda _: None)
-    with pytest.raises(InputError, match=rf"\[{extra}\].*pip install obstore"):
+    with pytest.raises(InputError, match=rf"\[{extra}\].*pip install.* obstore"):
         run(output=f"{scheme}://bucket/out.csv")
 
 

@@ -1,5 +1,6 @@
 """Params, variables and URLs in the settings that name a place."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -82,6 +83,10 @@ def test_each_table_of_each_database_has_its_own_checkpoint(folder):
     assert len({first, checkpoint("postgresql://db/shop", "u"), *others}) == 5
 
 
-def test_a_missing_extra_names_its_libraries():
-    with pytest.raises(InputError, match=r"X needs .*\[x\].* -m pip install not_installed$"):
+@pytest.mark.parametrize(
+    ("pip", "command"), [(pytest, " -m pip install"), (None, "uv pip install --python .+")]
+)
+def test_a_missing_extra_names_its_libraries(monkeypatch, pip, command):
+    monkeypatch.setitem(sys.modules, "pip", pip)
+    with pytest.raises(InputError, match=rf"X needs .*\[x\].*{command} not_installed$"):
         require("x", "polars", "not_installed", by="X")
