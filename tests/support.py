@@ -106,7 +106,7 @@ class Api:
     async def _handle(self, raw):
         body = await raw.read()
         self._attempts[raw.raw_path, body] += 1
-        seen = Seen(raw, body, time.monotonic(), len(self.seen) + 1, self._attempts[raw.raw_path, body])
+        seen = Seen(raw, body, time.perf_counter(), len(self.seen) + 1, self._attempts[raw.raw_path, body])
         self.seen.append(seen)
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)

@@ -1,5 +1,6 @@
 """What goes wrong on Windows: names, drives, files in use, code pages and cmd. Most runs anywhere."""
 
+import asyncio
 import contextlib
 import ctypes
 import os
@@ -7,12 +8,14 @@ import re
 import sqlite3
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import polars as pl
 import pytest
 
 import batchrunner
+from batchrunner.engine.loop import execute
 from batchrunner.tables.plain_sqlite import open_sqlite
 from tests.support import missing_drive, read_csv, write_keys
 
@@ -182,3 +185,17 @@ def test_quotes_that_cmd_left_on_a_credential_are_pointed_out(cli, serve, name, 
     said = cli("run", *job, "-o", "out.csv", env={name: value}).stderr
     assert (f"set {name}=VALUE" in said) == has_hint
     assert api.seen[0].headers[header] == value and "51c0ffee" not in said
+
+
+def test_the_loops_timers_do_not_fire_early_while_it_is_busy():
+    async def nap():
+        began = time.perf_counter()
+        timer = asyncio.ensure_future(asyncio.sleep(0.012))
+        while not timer.done():
+            await asyncio.sleep(0)
+        naps.append(time.perf_counter() - began)
+
+    naps = []
+    for _ in range(5):
+        execute(nap())
+    assert min(naps) > 0.01  # uvloop counts whole milliseconds

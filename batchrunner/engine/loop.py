@@ -5,6 +5,7 @@ import contextlib
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
@@ -18,7 +19,10 @@ _BETWEEN_LOOKS = 0.1  # for a signal, to which an endless wait is deaf on Window
 
 def new_loop() -> asyncio.AbstractEventLoop:
     if sys.platform == "win32":
-        return asyncio.new_event_loop()
+        # Before Python 3.13 its clock moves in steps of 16 ms, and timers fire up to a step early.
+        loop, step = asyncio.new_event_loop(), time.get_clock_info("perf_counter").resolution
+        vars(loop).update(time=time.perf_counter, _clock_resolution=step)
+        return loop
     import uvloop
 
     return uvloop.new_event_loop()
@@ -28,7 +32,7 @@ def execute(coroutine: Coroutine[Any, Any, None]) -> None:
     loop = new_loop()
     task = loop.create_task(coroutine)
     try:
-        with _on_signal(lambda: loop.call_soon_threadsafe(task.cancel)):
+        with _on_signal(lambda: loop.call_soon_threadsafe(task.cancel)), _punctual_waits():
             if _loop_is_running():  # as in a notebook
                 with ThreadPoolExecutor(1, "batchrunner") as thread:
                     running = thread.submit(_finish, loop, task)
@@ -55,6 +59,18 @@ def _loop_is_running() -> bool:
         return asyncio.get_running_loop() is not None
     except RuntimeError:
         return False
+
+
+@contextlib.contextmanager
+def _punctual_waits() -> Iterator[None]:
+    """Unless asked, Windows ends a wait up to 16 ms late, and a paced run would fall short of its rate."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform == "win32":
+            from ctypes import windll
+
+            windll.winmm.timeBeginPeriod(1)
+            stack.callback(windll.winmm.timeEndPeriod, 1)
+        yield
 
 
 @contextlib.contextmanager

@@ -8,7 +8,8 @@ from batchrunner.engine.history import CallHistory
 from batchrunner.engine.limit import Found, HiddenLimit
 
 Clock = Callable[[], float]
-"""Seconds that pass as the event loop's do. Not `loop.time` itself: uvloop's counts whole milliseconds."""
+"""Seconds that pass as the event loop's do. Not `loop.time` itself: uvloop's counts whole milliseconds.
+Nor `time.monotonic`, which on Windows before Python 3.13 moves in steps of 16."""
 
 _UNKNOWN_PERIOD = 1.0  # how long to keep to a renewed quota until a reply says when it ends
 _DARING = 8  # how much more each such period allows, so that a quota that is no longer stated soon lifts

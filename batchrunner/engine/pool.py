@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from time import monotonic
+from time import perf_counter
 from typing import Any, Protocol, TypeVar
 
 from batchrunner.engine.call_state import CallState, Past
@@ -165,7 +165,7 @@ class _Canary(PoolCall):
 
 class Pool:
     def __init__(
-        self, macro: Macro, work: Work, pace: Pace, journal: Journal, now: Clock = monotonic
+        self, macro: Macro, work: Work, pace: Pace, journal: Journal, now: Clock = perf_counter
     ) -> None:
         self.journal, self.now = journal, now
         self.keeps_places = macro.workload is Workload.REMOTE_JOBS

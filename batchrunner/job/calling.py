@@ -184,7 +184,7 @@ class Calling:
 
     def _sample(self, pool: Pool) -> dict[str, float | None]:
         """The figures for the report. The limits found so far are saved with them."""
-        self._limits.note(pool.gates, monotonic())
+        self._limits.note(pool.gates, pool.now())
         pace = min(self._pace.rate or math.inf, pool.gate.pacer.limit.per_second)
         figures = {name: getattr(pool.traffic, name) for name in ("retried", "throttled", "seconds_in_calls")}
         figures |= {"done": self.done, "failed": self.failed, "calls": self.calls}

@@ -1,7 +1,7 @@
 """A job's meters: from its settings and its checkpoint to a ledger, and from there to words."""
 
 from collections.abc import Mapping
-from time import monotonic
+from time import perf_counter
 
 from batchrunner.engine.ledger import Ledger
 from batchrunner.model.job import MeteredSettings, PaceSettings
@@ -26,7 +26,7 @@ def ledger_for(settings: MeteredSettings, pace: PaceSettings, log: Checkpoint) -
     of_meters = [each for each in rates(pace.rate) if each[0] != CALLS]
     is_paged = settings.paginate not in (None, "none")
     return Ledger(
-        spending_in(log), declared(settings.meters), budget, of_meters, monotonic, is_paged=is_paged
+        spending_in(log), declared(settings.meters), budget, of_meters, perf_counter, is_paged=is_paged
     )
 
 

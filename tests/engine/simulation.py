@@ -84,7 +84,7 @@ class Simulation(Macro):
         work.size, work.host_of, work.found = len(batches), self.host_of, lambda host: found
         self._time = VirtualTime()
         loop = asyncio.SelectorEventLoop(self._time)
-        loop.time = self._time.read
+        loop.time, loop._clock_resolution = self._time.read, 1e-9  # or on Windows timers fire 16 ms early
         pace = Pace(concurrency, retries, rate, patience, self.ledger, self.timeout)
         self.pool = pool = Pool(self, work, pace, self, loop.time)
         try:

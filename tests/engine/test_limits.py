@@ -79,7 +79,7 @@ def test_one_key_with_a_wait_of_hours_does_not_block_the_job_for_ever(serve, fet
 
 def test_a_limit_that_was_found_is_kept_for_the_next_run(serve, fetch):
     accepts = bucket(lambda _: 40, 4)
-    api = serve(lambda seen: {} if accepts(time.monotonic()) else 429)
+    api = serve(lambda seen: {} if accepts(seen.at) else 429)
     fetch(api.url + "/{id}", range(1000), limit=80)
     before = len(api.seen)
     fetch(api.url + "/{id}", range(1000), limit=20)

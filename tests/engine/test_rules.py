@@ -39,4 +39,5 @@ def test_only_a_call_writes_its_state(path):
 
 @pytest.mark.parametrize("path", DECIDING, ids=lambda path: path.stem)
 def test_time_comes_from_the_pools_clock(path):
-    assert [call for call in nodes(path, ast.Call) if "monotonic" in ast.unparse(call.func)] == []
+    called = [ast.unparse(call.func) for call in nodes(path, ast.Call)]
+    assert [name for name in called if "monotonic" in name or "perf_counter" in name] == []

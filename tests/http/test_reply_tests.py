@@ -162,7 +162,7 @@ def test_an_unsafe_call_in_doubt_is_not_retried_by_a_test(serve, fetch):
     ],
 )
 def test_a_retry_if_that_keeps_holding_is_a_rate_limit(serve, cli, status, body, test):
-    tokens, filled = 10.0, time.monotonic()
+    tokens, filled = 10.0, time.perf_counter()
 
     def limited(seen):
         nonlocal tokens, filled

@@ -172,7 +172,7 @@ def test_a_mistake_in_an_except_block_is_not_the_error_that_it_handles(serve):
 
 
 def limited(per_second):
-    tokens, last = per_second, time.monotonic()
+    tokens, last = per_second, time.perf_counter()
 
     def answer(seen):
         nonlocal tokens, last

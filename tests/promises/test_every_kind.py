@@ -133,7 +133,7 @@ def test_an_outage_costs_no_key(job, api):
 
     def outage(seen):
         if api.effects.total() >= 10:
-            ends.append(time.monotonic() + 1.5)
+            ends.append(time.perf_counter() + 1.5)
             return reply({}, 503, retry_after=0) if seen.at < ends[0] else None
         return None
 
