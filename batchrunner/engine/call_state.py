@@ -56,6 +56,11 @@ class CallState:
         """Wait without holding up any other key."""
         raise NotImplementedError
 
+    @property
+    def makes_way(self) -> bool:
+        """If it rests, a new key will be called in its place."""
+        raise NotImplementedError
+
     def step_aside(self) -> None:
         """Lend its place to the next key."""
         raise NotImplementedError

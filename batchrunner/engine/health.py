@@ -144,7 +144,7 @@ class Health:
             isinstance(failure, Denied) and not self.has_answered
         )
         if not of_the_job and not self.is_suspect:
-            return True
+            return None if call.makes_way else True
         self._suspects.add(call)
         self._sound_alarm(self._now())
         return False

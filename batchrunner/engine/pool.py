@@ -130,9 +130,17 @@ class PoolCall(CallState):
         await asyncio.sleep(seconds)
         await self.step_in()
 
+    @property
+    def _keeps_place(self) -> bool:
+        """What has been started elsewhere does: concurrency caps the unfinished jobs."""
+        return self.sent or self._pool.keeps_places
+
+    @property
+    def makes_way(self) -> bool:
+        return not self._keeps_place and self._pool.has_next_key and self._pool.slots.takes_new_keys
+
     def step_aside(self) -> None:
-        # What has been started elsewhere keeps its place: concurrency caps the unfinished jobs.
-        if not (self._is_aside or self.sent or self._pool.keeps_places):
+        if not (self._is_aside or self._keeps_place):
             self._is_aside = True
             self._pool.slots.lend()
 
@@ -248,8 +256,12 @@ class Pool:
         is_just_slow = any(gate.pacer.crowding.is_just_slow for gate in self.gates.values())
         return not is_just_slow and (answers > 0 or self._macro.safety is Safety.UNSAFE)
 
+    @property
+    def has_next_key(self) -> bool:
+        return not (self._exhausted or self.traffic.closed or (self._admits and not self._admits()))
+
     def _start_worker(self) -> bool:
-        if self._exhausted or self.traffic.closed or (self._admits and not self._admits()):
+        if not self.has_next_key:
             return False
         worker = asyncio.create_task(self._work_through())
         self._workers.add(worker)

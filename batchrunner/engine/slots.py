@@ -14,6 +14,10 @@ class Slots:
         self.returning: deque[asyncio.Future[None]] = deque()
         """Calls that have rested. They go before new keys, so a worker that sees one gives up its place."""
 
+    @property
+    def takes_new_keys(self) -> bool:
+        return self._resting + 1 < _MOST_RESTING  # also once the call that asks is resting
+
     def grow(self, size: int) -> None:
         self._size = size
         self._fill()

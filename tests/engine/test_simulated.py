@@ -28,6 +28,21 @@ def outage(fault, after, seconds):
 FAULTS = [lambda: 503, lambda: Transient("Hung up."), lambda: Unreachable("Cannot connect.")]
 
 
+class SlowDisk(Simulation):
+    full = True
+
+    async def room(self):
+        await asyncio.sleep(0.3)
+
+
+@pytest.mark.parametrize(("kind", "latency"), [(SlowDisk, 0.02), (Simulation, 0.3), (Simulation, 2)])
+@pytest.mark.parametrize("retries", [0, 4])
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_an_outage_costs_no_key_when_few_calls_go_at_once_and_slowly(kind, latency, retries, concurrency):
+    job = kind(outage(lambda: 503, 20, 5 * MINUTE), 60, latency=latency).run(concurrency, retries)
+    assert (len(job.done), job.failed) == (60, {})
+
+
 @pytest.mark.parametrize(
     ("status", "headers"),
     [
