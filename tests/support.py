@@ -6,6 +6,7 @@ import ctypes
 import inspect
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -18,7 +19,15 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.CDLL("ntdll"), "wine_get_version")
+ON_WINDOWS = sys.platform == "win32"
+UNDER_WINE = ON_WINDOWS and hasattr(ctypes.CDLL("ntdll"), "wine_get_version")
+PRESS_CTRL_C = """
+import ctypes, sys
+kernel = ctypes.windll.kernel32
+kernel.FreeConsole()
+assert kernel.AttachConsole(int(sys.argv[1])) and kernel.SetConsoleCtrlHandler(None, True)
+assert kernel.GenerateConsoleCtrlEvent(0, 0)
+"""
 
 
 @dataclass
@@ -125,10 +134,15 @@ class Cli:
         self.folder = folder
         self._started = []
 
-    def start(self, *arguments, env=None, **options):
+    def start(self, *arguments, env=None, interruptible=False, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
         command = [sys.executable, "-m", "batchrunner", *map(str, arguments)]
         environment = os.environ | (env or {})
+        if ON_WINDOWS:  # where a venv's python.exe only starts the process that tests kill and suspend
+            command[0], environment["__PYVENV_LAUNCHER__"] = sys._base_executable, sys.executable
+        if ON_WINDOWS and interruptible:  # Ctrl-C goes to all on a console, so it gets one of its own
+            options["creationflags"] = subprocess.CREATE_NO_WINDOW
+            ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)  # it would inherit a deaf ear
         self._started.append(subprocess.Popen(command, cwd=self.folder, env=environment, **pipes | options))
         return self._started[-1]
 
@@ -144,6 +158,14 @@ class Cli:
         for process in self._started:
             with process:
                 process.kill()
+
+
+def interrupt(process, number=signal.SIGINT):
+    """For a process that was started as `interruptible`. Windows has only Ctrl-C."""
+    if ON_WINDOWS:
+        subprocess.run([sys.executable, "-S", "-c", PRESS_CTRL_C, str(process.pid)], check=True)
+    else:
+        process.send_signal(number)
 
 
 def write_keys(keys, name="keys.csv", column="id"):

@@ -17,9 +17,8 @@ import pytest
 import batchrunner
 from batchrunner.engine.loop import execute
 from batchrunner.tables.plain_sqlite import open_sqlite
-from tests.support import missing_drive, read_csv, write_keys
+from tests.support import ON_WINDOWS, missing_drive, read_csv, write_keys
 
-ON_WINDOWS = sys.platform == "win32"
 NO_UTF8 = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0", "PYTHONIOENCODING": ""}
 
 

@@ -1,7 +1,9 @@
 """Workers: local processes, and a Dask cluster on this machine."""
 
 import asyncio
+import contextlib
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -13,11 +15,13 @@ import pytest
 
 import batchrunner
 from batchrunner import InputError, Stopped
-from tests.support import free_port, read_csv, reply, wait_until, write_keys
+from tests.support import UNDER_WINE, free_port, interrupt, read_csv, reply, wait_until, write_keys
 
 
 @pytest.fixture(scope="module")
 def dask_cluster(tmp_path_factory):
+    if UNDER_WINE:
+        pytest.skip("Dask waits for the clock to stand still for a moment, which Wine's never does")
     address, dask = f"tcp://127.0.0.1:{free_port()}", [sys.executable, "-m", "dask"]
     quiet = {"stderr": subprocess.DEVNULL, "cwd": tmp_path_factory.mktemp("dask")}
     local = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
@@ -30,8 +34,9 @@ def dask_cluster(tmp_path_factory):
         ),
     ]
     yield address
-    for process in [*psutil.Process(started[1].pid).children(recursive=True), *started]:
-        process.kill()
+    for process in [*started, *psutil.Process(started[1].pid).children(recursive=True)][::-1]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
     for process in started:
         process.wait()
 
@@ -149,14 +154,22 @@ def test_a_worker_that_loads_a_large_model_is_not_restarted(folder):
     assert (result.calls, result.frame["process"].n_unique()) == (15, 1)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it sends signals")
 def test_a_worker_that_holds_the_interpreter_does_not_hold_up_an_interrupt(cli):
     Path("busy.py").write_text("def f(id):\n    open('began', 'w').close()\n    sum(range(10**10))\n")
     driver = cli.start(
-        "run", "--keys", write_keys("A"), "--macro", "busy.py:f", "-o", "o.csv", "--workers", 1
+        "run",
+        "--keys",
+        write_keys("A"),
+        "--macro",
+        "busy.py:f",
+        "-o",
+        "o.csv",
+        "--workers",
+        1,
+        interruptible=True,
     )
     wait_until(Path("began").exists)
-    driver.terminate()
+    interrupt(driver, signal.SIGTERM)
     time.sleep(0.3)
-    driver.terminate()
+    interrupt(driver, signal.SIGTERM)
     assert driver.wait(timeout=20) == 130

@@ -3,8 +3,6 @@
 import asyncio
 import base64
 import os
-import signal
-import sys
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote_plus
 
@@ -12,7 +10,7 @@ import keyring
 import pytest
 
 from batchrunner import Stopped
-from tests.support import reply, wait_until, write_keys
+from tests.support import interrupt, reply, wait_until, write_keys
 
 
 @pytest.fixture(autouse=True)
@@ -130,12 +128,11 @@ def test_it_survives_a_kill(serve, cli):
     assert (server.issued, server.reused) == (2, 0)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="no SIGINT for one process")
 def test_ctrl_c_waits_for_a_successor_that_is_on_its_way(serve, cli):
     server = Rotating(serve, delay=7)
-    job = cli.start(*server.command("a.csv", 5))
+    job = cli.start(*server.command("a.csv", 5), interruptible=True)
     wait_until(lambda: server.issued)
-    job.send_signal(signal.SIGINT)
+    interrupt(job)
     job.wait()
     server.delay = 0
     cli(*server.command("a.csv", 5))

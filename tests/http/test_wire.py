@@ -2,8 +2,6 @@
 
 import asyncio
 import gzip
-import os
-import signal
 import socket
 import socketserver
 import ssl
@@ -16,6 +14,7 @@ from contextlib import suppress
 from functools import partial
 
 import brotli
+import psutil
 import pytest
 import trustme
 from hypothesis import given
@@ -65,7 +64,8 @@ def pause(connection):
 
 
 def reset(connection):
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    linger = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
 
 
 def close_notify(connection):
@@ -278,7 +278,6 @@ def test_a_post_whose_reply_is_cut_off_is_not_repeated(raw, get):
     assert (get(server, method="POST").in_doubt, len(server.requests)) == (1, 1)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
 def test_replies_that_came_while_the_process_was_stopped_are_read(raw, cli):
     stopped = threading.Event()
     server = raw(lambda _: stopped.wait(60), message(TEXT * 5, "length"))
@@ -295,10 +294,10 @@ def test_replies_that_came_while_the_process_was_stopped_are_read(raw, cli):
     ]
     process = cli.start("run", "--url", server.url + "/{id}", *options)
     wait_until(lambda: server.requests)
-    os.kill(process.pid, signal.SIGSTOP)
+    psutil.Process(process.pid).suspend()
     stopped.set()
     time.sleep(1.5)
-    os.kill(process.pid, signal.SIGCONT)
+    psutil.Process(process.pid).resume()
     _, said = process.communicate(timeout=60)
     assert (process.returncode, len(server.requests)) == (0, 1), said
 

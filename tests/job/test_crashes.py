@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import read_csv, wait_until, write_keys
+from tests.support import interrupt, read_csv, wait_until, write_keys
 
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals or limits")
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such limits")
 
 
 def done_keys(checkpoint="out.checkpoint.db"):
@@ -95,29 +95,30 @@ def test_what_was_stored_before_a_death_can_be_exported_and_is_not_called_again(
     assert len(api.seen) == 110
 
 
-@posix_only
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_saves_the_calls_in_flight(serve, cli, number):
     api = serve(slowly(0.5))
-    process = cli.start("run", "--keys", write_keys(range(900)), "--url", api.url + "/{id}", "-o", "out.csv")
+    job = ("run", "--keys", write_keys(range(900)), "--url", api.url + "/{id}", "-o", "out.csv")
+    process = cli.start(*job, interruptible=True)
     wait_until(lambda: len(api.seen) > 20)
-    process.send_signal(number)
+    interrupt(process, number)
     assert "resume" in process.communicate()[1]
     assert process.returncode == 130
     assert done_keys() == set(api.keys)
     assert not Path("out.csv").exists()
 
 
-@posix_only
 def test_a_second_interrupt_does_not_wait_for_a_function_that_hangs(cli):
     Path("slow.py").write_text(
         "import time\ndef f(id):\n    open('began', 'w').close()\n    time.sleep(600)\n"
     )
-    process = cli.start("run", "--keys", write_keys("A"), "--macro", "slow.py:f", "-o", "out.csv")
+    process = cli.start(
+        "run", "--keys", write_keys("A"), "--macro", "slow.py:f", "-o", "out.csv", interruptible=True
+    )
     wait_until(Path("began").exists)
-    process.send_signal(signal.SIGINT)
+    interrupt(process)
     assert "Ctrl-C again" in process.stderr.readline()
-    process.send_signal(signal.SIGINT)
+    interrupt(process)
     assert process.wait(60) == 130
 
 

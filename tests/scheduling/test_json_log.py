@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import batchrunner
-from tests.support import write_keys
+from tests.support import interrupt, write_keys
 
 
 def lines_of(stdout):
@@ -77,12 +77,11 @@ def test_a_job_file_can_ask_for_it_and_a_flag_wins(job, cli):
         batchrunner.run(job, log="json")
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGTERM to send")
 def test_an_interrupted_run_has_progress_and_then_its_summary(api, job, cli):
-    process = cli.start("run", job, "--log", "json", "--rate", "1/min")
+    process = cli.start("run", job, "--log", "json", "--rate", "1/min", interruptible=True)
     progress = json.loads(process.stdout.readline())
     assert (progress["event"], progress["done"], progress["total"]) == ("progress", 1, 3)
-    process.send_signal(signal.SIGTERM)
+    interrupt(process, signal.SIGTERM)
     summary = lines_of(process.stdout.read())[-1]
     assert (process.wait(), summary["ending"], summary["pending"]) == (130, "interrupted", 2)
     assert_has_the_status(summary, cli, job)

@@ -6,9 +6,7 @@ import os
 import pickle
 import random
 import re
-import signal
 import sqlite3
-import sys
 import threading
 from collections import Counter
 from contextlib import closing
@@ -16,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
+import psutil
 import pytest
 
 import batchrunner
@@ -193,16 +192,15 @@ def test_during_a_run_it_can_be_read_and_not_taken(job, bucket, cli):
     assert (first.wait(), len(job.api.seen)) == (0, len(KEYS))
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="no SIGSTOP")
 def test_a_suspended_run_overwrites_nothing(job, bucket, cli):
     go_on = stall_at(job.api, 31)
     first = cli.start(*job.command)
     wait_until(lambda: done_in(bucket) == 30)
-    first.send_signal(signal.SIGSTOP)
+    psutil.Process(first.pid).suspend()
     go_on.set()
     job(keys=["other"])
     before = {name: bucket.get(name) for name in bucket.objects}
-    first.send_signal(signal.SIGCONT)
+    psutil.Process(first.pid).resume()
     assert "no longer has" in first.communicate()[1]
     assert first.returncode == 3
     assert {name: bucket.get(name) for name in before} == before

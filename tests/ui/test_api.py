@@ -1,6 +1,7 @@
 """The four steps, as the page's script takes them."""
 
 import asyncio
+import contextlib
 import json
 import threading
 import tomllib
@@ -195,7 +196,8 @@ def test_after_a_kill_a_new_page_resumes(ui, cli, gated, kills_the_run, ending):
     wait_until(lambda: len(gated.seen) == 14)
     server = psutil.Process(ui.process.pid)
     for process in [*(server.children(recursive=True) if kills_the_run else ()), server]:
-        process.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):  # on Windows a venv's launcher takes its child along
+            process.kill()
     again = Ui(cli)
     gated.gate.set()
     assert again.ended()["ending"] == ending
