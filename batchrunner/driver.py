@@ -2,7 +2,7 @@
 
 import time
 
-from batchrunner.engine.descriptors import affordable_concurrency
+from batchrunner.engine.descriptors import LIMIT, affordable_concurrency
 from batchrunner.engine.loop import Execute
 from batchrunner.job.calling import Calling
 from batchrunner.job.changes import Amendment
@@ -58,7 +58,7 @@ def run_job(
 
 def _with_a_feasible_pace(job: Job, macro: JobMacro, watcher: Watcher) -> Job:
     if (fitting := affordable_concurrency(job.pace.concurrency)) < job.pace.concurrency:
-        watcher.tell(f"Concurrency is lowered to {fitting}, to fit the limit on open files (ulimit -n).")
+        watcher.tell(f"Concurrency is lowered to {fitting}, to fit {LIMIT}.")
         job = job.changed(concurrency=fitting)
     if (job.pace.workers or job.pace.cluster) and not macro.portable:
         watcher.tell(f"These calls stay in this process: {macro.why_not_portable}.")

@@ -198,3 +198,11 @@ def test_the_loops_timers_do_not_fire_early_while_it_is_busy():
     for _ in range(5):
         execute(nap())
     assert min(naps) > 0.01  # uvloop counts whole milliseconds
+
+
+@pytest.mark.skipif(not ON_WINDOWS, reason="elsewhere no event loop uses select()")
+def test_concurrency_fits_the_event_loop_that_jupyter_chooses(fetch, serve, monkeypatch, capsys):
+    url = serve().url + "/{id}"
+    assert fetch(url, ["A"], concurrency=1000).ok and "lowered" not in capsys.readouterr().err
+    monkeypatch.setattr(asyncio, "new_event_loop", asyncio.SelectorEventLoop)
+    assert fetch(url, ["B"], concurrency=1000).ok and "lowered to 416" in capsys.readouterr().err
