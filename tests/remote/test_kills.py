@@ -6,7 +6,7 @@ from pathlib import Path
 
 import batchrunner
 from tests.remote.fakes import is_submit
-from tests.support import wait_until, write_keys
+from tests.support import ON_WINDOWS, wait_until, write_keys
 
 
 def write_job(server, depts):
@@ -22,17 +22,18 @@ def write_job(server, depts):
 
 def run_until_killed(cli, server, *, jobs, at_a_submit):
     """Once so many jobs have started, kill the process while the server handles its request."""
-    process, calm = cli.start("run", "job.toml"), server.before
+    process, calm, were_alive = cli.start("run", "job.toml"), server.before, []
 
     def kill(seen):
         if len(server.jobs) >= jobs and is_submit(seen) == at_a_submit:
+            were_alive.append(process.poll() is None)
             process.kill()
         return calm(seen)
 
     server.before = kill
     wait_until(lambda: process.poll() is not None)
     server.before = calm
-    assert process.returncode not in (0, 1, 2, 3), process.stderr.read()
+    assert any(were_alive) and process.returncode == (1 if ON_WINDOWS else -9), process.stderr.read()
 
 
 def test_no_row_starts_twice(cli, server, run):
