@@ -104,8 +104,8 @@ def test_a_server_that_loses_every_reply_stops_the_run(run, alteryx):
 def test_tokens_are_renewed_and_never_stored(run, alteryx):
     alteryx.uses_per_token = 7
     alteryx.ending = {"messages": [{"status": 1, "text": f"echo {alteryx.SECRET} token-with-number-0"}]}
-    assert run(alteryx, "abcdef", concurrency=2).ok
-    assert alteryx.started() == list("abcdef") and len(alteryx.tokens) > 2
+    assert run(alteryx, "abcdefgh", concurrency=2).ok  # with one poll each, still 16 requests
+    assert alteryx.started() == list("abcdefgh") and len(alteryx.tokens) > 2
     stored = b"".join(path.read_bytes() for path in Path().iterdir())
     assert alteryx.SECRET.encode() not in stored and b"token-with-number" not in stored
 
