@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,34 +18,45 @@ FIELD_LENGTH = 254
 
 def is_padded(lines: bytes, delimiter: str) -> bool:
     """Whether an unquoted value may end in a space. Polars searches ten times as fast as `in`."""
-    if b" " not in lines:
-        return False
     pattern = "|".join(f" \\x{{{ord(end):x}}}" for end in (delimiter, "\r", "\n"))
     return lines.endswith(b" ") or pl.Series([lines]).cast(pl.String).str.contains(pattern).item()
 
 
-def survey_csv(path: Path, encoding: str, delimiter: str, quote: str | None) -> tuple[bool, bool]:
-    """Whether Polars can read a file as it is, and if so, whether it `is_padded`.
+def blocks_of(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while block := file.read(1 << 17) + file.readline():
+            yield block
 
-    It can if the file is UTF-8, and quotes stand only around whole fields.
+
+def survey_csv(path: Path, encoding: str, delimiter: str, quote: str | None) -> tuple[bool, bool]:
+    """Whether Polars can read a file as it is, and if so, whether to trim the values that end in a space.
+
+    It can if the file is UTF-8, and quotes stand only around whole fields. It cannot tell padding from a
+    space within quotes, so the file must not have both.
     """
     if len(delimiter.encode()) > 1 or "16" in encoding:
         return False, False
-    mark, edge = (quote or "").encode(), re.escape(f"{delimiter}{quote}\r\n").encode()
-    stray, quotes, padded = re.compile(b"%s(?<=[^%s\xbf].)[^%s]" % (mark, edge, edge)), 0, False
     with path.open("rb") as file:
         if b"\r" in file.readline(1 << 16).rstrip():  # lines end as on an old Mac
             return False, False
-        file.seek(0)
-        while block := file.read(1 << 18) + file.readline():
-            if not block.isascii() and (encoding != "utf-8" or "\ufffd" in block.decode(errors="replace")):
+    mark, edge = (quote or "").encode(), re.escape(f"{delimiter}{quote}\r\n").encode()
+    after_text = b"%s(?<=[^%s\xbf].)" % (mark, edge)
+    stray, stray_or_spaced = (
+        re.compile(after_text + each % edge) for each in (b"[^%s]", b"(?:[^%s]|(?<= .))")
+    )
+    quotes, has_space, has_quoted_space = 0, False, False
+    for block in blocks_of(path):
+        if not block.isascii() and (encoding != "utf-8" or "\ufffd" in block.decode(errors="replace")):
+            return False, False
+        if mark and mark in block:
+            has_quoted_space = has_quoted_space or bool(stray_or_spaced.search(block))
+            if has_quoted_space and stray.search(block):
                 return False, False
-            if mark and mark in block:
-                if stray.search(block):
-                    return False, False
-                quotes += block.count(mark)
-            padded = padded or is_padded(block, delimiter)
-    return quotes % 2 == 0, padded
+            quotes += block.count(mark)
+        has_space = has_space or b" " in block
+    if has_quoted_space:
+        return quotes % 2 == 0 and not any(is_padded(each, delimiter) for each in blocks_of(path)), False
+    return quotes % 2 == 0, has_space
 
 
 def without_padding(text: str, delimiter: str, quote: str) -> str:
@@ -87,19 +99,15 @@ def read_csv(
     with path.open("rb") as file:
         encoding = marked_encoding(file.read(3)) or encoding
     source: Path | bytes = path
+    can_be_padded = delimiter != " "
     is_plain, trims = survey_csv(path, encoding, delimiter, quote)
-    if not is_plain or (
-        trims and quote and quote.encode() in (data := path.read_bytes()) and f" {quote}".encode() in data
-    ):
-        lines = io.StringIO(
-            path.read_bytes().decode(encoding, "replace").removeprefix("\ufeff"), newline=None
-        )
-        for _ in range(first_line - 1):
-            lines.readline()
-        text = lines.read()
-        trims = is_padded(text.encode(), delimiter)
-        if trims and quote and f" {quote}" in text:  # Polars could not tell a quoted space from padding
-            text, trims = text if delimiter == " " else without_padding(text, delimiter, quote), False
+    if not is_plain:
+        text = path.read_bytes().decode(encoding, "replace").removeprefix("\ufeff")
+        text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+        text = "".join(text.split("\n", first_line - 1)[first_line - 1 :])
+        trims = not (quote and quote in text and f" {quote}" in text)
+        if quote and not trims and can_be_padded and is_padded(text.encode(), delimiter):
+            text = without_padding(text, delimiter, quote)
         source, delimiter, first_line = made_plain(text, delimiter, quote), "\x1f", 1
 
     def scan(**options: Any) -> pl.LazyFrame:
@@ -128,4 +136,6 @@ def read_csv(
         extra_columns="ignore" if drop_extra else "raise",
         missing_columns="insert",
     )
-    return (table.select(unpadded(pl.all())) if trims else table).select(cut(pl.all(), size))
+    return (table.select(unpadded(pl.all())) if trims and can_be_padded else table).select(
+        cut(pl.all(), size)
+    )

@@ -1,5 +1,6 @@
 """Write one file of each format, whole or not at all."""
 
+import inspect
 import io
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -51,25 +52,18 @@ def write_csv(
     return [path]
 
 
-def write_csv_files(
-    frame: pl.DataFrame,
-    parts: Mapping[Path, Sequence[int]],
-    delimiter: str = ",",
-    line_end: str = "\r\n",
-    encoding: str = "iso8859-1",
-    bom: bool = True,
-    header: bool = True,
-    quoting: Quoting = "necessary",
-) -> list[Path]:
+def write_csv_files(frame: pl.DataFrame, parts: Mapping[Path, Sequence[int]], **options: Any) -> list[Path]:
     """Write each file its rows. They are formatted together, which is most of the work for small files."""
+    given = inspect.signature(write_csv).bind_partial(**options)
+    given.apply_defaults()
+    delimiter, line_end, encoding, bom, header, quoting = given.arguments.values()
     mark = line_end + "\0"
     text = csv_text(frame.lazy(), quoting).collect()
     heading, *lines = text.write_csv(separator=delimiter, line_terminator=mark, quote_style=quoting).split(
         mark
     )
     if len(lines) != frame.height + 1:  # a value holds the mark
-        options = delimiter, line_end, encoding, bom, header, quoting
-        return [write_csv(frame[rows].lazy(), path, *options)[0] for path, rows in parts.items()]
+        return [write_csv(frame[rows].lazy(), path, **options)[0] for path, rows in parts.items()]
     start = "\ufeff" * (bom and "utf" in encoding) + (heading + line_end) * header
 
     def write(path: Path) -> None:
