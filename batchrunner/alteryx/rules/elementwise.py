@@ -66,16 +66,17 @@ def per_distinct(values: pl.Expr, work: Callable[[pl.Expr], pl.Expr], dtype: Any
 def in_python(function: Callable[..., Any], dtype: Any, *values: pl.Expr) -> pl.Expr:
     """For what Polars cannot do. A row with a null gives null, and one that repeats is worked out once."""
 
-    def of_rows(rows: pl.DataFrame) -> pl.Series:
-        return pl.Series("result", list(map(function, *(column.to_list() for column in rows))), dtype=dtype)
-
     def of_batch(batch: pl.Series) -> pl.Series:
         rows = batch.struct.unnest()
-        if not any(column.has_nulls() for column in rows) and not repeats(rows.to_series()):
-            return of_rows(rows)
-        distinct = rows.drop_nulls().unique()
-        known = distinct.with_columns(of_rows(distinct))
-        return rows.join(known, rows.columns, how="left", maintain_order="left")["result"]
+        is_repeated = all(map(repeats, rows)) and repeats(rows.hash_rows())
+        needed = rows.drop_nulls().unique() if is_repeated else rows.drop_nulls()
+        results = pl.Series("result", list(map(function, *(each.to_list() for each in needed))), dtype=dtype)
+        if is_repeated:
+            return rows.join(needed.hstack([results]), rows.columns, "left", maintain_order="left")["result"]
+        if needed.height == rows.height:
+            return results
+        is_known = pl.all_horizontal(pl.all().is_not_null())
+        return results.gather(rows.select(pl.when(is_known).then(is_known.cum_sum() - 1)).to_series())
 
     packed = pl.struct(value.alias(str(n)) for n, value in enumerate(values))
     return packed.map_batches(of_batch, dtype, is_elementwise=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from batchrunner.alteryx.rules.elementwise import elementwise, in_python
+from batchrunner.alteryx.rules.elementwise import elementwise
 
 
 @elementwise
@@ -59,9 +59,9 @@ def smart_round(number: pl.Expr) -> pl.Expr:
 @elementwise
 def mod(number: pl.Expr, divisor: pl.Expr) -> pl.Expr:
     """The remainder has the number's sign."""
-    whole, size = number.cast(pl.Int64), divisor.cast(pl.Int64).abs()
-    rest = whole % size
-    return pl.when((whole < 0) & (rest > 0)).then(rest - size).otherwise(rest)
+    whole, by = number.cast(pl.Int64), divisor.cast(pl.Int64)
+    rest = whole % by  # which has the divisor's
+    return pl.when((whole < 0) == (by < 0)).then(rest).when(rest == 0).then(0).otherwise(rest - by)
 
 
 @elementwise
@@ -83,6 +83,8 @@ def rand() -> pl.Expr:
     """From 0 up to 1, anew for each row each time."""
 
     def of_batch(rows: pl.Series) -> pl.Series:
+        if rows.len() < 1000:  # as in each step of a loop
+            return pl.Series([random.random() for _ in range(rows.len())], dtype=pl.Float64)
         bits = rows.hash(random.getrandbits(64)).hash(random.getrandbits(64))
         return (bits // 2**11).cast(pl.Float64) / 2**53
 
@@ -117,7 +119,11 @@ def index_of_max(*numbers: pl.Expr) -> pl.Expr:
 
 @elementwise
 def shift_left(number: pl.Expr, bits: pl.Expr) -> pl.Expr:
-    return in_python(lambda n, k: fitting(n << min(k, 64) if k >= 0 else n >> -k), pl.Int64, number, bits)
+    """Null if it does not fit."""
+    up, down = (
+        pl.lit(2, pl.Int128) ** each.clip(0, 64) for each in (bits.cast(pl.Int128), 0 - bits.cast(pl.Int128))
+    )
+    return pl.when(bits >= 0).then(number * up).otherwise(number // down).cast(pl.Int64, strict=False)
 
 
 @elementwise
@@ -127,7 +133,3 @@ def shift_right(number: pl.Expr, bits: pl.Expr) -> pl.Expr:
         .then(number // pl.lit(2, pl.Int128) ** bits.cast(pl.Int64).clip(0, 64))
         .cast(pl.Int64)
     )
-
-
-def fitting(number: int) -> int | None:
-    return number if -(2**63) <= number < 2**63 else None

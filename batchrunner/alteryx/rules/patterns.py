@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from batchrunner.alteryx.rules.elementwise import in_python
 from batchrunner.alteryx.rules.perl_syntax import PolarsPattern, library_pattern, polars_pattern
 from batchrunner.model.errors import InputError
 
@@ -41,24 +42,19 @@ def search_each(
     replacement: str | pl.Expr = "",
 ) -> pl.Expr:
     """`search(compiled pattern, text, replacement)` for each text that is not null."""
-    settings = [pattern, ignore_case, replacement]
-    varying = [each.alias(str(n)) for n, each in enumerate(settings) if isinstance(each, pl.Expr)]
 
-    def run(batch: pl.Series) -> pl.Series:
-        texts, *given = (each.to_list() for each in batch.struct.unnest())
-        columns = [given.pop(0) if isinstance(each, pl.Expr) else [each] * len(texts) for each in settings]
+    def of_value(value: str, source: Any = pattern, fold: Any = ignore_case, new: Any = replacement) -> Any:
         try:
-            values = [
-                None if value is None else search(library_pattern(source or "", bool(fold)), value, new or "")
-                for value, source, fold, new in zip(texts, *columns, strict=True)
-            ]
+            return search(library_pattern(source, bool(fold)), value, new)
         except TimeoutError:
             problem = f"a regular expression took more than {PATTERN_SECONDS} seconds on one value"
             raise InputError(f"{problem}. Rewrite it without a repeat inside a repeat.") from None
-        return pl.Series(values, dtype=dtype)
 
-    operands = pl.struct(text.cast(pl.String).alias("text"), *varying)
-    return operands.map_batches(run, dtype, is_elementwise=True)
+    settings = (pattern, ""), (ignore_case, False), (replacement, "")
+    if not any(isinstance(each, pl.Expr) for each, _ in settings):
+        return in_python(of_value, dtype, text.cast(pl.String))
+    given = (each.fill_null(blank) if isinstance(each, pl.Expr) else pl.lit(each) for each, blank in settings)
+    return in_python(of_value, dtype, text.cast(pl.String), *given)
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,7 @@
 """Alteryx's functions of text. To ignore case is to compare Unicode's lower case, in no language's manner."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import polars as pl
 
@@ -128,9 +129,13 @@ def replace_characters(text: pl.Expr, characters: pl.Expr, replacement: pl.Expr)
     if old and new is not None:
         return text.str.replace_many(sorted(set(old)), [new[:1]] * len(set(old)))
     arguments = text, characters.fill_null(""), replacement.fill_null("").str.head(1)
-    return in_python(
-        lambda s, old, new: s.translate(dict.fromkeys(map(ord, old), new)), pl.String, *arguments
-    )
+    return in_python(lambda each, old, new: each.translate(translation(old, new)), pl.String, *arguments)
+
+
+@lru_cache(maxsize=1024)
+def translation(characters: str, replacement: str) -> dict[int, int | str | None]:
+    """With every ASCII character, since a missing one costs `translate` an exception."""
+    return {n: n for n in range(128)} | dict.fromkeys(map(ord, characters), replacement or None)
 
 
 @elementwise
@@ -237,9 +242,12 @@ def span_without(text: pl.Expr, characters: pl.Expr) -> pl.Expr:
     return pl.when(characters != "").then(get_left(text, characters)).otherwise(text).str.len_chars()
 
 
+@elementwise
 def without_accents(text: pl.Expr) -> pl.Expr:
     """In lower case."""
-    return text.str.normalize("NFD").str.replace_all(r"\pM", "").str.normalize("NFC").str.to_lowercase()
+    wide = pl.when(text.str.len_bytes() != text.str.len_chars()).then(text)
+    plain = wide.str.normalize("NFD").str.replace_all(r"\pM", "").str.normalize("NFC")
+    return plain.fill_null(text).str.to_lowercase()
 
 
 @elementwise

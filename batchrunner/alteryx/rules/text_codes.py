@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from functools import partial
 from urllib.parse import quote
 
 import polars as pl
@@ -47,20 +48,26 @@ def percent_encoded(text: pl.Expr, safe: str) -> pl.Expr:
 
 
 def md5(text: pl.Expr, encoding: str) -> pl.Expr:
-    def digest(each: str) -> bytes:
-        return hashlib.md5(each.encode(encoding, "replace"), usedforsecurity=False).digest()
-
-    return in_python(digest, pl.Binary, text).bin.encode("hex")
+    try:  # Python's own starts in half the time of OpenSSL's, and most values are short
+        from _md5 import md5 as hashed  # type: ignore[import-not-found, unused-ignore]
+    except ImportError:
+        hashed = partial(hashlib.md5, usedforsecurity=False)
+    if encoding == "utf-8":
+        digests = in_python(lambda data: hashed(data).digest(), pl.Binary, text.cast(pl.Binary))
+    else:
+        digests = in_python(lambda each: hashed(each.encode(encoding, "replace")).digest(), pl.Binary, text)
+    return digests.bin.encode("hex")
 
 
 def new_uuid() -> pl.Expr:
+    """Random digits, with the dashes, version 4 and the variant written over some."""
+
     def of_batch(rows: pl.Series) -> pl.Series:
-        noise = bytearray(os.urandom(16 * rows.len()))
-        noise[6::16] = noise[6::16].translate(bytes(n & 0x0F | 0x40 for n in range(256)))  # version 4
-        noise[8::16] = noise[8::16].translate(bytes(n & 0x3F | 0x80 for n in range(256)))
-        digits = pl.Series([noise.hex(" ", 16)]).str.split(" ").explode().head(rows.len())
-        parts = (pl.first().str.slice(*each) for each in ((0, 8), (8, 4), (12, 4), (16, 4), (20, 12)))
-        return digits.to_frame().select(pl.concat_str(parts, separator="-")).to_series()
+        text = bytearray(os.urandom(18 * rows.len()).hex(" ", 18), "ascii")
+        for place, mark in ((8, b"-"), (13, b"-"), (14, b"4"), (18, b"-"), (23, b"-")):
+            text[place::37] = mark * rows.len()
+        text[19::37] = text[19::37].translate(bytes.maketrans(b"01234567cdef", b"89ab" * 3))
+        return pl.Series([text.decode()]).str.split(" ").explode().head(rows.len())
 
     return pl.int_range(pl.len()).map_batches(of_batch, pl.String, is_elementwise=True)
 
