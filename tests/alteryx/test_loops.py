@@ -90,7 +90,7 @@ def test_a_random_walk_starts_each_step_where_the_last_ended(flow):
     assert {after - before for before, after in pairwise(values)} == {0, 1}
 
 
-def test_another_rows_value_is_a_plain_shift_in_a_script(flow):
+def test_another_rows_value_is_one_call_in_a_script(flow):
     flow.add(
         "BrowseV2",
         "",
@@ -98,7 +98,7 @@ def test_another_rows_value_is_a_plain_shift_in_a_script(flow):
             "MultiRowFormula", multi_row("[Row-1:s]", "V_String", edges="NULL", group="g"), flow.rows(ROWS)
         ),
     )
-    assert 'pl.col("s").shift(1).over("g")' in flow.script()
+    assert 'row_in_group(pl.col("s"), -1, pl.String, ["g"], missing="null")' in flow.script()
 
 
 @pytest.mark.parametrize(

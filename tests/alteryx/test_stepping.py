@@ -2,6 +2,8 @@
 
 import datetime as dt
 import random
+from functools import cached_property
+from itertools import pairwise
 
 import polars as pl
 import pytest
@@ -44,7 +46,7 @@ def loop(first, condition, following, type, rows):
 
 @pytest.fixture
 def queries(monkeypatch):
-    """Those that apply a formula: each is one step of a loop, or up to 16 passes of a recurrence."""
+    """Those that apply a formula: each is a step of a loop, a pass over a guess, or one value."""
     made, collect = [], pl.LazyFrame.collect
 
     def counting(self, **options):
@@ -71,6 +73,17 @@ def queries(monkeypatch):
         ("Right([Row-1:x] + ToString(v), 50)", "V_WString"),
         ("IIF([Row-1:x] = 'Black', 'white', 'black')", "V_WString"),
         ("PadLeft(ToString(ToNumber([Row-1:x]) + 1), 6, '0')", "V_WString"),
+        ("ATan([Row-1:x]) + [Row-1:x] + v", "Double"),
+        ("Mod(BinaryXOr(ShiftLeft([Row-1:x], 1), id), 1000003)", "Int32"),
+        ("MD5_UTF8([Row-1:x]) + MD5_ASCII([Row-2:x])", "V_WString"),
+        (r"REGEX_Replace([Row-1:x] + ToString(v), '^.*(.{9})(\d)$', '$2$$$1')", "V_WString"),
+        ("REGEX_Replace([Row-1:x] + ToString(v), '.(?=.{20})', '')", "V_WString"),
+        ("ToString(ToNumber(GetWord('0' + [Row-1:x], 0)) + 1.5, 2) + ' kg'", "V_WString"),
+        (
+            "DateTimeFormat(DateTimeAdd(IIF(id = 0, d, DateTimeParse([Row-1:x], '%d/%m/%Y')), 1, 'day'), "
+            "'%d/%m/%Y')",
+            "V_WString",
+        ),
     ],
 )
 def test_common_recurrences_are_guessed_right(text, type, queries):
@@ -102,13 +115,29 @@ def any_number(draw, own, depth=3):
     return draw.choice(shapes).format(*(any_number(draw, own, draw.randrange(depth)) for _ in range(4)))
 
 
-def refusing(*arguments):
+def guesser(change):
+    """One whose function is changed."""
+
+    class Guesser(stepping.RowFunction):
+        @cached_property
+        def function(self):
+            return change(super().function)
+
+    return Guesser
+
+
+def guess_with(monkeypatch, change):
+    for module in (recurrences, generating):
+        monkeypatch.setattr(module, "RowFunction", guesser(change))
+
+
+def refusing(function):
     raise NotImplementedError
 
 
-def now_and_then_wrong(*arguments):
-    function, draw = stepping.row_function(*arguments), random.Random(0)
-    return lambda row: draw.choice([None, 0, -0.0, 1, 1e300]) if draw.random() < 0.02 else function(row)
+def now_and_then_wrong(function):
+    draw = random.Random(0)
+    return lambda *row: draw.choice([None, 0, -0.0, 1, 1e300]) if draw.random() < 0.02 else function(*row)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -120,9 +149,8 @@ def test_results_are_the_same_with_a_guess_a_wrong_one_and_none(seed, monkeypatc
     missing = draw.choice(["empty", "null", "nearest"])
     following = f"x + 1 + Min(Abs(Coalesce({any_number(draw, ['x'])}, 0)), 2)"
     results = set()
-    for guess in (stepping.row_function, now_and_then_wrong, refusing):
-        monkeypatch.setattr(recurrences, "row_function", guess)
-        monkeypatch.setattr(generating, "row_function", guess)
+    for change in (lambda function: function, now_and_then_wrong, refusing):
+        guess_with(monkeypatch, change)
         made = recur(text, type, rows, missing), loop("v", "x < 90 + id * 20", following, type, rows.head(4))
         results.add(repr([each.rows() for each in made]))
     assert len(results) == 1
@@ -131,11 +159,7 @@ def test_results_are_the_same_with_a_guess_a_wrong_one_and_none(seed, monkeypatc
 def test_wrong_guesses_take_work_in_proportion_to_the_rows(monkeypatch):
     guessed = []
 
-    def wrong(*arguments):
-        return lambda row: guessed.append(row) or len(guessed)
-
-    monkeypatch.setattr(recurrences, "row_function", wrong)
-    monkeypatch.setattr(generating, "row_function", wrong)
+    guess_with(monkeypatch, lambda _: lambda *row: guessed.append(row) or len(guessed))
     assert recur("[Row-1:x] - 1", "Int32", table(1200))["x"][-1] == -1200
     assert len(guessed) <= 1200
     guessed.clear()
@@ -156,10 +180,44 @@ def test_a_script_guesses_too(flow, queries):
     assert len(queries) < 80
 
 
-def test_a_window_with_no_guess_stays_narrow(monkeypatch):
-    heights = []
-    monkeypatch.setattr(
-        recurrences, "row_function", lambda _, rows, *rest: heights.append(rows.height) or None
-    )
+def test_a_recurrence_with_no_guess_takes_about_one_query_a_row(monkeypatch, queries):
+    guess_with(monkeypatch, refusing)
     assert recur("[Row-1:x] - 1", "Int32", table(2000))["x"][-1] == -2000
-    assert max(heights) == recurrences.NARROW_WINDOW + 1
+    assert len(queries) < 2050
+
+
+def test_polars_is_asked_once_for_each_value_that_python_cannot_imitate(queries):
+    made = recur("TitleCase(Right([Row-1:x], 2)) + IIF(Mod(id, 3) = 0, ' a', 'b')", "V_WString", table(3000))
+    assert made["x"].tail(3).to_list() == ["Bb a", " Ab", "Abb"]
+    assert len(queries) < 30
+
+
+@pytest.mark.parametrize("missing", ["empty", "null", "nearest"])
+def test_many_short_groups_beside_a_long_one(missing):
+    rows = table(3000).with_columns(g=pl.when(pl.col("id") % 3 > 0).then(pl.col("id") % 700))
+    made = recur("Mod(Coalesce([Row-1:x], 1) * 3 + Coalesce([Row-2:x], 2) + id, 97)", "Int32", rows, missing)
+    for group in made.partition_by("g"):
+        results = [0, 0] if missing == "empty" else [None, None]
+        for id in group["id"]:
+            before, last = (
+                default if each is None else each for each, default in zip(results[-2:], (2, 1), strict=True)
+            )
+            results.append((last * 3 + before + id) % 97)
+            if missing == "nearest" and len(results) == 3:
+                results = results[-1:] * 3
+        assert group["x"].to_list() == results[2:]
+
+
+def test_a_random_recurrence_draws_once_for_each_row_and_call(flow, queries):
+    rows = flow.add("GenerateRows", generate("1", "x <= 2000", "x + 1"))
+    settings = multi_row("Max([Row-1:x] + 1 + RandInt(1) - RandInt(1), 0)", update="x")
+    names, *values = flow.result(flow.add("MultiRowFormula", settings, rows), script=False)
+    assert names == ["x"]
+    assert {int(after) - int(before) for (before,), (after,) in pairwise(values)} == {0, 1, 2}
+    assert len(queries) < 30
+
+
+def test_text_in_a_formula_stays_out_of_the_guess_source(queries):
+    text = 'Right([Row-1:x] + "\') or {0} \\ #" + ToString(id), 50)'
+    assert recur(text, "V_WString", table(500))["x"][-1].endswith("498') or {0} \\ #499")
+    assert len(queries) < 16

@@ -2,18 +2,27 @@
 
 import datetime as dt
 from contextlib import suppress
+from functools import partial
+from typing import Any, cast
 
 import polars as pl
 
-from batchrunner.alteryx.rules.stepping import FAILED_GUESS, identical, row_function
+from batchrunner.alteryx.rules.stepping import (
+    FAILED_GUESS,
+    FEWEST_GUESSED_STEPS,
+    RowFunction,
+    Stride,
+    identical,
+    one_pass,
+    to_results,
+    to_values,
+)
 from batchrunner.model.errors import InputError
 
 MAX_COUNTED_ROWS = 1_000_000_000
 MAX_LOOP_ROWS = 50_000_000
 MAX_LOOP_STEPS = 2_000_000
 CANDIDATE_ROWS = 2_000_000  # that are held against the condition at once
-# Python guesses the steps of a loop that has gone on for a while, if its rows are too few to fill a pass.
-STEPS_BEFORE_A_GUESS, MOST_GUESSED_ROWS, MOST_GUESSED_STEPS = 16, 32, 8192
 
 
 def _loop_rows(table: pl.LazyFrame | None, name: str) -> pl.LazyFrame:
@@ -29,17 +38,17 @@ def generate_range(
     step: int = 1,
 ) -> pl.LazyFrame:
     """Repeat each row for the whole numbers from `first` to `last`, as far as the type holds them."""
-    frame = _loop_rows(table, name).with_columns(_last=last, **{name: first}).collect()
-    start, limit = pl.col(name).cast(dtype, strict=False).cast(pl.Int64), pl.col("_last")
+    frame = _loop_rows(table, name).with_columns(__last=last, **{name: first}).collect()
+    start, limit = pl.col(name).cast(dtype, strict=False).cast(pl.Int64), pl.col("__last")
     least, most = pl.select(least=dtype.min(), most=dtype.max()).row(0)  # type: ignore[attr-defined]
-    if frame.schema["_last"].is_float():
+    if frame.schema["__last"].is_float():
         limit = (limit.floor() if step > 0 else limit.ceil()).clip(-(2.0**64), 2.0**64)
     limit = limit.cast(pl.Int128, strict=False)
     end = limit.clip(None, most) + 1 if step > 0 else limit.clip(least) - 1
     end = end.clip(-(2**63), 2**63 - 1).cast(pl.Int64)
     if frame.select(((end.cast(pl.Float64) - start) / step).clip(0).sum()).item() > MAX_COUNTED_ROWS:
         raise InputError(f"it would make more than {MAX_COUNTED_ROWS:,} rows. Check its condition.")
-    counted = frame.lazy().with_columns(pl.int_ranges(start, end, step).alias(name)).drop("_last")
+    counted = frame.lazy().with_columns(pl.int_ranges(start, end, step).alias(name)).drop("__last")
     return counted.explode(name, empty_as_null=False, keep_nulls=False).cast({name: dtype})
 
 
@@ -52,19 +61,19 @@ def generate_steps(
 ) -> pl.LazyFrame:
     """Repeat each row while the condition holds, adding `step` to the field each time."""
     frame = _loop_rows(table, name).with_columns(first.alias(name)).collect()
-    dtype, value, number = frame.schema[name], pl.col(name), pl.col("_number")
+    dtype, value, number = frame.schema[name], pl.col(name), pl.col("__number")
     read = dict.fromkeys([name, *holds.meta.root_names()])
-    rows = frame.with_columns(_step=step).select(*read, "_step").with_row_index("_row")
+    rows = frame.with_columns(__step=step).select(*read, "__step").with_row_index("__row")
     if dtype.is_float():  # rounding errors add up as they would one step at a time
-        candidate = pl.when(number == 0).then(value).otherwise("_step").cum_sum().over("_row")
+        candidate = pl.when(number == 0).then(value).otherwise("__step").cum_sum().over("__row")
     else:
-        added = pl.col("_step").cast(pl.Int128) if dtype.is_integer() else pl.col("_step")
+        added = pl.col("__step").cast(pl.Int128) if dtype.is_integer() else pl.col("__step")
         candidate = pl.when(number == 0).then(value).otherwise(value + added * number)
-    made, steps, total = [rows.select("_row", name).clear()], 0, 0
+    made, steps, total = [rows.select("__row", name).clear()], 0, 0
     while rows.height:
         _check_loop(steps, total)
         width = max(min(steps, CANDIDATE_ROWS // rows.height, MAX_LOOP_STEPS - steps), 4)
-        numbers = pl.LazyFrame({"_number": pl.int_range(width + 1, eager=True)})
+        numbers = pl.LazyFrame({"__number": pl.int_range(width + 1, eager=True)})
         place = pl.int_range(pl.len())
         last_failure = pl.when(holds.fill_null(False)).then(None).otherwise(place).forward_fill()
         tried = (
@@ -74,8 +83,8 @@ def generate_steps(
             .filter(last_failure.fill_null(-1) < place - number)
             .collect()
         )
-        made.append(tried.select("_row", name).filter(tried["_number"] < width))
-        rows = tried.filter(number == width).drop("_number")
+        made.append(tried.select("__row", name).filter(tried["__number"] < width))
+        rows = tried.filter(number == width).drop("__number")
         steps, total = steps + width, total + made[-1].height
     return _repeated_rows(frame, made)
 
@@ -91,63 +100,67 @@ def generate_rows(
     """Repeat each row while the condition holds, giving the field its `following` value each time."""
     frame = _loop_rows(table, name).with_columns(first.alias(name)).collect()
     read = dict.fromkeys([name, *holds.meta.root_names(), *following.meta.root_names()])
-    rows = frame.select(*read).with_row_index("_row").filter(holds)
+    rows = frame.select(*read).with_row_index("__row").filter(holds)
     made, total, following = [rows.clear()], 0, following.alias(name)
     marked, is_blind = rows.clear(), name not in holds.meta.root_names()
-    steps, next_guess, has_circled = 0, STEPS_BEFORE_A_GUESS, False
+    guesses = RowFunction(following, [name]), RowFunction(holds, [name])
+    steps, stride, has_circled = 0, Stride(*guesses), False
     while rows.height:
         # A loop that comes back to a value never ends. Marks lie ever further apart, to catch any circle.
         is_endless = is_blind or has_circled or rows.equals(marked)
         _check_loop(MAX_LOOP_STEPS if is_endless and not random else steps, total)
         marked = rows if len(made).bit_count() == 1 else marked
         taken, after, count = rows, None, 1
-        if steps >= next_guess and rows.height <= MOST_GUESSED_ROWS and not random:
-            most = min(steps * 8, MOST_GUESSED_STEPS, MAX_LOOP_STEPS - steps)
+        most = 1 if random or steps < FEWEST_GUESSED_STEPS else stride.steps(rows.height)
+        if most > 1:
             with suppress(*FAILED_GUESS):
-                taken, after, count = _guessed_steps(rows, name, holds, following, most)
-                has_circled = taken.select("_row", name).is_duplicated().any()
-            next_guess = steps + most - count  # what a guess wasted is small beside as many passes
+                tried = _guessed_steps(rows, name, *guesses, min(most, MAX_LOOP_STEPS - steps))
+                taken, after, count = _confirmed_steps(tried, name, holds, following)
+                start = (
+                    pl.when(pl.col("__row").is_first_distinct()).then(pl.int_range(pl.len())).forward_fill()
+                )
+                has_circled = (
+                    taken.select(pl.col(name).eq_missing(pl.col(name).gather(start)).sum()).item()
+                    > rows.height
+                )
+            stride.note(most * rows.height if after is None or after.height else 0, count)
         made.append(taken)
         steps, total = steps + count, total + taken.height
-        rows = _next_step(rows, holds, following) if after is None else after
+        rows = one_pass(rows.lazy().with_columns(following).filter(holds)) if after is None else after
     return _repeated_rows(frame, made)
 
 
-def _next_step(rows: pl.DataFrame, holds: pl.Expr, following: pl.Expr) -> pl.DataFrame:
-    query = rows.lazy().with_columns(following).filter(holds)
-    return query.collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
-
-
 def _guessed_steps(
-    rows: pl.DataFrame, name: str, holds: pl.Expr, following: pl.Expr, most: int
+    rows: pl.DataFrame, name: str, following: RowFunction, holds: RowFunction, most: int
+) -> pl.DataFrame:
+    """Each row, and after it those that may follow from it. `__step` numbers them."""
+    parts = [(each.function, each.columns(rows)) for each in (following, holds)]
+    values: list[Any] = []
+    counts = []
+    for row, value in enumerate(to_values(rows[name])):
+        advance, goes_on = (partial(each, *(column[row] for column in columns)) for each, columns in parts)
+        first = len(values)
+        for _ in range(most):
+            values.append(value)
+            if not goes_on(value := advance(value)):
+                break
+        counts.append(len(values) - first)
+    tried = rows.with_columns(__step=pl.int_ranges(pl.Series(counts))).explode("__step")
+    guessed = pl.when(pl.col("__step") > 0).then(to_results(values, rows.schema[name])).otherwise(name)
+    return tried.with_columns(guessed.alias(name))
+
+
+def _confirmed_steps(
+    tried: pl.DataFrame, name: str, holds: pl.Expr, following: pl.Expr
 ) -> tuple[pl.DataFrame, pl.DataFrame, int]:
     """The rows of the steps that one pass confirms, those of the step after, and the number of steps."""
-    latest, dtype = rows[name].to_list(), rows.schema[name]
-    goes_on, advance = (row_function(each, rows, {name: latest}, dtype) for each in (holds, following))
-    height, places, values = (
-        rows.height,
-        [],
-        [],
-    )  # a place is a step's number times the height, plus the row's
-    for row in range(height):
-        for place in range(height + row, most * height, height):
-            latest[row] = advance(row)
-            if not goes_on(row):
-                break
-            places.append(place)
-            values.append(latest[row])
-    at = pl.Series("_place", places, pl.UInt32)
-    guessed = rows[at % height].with_columns(pl.Series(name, values, dtype, strict=False)).hstack([at])
-    tried = pl.concat([rows.with_row_index("_place").select(guessed.columns), guessed]).sort("_place")
-    found = _next_step(tried, holds, following).with_columns(pl.col("_place") + height)
-    one, other = (each.select("_place", "_row", _value=name) for each in (found, guessed))
-    both, found_row, found_value, guessed_row, guessed_value = one.join(
-        other, "_place", "full", coalesce=True
-    )
-    wrong = both.filter(found_row.ne_missing(guessed_row) | ~identical(found_value, guessed_value))
-    count = min(wrong.to_list(), default=tried["_place"][-1] + height) // height
-    step = pl.col("_place") // height
-    return tried.filter(step < count).drop("_place"), found.filter(step == count).drop("_place"), count
+    found = one_pass(tried.lazy().with_columns(following).with_columns(__holds=holds.fill_null(False)))
+    step, goes_on = tried["__step"], found["__holds"]
+    has_next, is_next = step.shift(-1, fill_value=0) > 0, identical(found[name], tried[name].shift(-1))
+    is_wrong = (goes_on != has_next) | (has_next & ~is_next)
+    last = cast(int, step.filter(is_wrong).min() if is_wrong.any() else step.max())
+    after = found.filter(goes_on & (step == last)).drop("__step", "__holds")
+    return tried.filter(step <= last).drop("__step"), after, last + 1
 
 
 def _check_loop(steps: int, rows: int) -> None:
@@ -158,5 +171,5 @@ def _check_loop(steps: int, rows: int) -> None:
 
 def _repeated_rows(frame: pl.DataFrame, made: list[pl.DataFrame]) -> pl.LazyFrame:
     """Each of `made` starts with the numbers of some rows, and their values at one step."""
-    numbers, values = pl.concat(made, rechunk=True)[:, :2].sort("_row", maintain_order=True)
+    numbers, values = pl.concat(made, rechunk=True)[:, :2].sort("__row", maintain_order=True)
     return frame[numbers].with_columns(values).lazy()

@@ -1,171 +1,327 @@
 """A Polars expression as a Python function of one row, for loops in which each result needs the one before.
 
-A Polars pass for each row is slow. What comes from here is only a guess, which callers confirm with one
-pass of the expression itself. So a node may be imitated roughly, and one that is unknown just raises.
+A Polars query for each row is slow. What comes from here is only a guess, which callers confirm with one
+pass of the expression itself. So Polars' common nodes may be imitated roughly. For any other node, and
+wherever an imitation raises, Polars is asked for that one value.
 """
 
 import calendar
 import datetime as dt
+import inspect
 import json
 import math
-import operator
+import re
 from array import array
-from collections.abc import Callable
-from decimal import ROUND_HALF_UP, Decimal
-from functools import cache, reduce
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, cached_property, lru_cache
 from io import StringIO
 from typing import Any
 
 import polars as pl
 
-RowFunction = Callable[[int], Any]
 FAILED_GUESS = (Exception, pl.exceptions.PanicException)
+# In the time of one step in Polars, Python works out about this many rows, or asks for this many values.
+ROWS_A_STEP, QUESTIONS_A_STEP = 256, 4
+STEPS_A_GUESS = 8  # that Polars could take in the time that it spends on confirming one
+FEWEST_GUESSED_STEPS, MOST_GUESSED_ROWS = 16, 1 << 16
+
+# By the names in Polars' tree: of operators, functions, the types of casts, and rules that map batches.
+# {0} is the first input, {all} lists them, and {o} is the node's options. A null gives null.
+NODES_OF_VALUES = {
+    "Plus": "{0} + {1}", "Minus": "{0} - {1}", "Multiply": "{0} * {1}", "TrueDivide": "{0} / {1}",
+    "FloorDivide": "{0} // {1}", "Modulus": "{0} % {1}", "Xor": "{0} ^ {1}", "Eq": "{0} == {1}",
+    "NotEq": "{0} != {1}", "Lt": "{0} < {1}", "LtEq": "{0} <= {1}", "Gt": "{0} > {1}", "GtEq": "{0} >= {1}",
+    "Not": "not {0} if {0} is True or {0} is False else ~{0}", "Negate": "-{0}", "Abs": "abs({0})",
+    "Floor": "{0} // 1", "Ceil": "-(-{0} // 1)", "Sign": "({0} > 0) - ({0} < 0)", "IsNotNan": "{0} == {0}",
+    "Round": "math.copysign(abs({0}) // 1 + (abs({0}) % 1 >= 0.5), {0})", "Clip": "sorted([{all}])[1]",
+    "IsIn": "{0} in {1}", "IsBetween": "{1} <= {0} <= {2}", "Generic": "math.pow({all})",
+    **{name: f"math.{name.lower().replace('arc', 'a')}({{all}})" for name in (
+        "Sqrt", "Exp", "Log", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "ArcSin", "ArcCos", "ArcTan",
+        "Atan2", "Degrees", "Radians", "IsFinite")},
+    **{name: f"n if {least} <= (n := int({{0}})) <= {most} else None" for name, least, most in (
+        ("UInt8", 0, 255), ("Int16", -(2**15), 2**15 - 1), ("Int32", -(2**31), 2**31 - 1),
+        ("Int64", -(2**63), 2**63 - 1))},
+    "StrictInt": "{0} if type({0}) is int else int({0})", "Float64": "float({0})",
+    "Float32": "array('f', [{0}])[0]", "String": "str({0})", "Date": "{0}.date()",
+    "Datetime": "{0} if type({0}) is dt.datetime else dt.datetime.combine({0}, dt.time.min)",
+    "DatetimeFunction": "dt.datetime({0}, {1}, {2}, {3}, {4}, {5})", "Binary": "{0}.encode()",
+    "Duration": "dt.timedelta(7 * {0} + {1}, 3600 * {2} + 60 * {3} + {4})",
+    "Microseconds": "dt.timedelta(0, 0, {0})", "TotalMicroseconds": "{0} // dt.timedelta.resolution",
+    "Truncate": "{{'1mo': dt.datetime({0}.year, {0}.month, 1)}}[{1}]",
+    **{name: "{0}." + name.lower() for name in ("Year", "Month", "Day", "Hour", "Minute", "Second")},
+    "OffsetBy": "months_on({all})", "ToString": "{0}.strftime({o}.removesuffix('%.f'))",
+    "Strptime": "dt.datetime.fromisoformat({0})", "LenBytes": "len({0}.encode())", "LenChars": "len({0})",
+    "Head": "{0}[:{1}]", "Tail": "{0}[-{1}:] if {1} else ''", "Slice": "{0}[{1}:][:{2}]",
+    "Uppercase": "{0}.upper()", "Lowercase": "{0}.lower()", "Reverse": "{0}[::-1]", "HexEncode": "{0}.hex()",
+    "StripChars": "str.strip({all})", "StripCharsStart": "str.lstrip({all})",
+    "StripCharsEnd": "str.rstrip({all})", "StartsWith": "{0}.startswith({1})",
+    "EndsWith": "{0}.endswith({1})", "PadStart": "{0}.rjust({1}, {o}['fill_char'])",
+    "PadEnd": "{0}.ljust({1}, {o}['fill_char'])", "Split": "{0}.split({1})", "Join": "{1}.join({0})",
+    "Get": "{0}[{1}]", "FieldByName": "{0}[{o}]",
+    "Contains": "{1} in {0} if {o}['literal'] else bool(pattern({1}).search({0}, timeout=0.001))",
+    "Replace": "{0}.replace({1}, {2}, {o}['n']) if {o}['literal'] else "
+               "pattern({1}).sub(replacement({2}), {0}, max({o}['n'], 0), timeout=0.001)",
+    "Extract": "(found := pattern({1}).search({0}, timeout=0.001)) and found[{o}]",
+    "ExtractAll": "[found[0] for found in pattern({1}).finditer({0}, timeout=0.001)]",
+    "ExtractGroups": "(found := pattern({o}['pat']).search({0}, timeout=0.001)) and "
+                     "{{str(n): each for n, each in enumerate(found.groups(), 1)}} | found.groupdict()",
+    "Find": "None if (n := {0}.encode().find({1}.encode())) < 0 else n", "ToInteger": "int({0}, {1})",
+    "CountMatches": "len(pattern({1}).findall({0}, timeout=0.001))",
+    "in_python": "{o}['function']({all})", "number_to_text": "format({0} + 0.0, '.15g')",
+    "to_string": "format({0}, f'.{{{1}}}f')", "fixed_point": "round_away({0}, {o}['dtype'].scale)",
+}  # fmt: skip
+NODES_OF_NULLS = {
+    "IsNull": "{0} is None", "IsNotNull": "{0} is not None", "EqValidity": "{0} == {1}",
+    "NotEqValidity": "{0} != {1}", "FillNull": "{1} if {0} is None else {0}",
+    "And": "False if {0} is False or {1} is False else None if {0} is None or {1} is None else {0} & {1}",
+    "Or": "True if {0} is True or {1} is True else None if {0} is None or {1} is None else {0} | {1}",
+    "AnyHorizontal": "any([{all}]) or (None if None in [{all}] else False)",
+    "Coalesce": "[*{known}, None][0]", "MinHorizontal": "min({known} or [None])",
+    "MaxHorizontal": "max({known} or [None])", "SumHorizontal": "sum({known})",
+    "ConcatHorizontal": "''.join({known})",
+}  # fmt: skip
 
 
+@lru_cache(maxsize=4096)
 def _months_on(moment: dt.datetime, months: str) -> dt.datetime:
     year, month = divmod(moment.year * 12 + moment.month - 1 + int(months.removesuffix("mo")), 12)
-    return moment.replace(year, month + 1, min(moment.day, calendar.monthrange(year, month + 1)[1]))
+    day = moment.day if moment.day <= 28 else min(moment.day, calendar.monthrange(year, month + 1)[1])
+    return moment.replace(year, month + 1, day)
 
 
-def _whole_within(least: int, beyond: int) -> Callable[[Any], int | None]:
-    return lambda a: whole if least <= (whole := int(a)) < beyond else None
+def _round_away(number: float, places: int) -> float:
+    is_half = number * 2 ** (places + 1) % 2 == 1
+    return round(math.nextafter(number, 2 * number) if is_half else number, places)
 
 
-# By the names in Polars' tree: of operators, functions, and the types of casts. A null gives null.
-NODES_OF_VALUES: dict[str, Callable[..., Any]] = {
-    "Plus": operator.add, "Minus": operator.sub, "Multiply": operator.mul, "TrueDivide": operator.truediv,
-    "FloorDivide": operator.floordiv, "Modulus": lambda a, b: a % b if b else None, "Xor": operator.xor,
-    "Eq": operator.eq, "NotEq": operator.ne, "Lt": operator.lt, "LtEq": operator.le, "Gt": operator.gt,
-    "GtEq": operator.ge, "Not": operator.not_, "Negate": operator.neg, "Abs": abs, "Generic": math.pow,
-    "Sqrt": math.sqrt, "Exp": math.exp, "Log": math.log, "Sin": math.sin, "Cos": math.cos, "Tan": math.tan,
-    "Floor": lambda a: a // 1, "Ceil": lambda a: -(-a // 1), "Sign": lambda a: (a > 0) - (a < 0),
-    "Round": lambda a: math.copysign(abs(a) // 1 + (abs(a) % 1 >= 0.5), a), "IsFinite": math.isfinite,
-    "IsNotNan": lambda a: a == a, "IsIn": lambda a, b: a in b, "IsBetween": lambda a, b, c: b <= a <= c,
-    **{f"Int{bits}": _whole_within(-(2 ** (bits - 1)), 2 ** (bits - 1)) for bits in (16, 32, 64, 128)},
-    "UInt8": _whole_within(0, 256), "Float64": float, "Float32": lambda a: array("f", [a])[0], "String": str,
-    "Date": dt.datetime.date, "Duration": lambda a: dt.timedelta(microseconds=a), "OffsetBy": _months_on,
-    "Datetime": lambda a: a if isinstance(a, dt.datetime) else dt.datetime(a.year, a.month, a.day),
-    "TotalMicroseconds": lambda a: a // dt.timedelta.resolution, "LenBytes": lambda a: len(a.encode()),
-    "LenChars": len, "Head": lambda a, n: a[:n], "Tail": lambda a, n: a[-n:] if n else "",
-    "Slice": lambda a, start, n: a[start:][:n], "Uppercase": str.upper, "Lowercase": str.lower,
-    "StripChars": str.strip, "StartsWith": str.startswith, "EndsWith": str.endswith, "Replace": str.replace,
-    "number_to_text": lambda a: f"{a + 0.0:.15g}",
-}  # fmt: skip
-NODES_OF_NULLS: dict[str, Callable[..., Any]] = {
-    "IsNull": lambda a: a is None, "IsNotNull": lambda a: a is not None, "EqValidity": operator.eq,
-    "NotEqValidity": operator.ne, "FillNull": lambda a, b: b if a is None else a,
-    "And": lambda a, b: False if a is False or b is False else None if a is None or b is None else a & b,
-    "Or": lambda a, b: True if a is True or b is True else None if a is None or b is None else a | b,
-    "AnyHorizontal": lambda *all_: reduce(NODES_OF_NULLS["Or"], all_),
-    "Coalesce": lambda *all_: next((a for a in all_ if a is not None), None),
-    "MinHorizontal": lambda *all_: min([a for a in all_ if a is not None], default=None),
-    "MaxHorizontal": lambda *all_: max([a for a in all_ if a is not None], default=None),
-    "SumHorizontal": lambda *all_: sum(filter(None, all_)),
-    "ConcatHorizontal": lambda *all_: "".join(filter(None, all_)),
-}  # fmt: skip
+@cache
+def _pattern(source: str) -> Any:
+    """From Polars' dialect. Only this library can stop a search that backtracks."""
+    import regex
+
+    return regex.compile(source.replace("sR)", "s)", 1).replace("(?i-u)", "(?i)").replace(r"\z", r"\Z"))
 
 
-def row_function(formula: pl.Expr, rows: pl.DataFrame, own: dict[str, list[Any]], dtype: Any) -> RowFunction:
-    """Takes a row's number. It reads the columns named in `own` from those lists, which the caller fills."""
-    own = dict(own)
+@cache
+def _replacement(text: str) -> str:
+    escaped = text.replace("\\", r"\\")
+    return re.sub(r"\$\$|\$\{(\d+)\}", lambda found: rf"\g<{found[1]}>" if found[1] else "$", escaped)
 
-    def varies(node: Any) -> bool:
-        text = json.dumps(node)
-        return any(json.dumps({"Column": name}) in text for name in own)
 
-    def fixed(node: Any) -> pl.Series:
-        part = pl.Expr.deserialize(StringIO(json.dumps(node)), format="json")
-        return rows.with_columns(_part=part)["_part"]
+class RowFunction:
+    """`function` takes a value from each of `columns(rows)`, and then one for each column named in `own`.
 
-    def with_fields(struct: Any) -> RowFunction:
-        """What `once` builds. Each field of the struct becomes a column."""
-        nonlocal rows
-        names, stores = {}, []
-        for node, field in (each["Alias"] for each in struct["expr"]["Function"]["input"]):
-            value = build(node) if varies(node) else fixed(node)
-            name = names[field] = f"_field{rows.width}_{len(own)}"
-            if isinstance(value, pl.Series):
-                rows = rows.with_columns(value.alias(name))
+    Its source holds no text of the formula's: every constant is a variable.
+    """
+
+    def __init__(self, formula: pl.Expr, own: Sequence[str]) -> None:
+        self._formula, self._own = formula, {name: f"own{n}" for n, name in enumerate(own)}
+        self._fixed: dict[str, pl.Expr] = {}
+        self._lines: list[str] = []
+        self._scope: dict[str, Any] = {
+            "math": math, "dt": dt, "array": array, "months_on": _months_on, "round_away": _round_away,
+            "pattern": _pattern, "replacement": _replacement,
+        }  # fmt: skip
+        self.questions = 0  # put to Polars
+
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        own = list(self._own.values())
+        result = self._variable(_tree(self._formula), " ", {})
+        lines = [f"def of_row({', '.join([*self._fixed, *own])}):", *self._lines, f" return {result}"]
+        exec("\n".join(lines), self._scope)
+        return self._scope["of_row"]  # type: ignore[no-any-return]
+
+    def columns(self, rows: pl.DataFrame) -> list[list[Any]]:
+        """The parts of the formula that read no column in `own`. `function` finds them, so it comes first."""
+        return [each.to_list() for each in rows.select(**self._fixed)]
+
+    def _constant(self, value: Any) -> str:
+        self._scope[name := f"constant{len(self._scope)}"] = value
+        return name
+
+    def _reads_own(self, text: str) -> bool:
+        return any(json.dumps({"Column": name}) in text for name in self._own)
+
+    def _column(self, node: Any, indent: str, known: dict[str, str]) -> Any:
+        """A node that stands for this one, whose value is worked out here."""
+        if not self._reads_own(json.dumps(node)):
+            return node
+        name = self._variable(node, indent, known)
+        self._own[f"\0{name}"] = name
+        return {"Column": f"\0{name}"}
+
+    def _variable(self, node: Any, indent: str, known: dict[str, str]) -> str:
+        """`known` has the variables of the nodes that are certain to have been worked out by this line."""
+        if (text := json.dumps(node)) not in known:
+            if self._reads_own(text):
+                known[text] = self._varying(node, indent, known)
+            elif '{"Column": ' in text:
+                known[text] = f"fixed{len(self._fixed)}"
+                self._fixed[known[text]] = _expression(node)
             else:
-                stores.append((own.setdefault(name, [None] * rows.height), value))
-        result = build(_fields_as_columns(struct["evaluation"][0], names))
+                known[text] = self._constant(pl.select(_expression(node)).to_series().to_list()[0])
+        return known[text]
 
-        def of_row(row: int) -> Any:
-            for column, value in stores:
-                column[row] = value(row)
-            return result(row)
+    def _varying(self, node: Any, indent: str, known: dict[str, str]) -> str:
+        def inner(part: Any) -> str:
+            return self._variable(part, indent, known)
 
-        return of_row
-
-    def build(node: Any) -> RowFunction:
-        if not varies(node):
-            return fixed(node).to_list().__getitem__
         match node:
             case {"Column": name}:
-                return own[name].__getitem__
-            case {"Alias": [inner, _]}:
-                return build(inner)
+                return self._own[name]
+            case {"Alias": [part, _]}:
+                return inner(part)
             case {"Ternary": parts}:
-                test, yes, no = (build(parts[each]) for each in ("predicate", "truthy", "falsy"))
-                return lambda row: yes(row) if test(row) else no(row)
-            case {"BinaryExpr": {"left": one, "op": kind, "right": other}}:
-                return _applied(kind, [build(one), build(other)])
-            case {"Cast": {"expr": inner, "dtype": {"Literal": kind}}}:
-                return _applied(kind, [build(inner)])
-            case {"Function": {"input": [{"StructEval": struct}]}}:
-                return with_fields(struct)
-            case {"Function": {"input": inputs, "function": kind}}:
-                return _applied(kind, list(map(build, inputs)))
-            case {"AnonymousFunction": {"input": [inner], "function": pickled}}:  # which holds a rule's name
-                if b"fixed_point" in bytes(pickled):
-                    number, unit = build(inner), Decimal(10) ** -dtype.scale
-                    return _of_values(lambda a: Decimal(a).quantize(unit, ROUND_HALF_UP), [number])
-                if b"number_to_text" in bytes(pickled):
-                    return _applied("number_to_text", [build(inner)])
-        raise NotImplementedError(*node)
+                test, result = inner(parts["predicate"]), f"value{len(self._lines)}"
+                for line, branch in ((f"if {test}:", "truthy"), ("else:", "falsy")):
+                    self._lines.append(indent + line)
+                    value = self._variable(parts[branch], indent + " ", dict(known))
+                    self._lines.append(f"{indent} {result} = {value}")
+                return result
+            case {"Function": {"input": [{"StructEval": {"expr": struct, "evaluation": [part]}}]}}:
+                return inner(
+                    _replaced(part, "Field", lambda names: self._field(struct, names[0], indent, known))
+                )
+        kind, options = _kind(node)
+        if kind == "per_distinct":
+            value = self._column(_inputs(node)[0], indent, known)
+            return inner(_replaced(_tree(options["result"]), "Column", lambda _: value))
+        return self._applied(node, kind, options, list(map(inner, _inputs(node))), indent)
 
-    return build(json.loads(formula.meta.serialize(format="json")))
+    def _field(self, struct: Any, name: str, indent: str, known: dict[str, str]) -> Any:
+        if struct.get("Function", {}).get("function") == "AsStruct":  # as `once` builds it
+            fields = {each["Alias"][1]: each["Alias"][0] for each in struct["Function"]["input"]}
+            return self._column(fields[name], indent, known)
+        function = {"StructExpr": {"FieldByName": name}}
+        return {"Function": {"input": [self._column(struct, indent, known)], "function": function}}
 
-
-def _fields_as_columns(node: Any, names: dict[str, str]) -> Any:
-    if not isinstance(node, dict):
-        return [_fields_as_columns(each, names) for each in node] if isinstance(node, list) else node
-    if "Field" in node:
-        return {"Column": names[node["Field"][0]]}
-    return {
-        key: each if key == "evaluation" else _fields_as_columns(each, names) for key, each in node.items()
-    }
-
-
-def _applied(kind: Any, inputs: list[RowFunction]) -> RowFunction:
-    """`kind` is a name, perhaps within its family and with options: {"StringExpr": {"PadStart": {...}}}."""
-    while isinstance(kind, dict):
-        ((name, inner),) = kind.items()
-        kind = inner if name in ("Boolean", "Pow", "Trigonometry") or name.endswith("Expr") else name
-    if kind == "PadStart":
-        return _of_values(lambda text, size: text.rjust(size, inner["fill_char"]), inputs)
-    if kind == "Contains":  # a pattern is taken for one that `equals` spelt
-        spelt = cache(lambda pattern: pattern[7:-1].replace("(?u:k)", "k").encode().decode("unicode_escape"))
-        return _of_values(
-            operator.contains if inner["literal"] else lambda a, b: a.lower() == spelt(b), inputs
+    def _applied(self, node: Any, kind: str, options: Any, inputs: list[str], indent: str) -> str:
+        varying = {n: name for n, name in enumerate(inputs) if name not in self._scope}
+        result, listed = f"value{len(self._lines)}", ", ".join(inputs)
+        asked = f"{self._constant(self._question(node, list(varying)))}({', '.join(varying.values())})"
+        imitated = (NODES_OF_VALUES.get(kind) or NODES_OF_NULLS.get(kind) or asked).format(
+            *inputs, all=listed, known=f"[a for a in [{listed}] if a is not None]", o=self._constant(options)
         )
-    if (function := NODES_OF_NULLS.get(kind)) is None:  # an unknown one may lie in a branch that no row takes
-        return _of_values(NODES_OF_VALUES.get(kind) or (lambda *_: NODES_OF_VALUES[kind]), inputs)
-    first, last = inputs[0], inputs[-1]
-    if len(inputs) == 1:
-        return lambda row: function(first(row))
-    if len(inputs) == 2:
-        return lambda row: function(first(row), last(row))
-    return lambda row: function(*[each(row) for each in inputs])
+        if kind not in NODES_OF_NULLS:
+            imitated = f"None if {' is None or '.join(varying.values())} is None else ({imitated})"
+        self._lines += [
+            f"{indent}try: {result} = {imitated}",
+            f"{indent}except Exception: {result} = {asked}",
+        ]
+        return result
+
+    def _question(self, node: Any, places: list[int]) -> Callable[..., Any]:
+        """Gives Polars' own value of a node, for the values of the inputs at these places."""
+        answers: dict[str, Any] = {}
+
+        @cache
+        def expression() -> pl.Expr:
+            inputs = _inputs(copy := json.loads(json.dumps(node)))
+            for place in places:
+                inputs[place].clear()
+                inputs[place]["Column"] = str(place)
+            return _expression(copy)
+
+        def ask(*values: Any) -> Any:
+            if (key := repr(values)) not in answers:
+                if len(answers) == MOST_GUESSED_ROWS:
+                    answers.clear()
+                answers[key], self.questions = None, self.questions + 1
+                with suppress(*FAILED_GUESS):
+                    row = pl.DataFrame({str(n): [value] for n, value in zip(places, values, strict=True)})
+                    answers[key] = one_pass(row.lazy().select(expression())).to_series().to_list()[0]
+            return answers[key]
+
+        return ask
 
 
-def _of_values(function: Callable[..., Any], inputs: list[RowFunction]) -> RowFunction:
-    first, last = inputs[0], inputs[-1]
-    if len(inputs) == 1:
-        return lambda row: None if (a := first(row)) is None else function(a)
-    if len(inputs) == 2:
-        return lambda row: None if (a := first(row)) is None or (b := last(row)) is None else function(a, b)
-    return lambda row: None if None in (values := [each(row) for each in inputs]) else function(*values)
+def _tree(formula: pl.Expr) -> Any:
+    return json.loads(formula.meta.serialize(format="json"))
+
+
+def _expression(node: Any) -> pl.Expr:
+    return pl.Expr.deserialize(StringIO(json.dumps(node)), format="json")
+
+
+def _replaced(node: Any, leaf: str, new: Callable[[Any], Any]) -> Any:
+    """With something `new` for each leaf of one kind, but for those of an inner scope."""
+    if not isinstance(node, dict):
+        return [_replaced(each, leaf, new) for each in node] if isinstance(node, list) else node
+    if leaf in node:
+        return new(node[leaf])
+    return {key: each if key == "evaluation" else _replaced(each, leaf, new) for key, each in node.items()}
+
+
+def _inputs(node: Any) -> list[Any]:
+    """A struct that only packs the inputs of a batch's function is looked through."""
+    ((_, parts),) = node.items()
+    match parts:
+        case {"input": [{"Function": {"function": "AsStruct", "input": packed}}]}:
+            return [each["Alias"][0] for each in packed]
+    return parts.get("input") or [parts[key] for key in ("expr", "left", "right") if key in parts]
+
+
+def _kind(node: Any) -> tuple[str, Any]:
+    """A node's name and options. Those of a batch's function are its rule's name and variables."""
+    match node:
+        case {"AnonymousFunction": {"function": saved}}:
+            import cloudpickle
+
+            wrapper = cloudpickle.loads((pickled := bytes(saved))[pickled.index(b"\x80\x05") :]).function
+            function = inspect.getclosurevars(wrapper).nonlocals["function"]
+            return function.__qualname__.partition(".")[0], inspect.getclosurevars(function).nonlocals
+        case {"Cast": {"dtype": {"Literal": "Int32" | "Int64" | "Int128"}, "options": "Strict"}}:
+            return "StrictInt", None
+        case {"Cast": {"dtype": {"Literal": {"Duration": unit}}}}:
+            return unit, None
+        case (
+            {"BinaryExpr": {"op": kind}}
+            | {"Cast": {"dtype": {"Literal": kind}}}
+            | {"Function": {"function": kind}}
+        ):
+            while isinstance(kind, dict):  # perhaps within its family: {"StringExpr": {"PadStart": {...}}}
+                ((name, kind),) = kind.items()
+                if name not in ("Boolean", "Pow", "Trigonometry") and not name.endswith("Expr"):
+                    return name, kind
+            return kind, None
+    return "", None
+
+
+class Stride:
+    """How many steps of a loop to guess at a time. After a guess that did not pay, Polars steps alone."""
+
+    def __init__(self, *guesses: RowFunction) -> None:
+        self._guesses, self._steps, self._rest, self._last_rest = guesses, 4 * FEWEST_GUESSED_STEPS, 0, 0
+
+    def steps(self, rows: int) -> int:
+        """For a loop with so many rows in a step. One step needs no guess."""
+        self._rest -= 1
+        return 1 if rows > ROWS_A_STEP or self._rest >= 0 else min(self._steps, MOST_GUESSED_ROWS // rows)
+
+    def note(self, rows: int, right_steps: int) -> None:
+        questions = sum(each.questions for each in self._guesses)
+        for each in self._guesses:
+            each.questions = 0
+        paid = right_steps >= max(STEPS_A_GUESS, rows / ROWS_A_STEP, questions / QUESTIONS_A_STEP)
+        self._steps = max(4 * right_steps * paid, FEWEST_GUESSED_STEPS)
+        self._rest = self._last_rest = 0 if paid else max(2 * self._last_rest, FEWEST_GUESSED_STEPS)
+
+
+def one_pass(query: pl.LazyFrame) -> pl.DataFrame:
+    """Planning would take longer than the work."""
+    return query.collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
+
+
+def to_values(results: pl.Series) -> list[Any]:
+    """A formula reads a decimal as a Double."""
+    return (results.cast(pl.Float64) if results.dtype.is_decimal() else results).to_list()
+
+
+def to_results(values: list[Any], dtype: pl.DataType) -> pl.Series:
+    held = pl.Float64 if dtype.is_decimal() else dtype
+    return pl.Series(values, dtype=held, strict=False).cast(dtype, strict=False)
 
 
 def identical(one: pl.Series, other: pl.Series) -> pl.Series:

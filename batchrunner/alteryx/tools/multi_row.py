@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from batchrunner.alteryx.code import Code, P, call, named
 from batchrunner.alteryx.formula import Formula
+from batchrunner.alteryx.formula.functions import FUNCTIONS
 from batchrunner.alteryx.formula.syntax import Tree
 from batchrunner.alteryx.formula.terms import Term, coerce, column, stored
 from batchrunner.alteryx.formula.translate import Fields
@@ -20,6 +21,7 @@ from batchrunner.alteryx.rules.recurrences import (
     fill_down,
     multi_row,
     other_row,
+    row_in_group,
     running_sum,
 )
 from batchrunner.alteryx.tools.configuration import Configuration
@@ -71,27 +73,47 @@ class MultiRowFormula(Tool):
             kind = after.types[field]
             term = fields[key] = column(f"Row{offset:+}:{field}" if own else field, kind)
             if not own:
-                other = other_row(term.code, offset, kind.dtype, self.missing)
-                fields[key] = replace(term, code=other.over(*groups) if groups else other)
+                wanted = term.code, offset, kind.dtype
+                other = (
+                    call(row_in_group, *wanted, groups, missing=self.missing)
+                    if groups
+                    else other_row(*wanted, self.missing)
+                )
+                fields[key] = replace(term, code=other)
         if own:
-            common, random = {"group_by": groups, "missing": self.missing}, self.formula.is_random
-            is_simple = max(own.values()) == 1 and not random
-            if not is_simple or (solved := self.running(table, name, to, fields, set(own), **common)) is None:
-                value = self.formula.value(fields, to)
-                solved = call(multi_row, table, name, to.dtype, value, **common, random=random)
-            return typed(solved, after.types)
+            return typed(self.recurrence(table, name, to, fields, own, group_by=groups), after.types)
         code: Code = table.sort(*groups, maintain_order=True) if groups else table
         read = {*map(after.find, self.formula.references()), *(field for field, _ in others.values())}
         if name in read and name not in table.types:
             code = named(code.with_columns, {name: P.lit(None, to.dtype)})
         return typed(named(code.with_columns, {name: self.formula.value(fields, to)}), after.types)
 
+    def recurrence(
+        self, table: Code, name: str, to: FieldType, fields: Fields, own: dict[str, int], **common: Any
+    ) -> Code:
+        """Random values are drawn first, since a result that is worked out again must come out the same."""
+        draws: dict[str, Term] = {}
+        tree = self.formula.tree
+        tree = without_draws(self.formula, tree, draws) if self.formula.is_random else tree
+        if draws:
+            table = named(table.with_columns, {key: term.code for key, term in draws.items()})
+            fields = {**fields, **{key: replace(term, code=P.col(key)) for key, term in draws.items()}}
+        random, common["missing"] = any(map(is_random, tree.walk())), self.missing
+        is_simple = max(own.values()) == 1 and not random
+        if (
+            not is_simple
+            or (solved := self.running(table, name, to, tree, fields, set(own), **common)) is None
+        ):
+            value = stored(self.formula.term(fields, tree), to)
+            solved = call(multi_row, table, name, to.dtype, value, **common, random=random)
+        return solved.drop(*draws) if draws else solved
+
     def running(
-        self, table: Table, name: str, to: FieldType, fields: Fields, own: set[str], **common: Any
+        self, table: Code, name: str, to: FieldType, tree: Tree, fields: Fields, own: set[str], **common: Any
     ) -> Code | None:
         """The quick way, if the formula only carries the result before or adds to it."""
         formula, target = self.formula, (table, name, to.dtype)
-        parts, sums = (split(formula, formula.tree, own, nothing) for nothing in (None, ZERO))
+        parts, sums = (split(formula, tree, own, nothing) for nothing in (None, ZERO))
         if not (parts and parts.amount and sums and sums.amount):
             return None
         restart = None if parts.restart == FALSE else coerce(formula.term(fields, parts.restart), "bool").code
@@ -102,6 +124,18 @@ class MultiRowFormula(Tool):
         if parts.adds and (is_whole or (to.name == "Double" and amount.kind in ("int", "float"))):
             return call(running_sum, *target, amount.operand, restart=restart, **common)
         return None
+
+
+def is_random(tree: Tree) -> bool:
+    return tree.kind == "function" and FUNCTIONS[tree.text.lower()].is_random
+
+
+def without_draws(formula: Formula, tree: Tree, draws: dict[str, Term]) -> Tree:
+    """With a field for each random call that reads none. `draws` gets what those fields must hold."""
+    if not is_random(tree) or formula.references(tree):
+        return replace(tree, operands=tuple(without_draws(formula, each, draws) for each in tree.operands))
+    draws[name := f"__draw{len(draws) + 1}"] = formula.term({}, tree)
+    return Tree("field", name, position=tree.position)
 
 
 class Parts(NamedTuple):
