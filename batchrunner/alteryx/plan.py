@@ -60,9 +60,9 @@ class Table(Alias):
         """What a row-by-row tool must add to a `select`."""
         return [CONTROL_COLUMNS] * self.has_control
 
-    def pinned(self) -> "Table":
+    def pinned(self, types_vary: bool = False) -> "Table":
         """For code that depends on the whole list of fields. A script stops if that changes."""
-        if not self.open:
+        if not (self.open or types_vary):
             return self
         return Table(call(expect_fields, self, list(self.types)), self.types, has_control=self.has_control)
 

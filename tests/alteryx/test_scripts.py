@@ -1,6 +1,7 @@
 """What `convert` writes: short, movable, and open to new data and other answers."""
 
 import ast
+import datetime as dt
 import re
 import shutil
 import subprocess
@@ -21,10 +22,22 @@ from batchrunner.alteryx.script.convert import convert_workflow
 from batchrunner.alteryx.script.expressions import Expressions
 from batchrunner.alteryx.script.layout import lines_of
 from batchrunner.alteryx.script.library import rules_library, rules_module
-from tests.alteryx.build import Workflow, cells, fields, file, formula, rows_xml, select, summarize, tags
+from tests.alteryx.build import (
+    Workflow,
+    cells,
+    fields,
+    file,
+    formula,
+    join_on,
+    rows_xml,
+    select,
+    summarize,
+    tags,
+)
 from tests.alteryx.macros import BatchMacro, fetched, keep, parsed
 from tests.alteryx.rules import RULES, simple
 from tests.alteryx.test_workflows import ask
+from tests.alteryx.tool_settings import sort
 from tests.manual.pages import blocks
 
 
@@ -213,25 +226,85 @@ def test_a_script_stops_if_data_gives_a_field_another_type(flow, tmp_path):
         script["main"]()
 
 
-def test_a_script_takes_a_workbook_with_no_rows_and_not_text_for_a_number(flow, tmp_path):
-    def save(*rows):
-        book = openpyxl.Workbook()
-        for row in (["n", "m"], *rows):
-            book.active.append(row)
-        book.save(tmp_path / "in.xlsx")
+def save_workbook(path, *rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(path)
 
-    save([1, 2])
+
+def test_a_script_takes_a_workbook_with_no_rows_and_not_text_for_a_number(flow, tmp_path):
+    save_workbook(book := tmp_path / "in.xlsx", ["n", "m"], [1, 2])
     table = flow.add(
-        "AlteryxSelect",
-        select({"field": "m", "type": "Double"}),
-        flow.add("DbFileInput", file("in.xlsx", 25)),
+        "AlteryxSelect", select({"field": "m", "rename": "k"}), flow.add("DbFileInput", file("in.xlsx", 25))
     )
-    flow.add("BrowseV2", "", flow.add("Filter", tags(Expression="n > 0"), table))
+    flow.add("BrowseV2", "", flow.add("Filter", tags(Expression="n > 0 AND k > 0"), table))
     script = flow.converted()
-    save()
-    assert browsed(script) == ["n,m"]
-    save([1, "n/a"])
+    save_workbook(book, ["n", "m"])
+    assert browsed(script) == ["n,k"]
+    save_workbook(book, ["n", "m"], [1, "n/a"])
     with pytest.raises(script["InputError"], match="'m' is now text"):
+        script["main"]()
+
+
+def test_a_script_follows_the_run_where_a_select_sets_the_type_or_none_is_needed(flow, tmp_path):
+    save_workbook(book := tmp_path / "in.xlsx", ["id", "m", "note", "day"], [1, 2, "abcd", None])
+    settings = select(
+        {"field": "id", "rename": "key"},
+        {"field": "m", "type": "Double"},
+        {"field": "note", "size": 3},
+        {"field": "day", "type": "Date"},
+        {"field": "*Unknown", "selected": False},
+    )
+    table = flow.add("AlteryxSelect", settings, flow.add("DbFileInput", file("in.xlsx", 25)))
+    table = flow.add("Formula", formula("m * 2 + DateTimeDay(day)"), table)
+    table = flow.add("Sort", sort("key"), flow.add("Join", join_on("key"), table, table))
+    flow.add("BrowseV2", "", table)
+    script = flow.converted()
+    rows = ["b", "n/a", 12345, dt.date(2026, 1, 2)], ["a", 4, 6, dt.date(2026, 1, 3)]
+    save_workbook(book, ["id", "m", "note", "day"], *rows)
+    flow.run()
+    assert browsed(script) == next((tmp_path / "run").glob("browse_*.csv")).read_text().split()
+    assert browsed(script)[1:] == [
+        "a,4,6,2026-01-03,11,a,4,6,2026-01-03,11",
+        "b,,12345,2026-01-02,,b,,12345,2026-01-02,",
+    ]
+
+
+@pytest.mark.parametrize(
+    "tools",
+    [
+        [("Sort", sort("a", locale=1033))],
+        [("Formula", formula("'x'", "a"))],
+        [("Transpose", fields("DataFields", "*Unknown")), ("Filter", tags(Expression="Value > 0"))],
+        [("MultiFieldFormula", tags(FieldType="Text", Expression="'x'") + fields("Fields", "*Unknown"))],
+    ],
+)
+def test_a_script_stops_if_a_step_was_written_for_another_type(flow, tmp_path, tools):
+    save_workbook(book := tmp_path / "in.xlsx", ["a"], [1])
+    only_a = select({"field": "a"}, {"field": "*Unknown", "selected": False})
+    table = flow.add("AlteryxSelect", only_a, flow.add("DbFileInput", file("in.xlsx", 25)))
+    for tool in tools:
+        table = flow.add(*tool, table)
+    flow.add("BrowseV2", "", table)
+    script = flow.converted()
+    save_workbook(book, ["a"], ["one"])
+    with pytest.raises(script["InputError"], match="'a' is now text"):
+        script["main"]()
+
+
+def test_a_script_stops_if_the_input_gains_a_field_that_a_formula_adds(flow, tmp_path):
+    (tmp_path / "in.csv").write_text("a\n5\n")
+    table = flow.add(
+        "Formula", formula("ToNumber(a) / 2", "Half a", "Int32"), flow.add("DbFileInput", file("in.csv", 0))
+    )
+    table = flow.add("Summarize", summarize("GroupBy a", "Count a n"), table)
+    flow.add("BrowseV2", "", flow.add("Formula", formula("n + 1", "later"), table))
+    script = flow.converted()
+    (tmp_path / "in.csv").write_text("a,later\n5,x\n")
+    assert browsed(script) == ["a,n,later", "5,1,2"]
+    (tmp_path / "in.csv").write_text("a,HALF A\n5,x\n")
+    with pytest.raises(script["InputError"], match="'HALF A'"):
         script["main"]()
 
 

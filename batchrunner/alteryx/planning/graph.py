@@ -13,7 +13,7 @@ from batchrunner.alteryx.read.document import Edge
 from batchrunner.alteryx.read.interface import as_number, constants_of
 from batchrunner.alteryx.tools.catalog import DECORATIONS, tool_for, why_not
 from batchrunner.alteryx.tools.control import ControlContainer
-from batchrunner.alteryx.tools.macro import MacroOutput, MacroTool
+from batchrunner.alteryx.tools.macro import MacroInput, MacroOutput, MacroTool
 from batchrunner.alteryx.tools.tool import Context, Tool
 from batchrunner.model.errors import InputError
 
@@ -91,6 +91,7 @@ class Graph:
         self.fed_by: dict[int, list[Edge]] = defaultdict(list)
         self.sequence = self.connect()
         self.mark_ordered()
+        self.mark_varying_types()
 
     def body_of(self, macro: MacroTool, answers: Mapping[str, Any], iteration: Any = Decimal(0)) -> "Graph":
         """A macro's tools, once its questions have these answers."""
@@ -213,6 +214,11 @@ class Graph:
                 reader = self.tools[edge.destination]
                 if reader.order == "needs" or (reader.order == "passes" and reader.ordered):
                     tool.ordered.add(edge.output)
+
+    def mark_varying_types(self) -> None:
+        for site in (Site(self, tool) for tool in self.sequence):
+            is_source = site.tool.typed_by_data or isinstance(site.tool, MacroTool | MacroInput)
+            site.tool.types_vary = is_source or any(each.tool.types_vary for each in site.feeders())
 
     def check(self) -> None:
         if problems := list(dict.fromkeys(self.problems)):

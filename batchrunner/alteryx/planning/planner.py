@@ -23,7 +23,7 @@ from batchrunner.alteryx.plan import (
 from batchrunner.alteryx.planning.builder import DATA_ERRORS, Builder, Reader
 from batchrunner.alteryx.planning.graph import Graph, Site
 from batchrunner.alteryx.planning.requests import Requests, requests_of
-from batchrunner.alteryx.rules.fields import distinct_names, kind_of_field
+from batchrunner.alteryx.rules.fields import distinct_names
 from batchrunner.alteryx.rules.iterations import expect_control, is_empty
 from batchrunner.alteryx.rules.paths import has_wildcard, name_matches
 from batchrunner.alteryx.tools.control import ControlContainer
@@ -49,7 +49,7 @@ class Planner(Builder):
         super().__init__(reader)
         self.watch: Callable[[Site, Mapping[str, pl.LazyFrame], float], None] | None = None
         self.unforeseen: dict[Block, BatchrunnerError] = {}
-        self.seen_types: dict[Code, dict[str, str]] = {}  # that data has decided, and all passes agree on
+        self.note_source: Callable[[Table, bool], None] | None = None  # and whether data has typed it
         self._plan_macro = plan_macro
         self._shapeless: dict[Code, Block] = {}  # the tables whose fields a dry run cannot know
         self._requests: dict[Block, tuple[Requests, set[Block]]] = {}
@@ -186,12 +186,8 @@ class Planner(Builder):
         else:
             label = tool.label or ("" if anchor == tool.outputs[0] else f":{anchor}")
             table = self.table(code, label, open=tool.shaped_by_data, is_scan=bool(tool.reads))
-        if tool.typed_by_data and self.reader.knows_rows(table):
-            types = {name: kind_of_field(each.dtype) for name, each in table.types.items()}
-            seen = self.seen_types.setdefault(table.code, types)
-            self.seen_types[table.code] = {
-                name: kind for name, kind in seen.items() if types.get(name) == kind
-            }
+        if self.note_source and (tool.reads or tool.shaped_by_data or tool.typed_by_data):
+            self.note_source(table, tool.typed_by_data and self.reader.knows_rows(table))
         if tool.shaped_by_data and not (
             isinstance(tool, MacroTool | AutoField) or self.reader.knows_rows(table)
         ):

@@ -60,7 +60,7 @@ def impute(
 ) -> pl.LazyFrame:
     """Replace nulls, or the value `missing`, with a number or the "mean", "median" or "mode"."""
     schema, flags, values = table.collect_schema(), {}, {}
-    for name in fields:
+    for name in (name for name in fields if schema[name].is_numeric()):
         is_missing = pl.col(name).eq_missing(missing)
         rest = pl.col(name).filter(~is_missing).cast(pl.Float64)
         statistics = {"mean": rest.mean(), "median": rest.median(), "mode": most_common(rest)}

@@ -247,6 +247,12 @@ def expect_fields(table: pl.LazyFrame, names: list[str]) -> pl.LazyFrame:
     return table
 
 
+def expect_no_fields(table: pl.LazyFrame, *names: str) -> None:
+    """Later steps make these fields. One that is there already would keep its own type, or its name."""
+    if found := [name for name in table.collect_schema() if name.lower() in map(str.lower, names)]:
+        raise InputError(f"The data now has {found}, which the script adds. Convert the workflow again.")
+
+
 def kind_of_field(dtype: pl.DataType) -> str:
     return "text" if dtype == pl.String else field_type(dtype).name
 

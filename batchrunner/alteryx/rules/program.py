@@ -41,7 +41,7 @@ def command(main: Callable[..., None]) -> None:
             )
     try:
         main(**vars(parser.parse_args()))
-    except pl.exceptions.ColumnNotFoundError as error:
+    except (pl.exceptions.ColumnNotFoundError, pl.exceptions.DuplicateError) as error:
         print(
             f"{str(error).splitlines()[0]}\nIf the fields have changed, convert the workflow again.",
             file=sys.stderr,

@@ -1,14 +1,19 @@
 """Moving fields about, and turning fields into rows or rows into fields."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import polars as pl
 
 from batchrunner.alteryx.rules.fields import (
     CONTROL,
+    Column,
+    FieldType,
     common_type,
     convert,
+    cut,
     distinct_names,
+    field_type,
     per_group,
     visible_names,
 )
@@ -23,6 +28,30 @@ def reorder(table: pl.LazyFrame, first: Sequence[str], last: Sequence[str] = ())
 def from_decimal_comma(text: pl.Expr) -> pl.Expr:
     """1.234,5 becomes 1234.5."""
     return text.str.replace_many([".", ","], ["", "."])
+
+
+def retyped(column: Column, dtype: pl.DataType, to: FieldType, decimal_comma: bool) -> Column:
+    if decimal_comma and dtype == pl.String and to.dtype.is_numeric():
+        column = column.pipe(from_decimal_comma)
+    column = convert(column, dtype, to)
+    if decimal_comma and dtype.is_numeric() and to.dtype == pl.String:
+        column = column.str.replace(".", ",", literal=True)
+    return column
+
+
+def set_types(
+    table: pl.LazyFrame,
+    types: Mapping[str, Any],
+    sizes: Mapping[str, int] | None = None,
+    decimal_comma: bool = False,
+) -> pl.LazyFrame:
+    """Convert fields from whatever types they have, and cut text to its size."""
+    schema, sizes = table.collect_schema(), sizes or {}
+    return table.with_columns(
+        retyped(pl.col(name), schema[name], field_type(dtype), decimal_comma) for name, dtype in types.items()
+    ).with_columns(
+        cut(pl.col(name), size) for name, size in sizes.items() if types.get(name, schema[name]) == pl.String
+    )
 
 
 def arrange(

@@ -14,6 +14,7 @@ from batchrunner.alteryx.read.actions import configure
 from batchrunner.alteryx.rules.packages import unpack
 from batchrunner.alteryx.rules.program import command
 from batchrunner.alteryx.script.arguments import Arguments
+from batchrunner.alteryx.script.assumptions import Assumptions
 from batchrunner.alteryx.script.expressions import Expressions
 from batchrunner.alteryx.script.job_file import job_files
 from batchrunner.alteryx.script.layout import flat
@@ -75,7 +76,8 @@ def convert_workflow(
     workflow = Workflow(graph_of(configured, job), job, files, checkpoint)
     with workflow.runner.dry(workflow.needs_rows) as reader:
         reader.scope.update(arguments.scope)
-        planner = Planner(reader, ScriptMacros())
+        planner, assumptions = Planner(reader, ScriptMacros()), Assumptions()
+        planner.note_source = assumptions.note_source
         planner.plan(workflow.graph)
         if planner.has_requests:  # before any Test, whose failure would leave the run looking cut short
             block = Block("Say how the requests went, and fail if one has")
@@ -83,8 +85,8 @@ def convert_workflow(
         planner.flush(final=True)
         for error in planner.unforeseen.values():
             raise error
-        standalone = Standalone(workflow, reader.scope[FILES], arguments, shared, planner.seen_types)
-        statements = standalone.statements(reader.statements)
+        standalone = Standalone(workflow, reader.scope[FILES], arguments, shared)
+        statements = standalone.statements(assumptions.checked(reader.statements))
     folders = {"PACKAGE": files.package, "HERE": here} if files.package else {"HERE": here}
     text = _script(path, folders, arguments.used_by(statements), statements, single_file=not shared)
     return Conversion(text, standalone.data, bool(shared), [*arguments.notes(), *job_files(workflow.graph)])

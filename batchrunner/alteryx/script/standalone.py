@@ -2,9 +2,8 @@
 
 import io
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +20,9 @@ from batchrunner.alteryx.code import (
     call,
     children,
     rebuilt,
-    walk,
 )
 from batchrunner.alteryx.plan import DOWNLOADS, FILES, STARTED, Block, Statement
 from batchrunner.alteryx.planning.requests import requests_of
-from batchrunner.alteryx.rules.fields import expect_types
 from batchrunner.alteryx.rules.files import Files
 from batchrunner.alteryx.rules.paths import temp_folder
 from batchrunner.alteryx.rules.program import now
@@ -43,13 +40,9 @@ class Standalone:
     scratch: Files  # where the dry run had its files
     arguments: Arguments
     script: Path | None  # beside which larger Text Inputs go; None for a single file
-    seen_types: Mapping[Any, Mapping[str, str]]
     data: dict[Path, bytes] = field(default_factory=dict)
 
     def statements(self, planned: Sequence[Statement]) -> list[Statement]:
-        self._named = {part for part in walk(list(planned)) if isinstance(part, str)}
-        for site in self.workflow.graph.walk():  # a Select needs no code for a type that a field had already
-            self._named |= {each.get("field", "") for each in site.tool.settings.all(".//*[@field][@type]")}
         used, first = set(variables_in(list(planned))), Block("What the tools share")
         makers = {STARTED: lambda: call(now), FILES: self._files, DOWNLOADS: self._downloads}
         opening = [
@@ -98,19 +91,11 @@ class Standalone:
             options["script"] = Global("__file__", None)
         return Global("batchrunner", None).Downloads(workflow.checkpoint, **options)
 
-    def _with_types_checked(self, statement: Statement) -> Statement:
-        """Code is written for the types of the fields that it names, and other data may have others."""
-        fields = defaultdict(list)
-        for name, kind in self.seen_types.get(statement.result, {}).items():
-            if name in self._named:
-                fields[kind].append(name)
-        return replace(statement, code=call(expect_types, statement.code, **fields)) if fields else statement
-
     def _settled(self, code: Any, block: Block) -> Any:
         """With the script's own paths, the values of fixed parameters, and typed rows as code."""
         match code:
             case Statement():
-                block, code = code.block, self._with_types_checked(code)
+                block = code.block
             case Path():
                 return self._movable(self._real(code))
             case Variable():

@@ -56,7 +56,7 @@ def clean_text(text: Code, steps: Collection[str]) -> Code:
     return text.fill_null("") if "null to blank" in steps else text
 
 
-def cleansed(table: Table, choice: FieldChoice, steps: Collection[str]) -> Code:
+def cleansed(table: Table, choice: FieldChoice, steps: Collection[str], types_vary: bool) -> Code:
     """A listed field that is not there is passed over."""
     rows = call(drop_null_rows, table) if "null rows" in steps else table
     rows = call(drop_null_fields, rows) if "null fields" in steps else rows
@@ -66,7 +66,7 @@ def cleansed(table: Table, choice: FieldChoice, steps: Collection[str]) -> Code:
     if choice.unknown:
         besides = Shared(choice.unticked, "untouched") if choice.unticked else ()
         text, numbers = call(text_fields, besides=besides), call(number_fields, besides=besides)
-    elif "null fields" in steps or (table.open and len(found) < len(choice.ticked)):  # only the data can tell
+    elif types_vary or "null fields" in steps or (table.open and len(found) < len(choice.ticked)):
         listed = Shared(choice.ticked, "fields")
         text, numbers = call(text_fields, listed), call(number_fields, listed)
     else:
@@ -106,7 +106,7 @@ class Cleanse(Tool):
 
     def plan(self, table: Table) -> Code:
         names = listed_names(self.settings.answer("List Box (11)"))
-        return cleansed(table, FieldChoice(names, [], unknown=False), self.steps)
+        return cleansed(table, FieldChoice(names, [], unknown=False), self.steps, self.types_vary)
 
 
 class CleansePro(Tool):
@@ -129,7 +129,7 @@ class CleansePro(Tool):
         self.row_by_row = not self.shaped_by_data
 
     def plan(self, table: Table) -> Code:
-        return cleansed(table, self.settings.field_choice("Fields"), self.steps)
+        return cleansed(table, self.settings.field_choice("Fields"), self.steps, self.types_vary)
 
 
 class Imputation(Tool):
@@ -153,7 +153,7 @@ class Imputation(Tool):
         return call(
             impute,
             table,
-            [name for name in fields if table.types[name].dtype.is_numeric()],
+            list(fields),
             statistic[0] if statistic else settings.number("Value[@name='updown User Replace With Value']"),
             missing=None if settings.ticked("radio Null Value") else missing,
             indicator=settings.ticked("checkbox Impute Indicator"),

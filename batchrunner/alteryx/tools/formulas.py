@@ -82,7 +82,7 @@ class MultiFieldFormula(Tool):
             target: self.value(fields, column(name, fields[name]), fields[name], name)
             for name, target in zip(chosen, targets, strict=True)
         }
-        table = table.pinned() if choice.unknown else table
+        table = table.pinned(self.types_vary) if choice.unknown else table
         if len(chosen) < FEW or targets != chosen or not self.suits_a_loop(values):
             return with_fields(table, values, types)
         groups: dict[FieldType, list[str]] = {}

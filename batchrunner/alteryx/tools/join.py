@@ -27,7 +27,7 @@ MOST_REPEATS = 16  # that Designer's "Error on more than 16 records" allows
 
 class Joining(Tool):
     def read(self, settings: Configuration) -> None:
-        self.selection = Selection(settings, "SelectConfiguration/Configuration")
+        self.selection = Selection(self, "SelectConfiguration/Configuration")
         self.most = MOST_REPEATS if settings.text("CartesianMode") == "Error" else None
 
     def selected(self, joined: Code, sides: Mapping[str, Table]) -> Code:

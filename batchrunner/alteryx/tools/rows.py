@@ -27,10 +27,9 @@ SAMPLE_MODES |= {"Random": "chance", "NPercent": "percent"}
 
 def sorted_by(table: Table, descending: Mapping[str, bool], dictionary: bool = False) -> Code:
     """Null is the smallest value, and ties keep their order."""
-    keys = [
-        call(dictionary_order, name) if dictionary and table.types[name].dtype == pl.String else name
-        for name in descending
-    ]
+    keys: list[Any] = list(descending)
+    if dictionary:  # as expressions, since they depend on the fields' types
+        keys = [call(dictionary_order, n) if table.types[n].dtype == pl.String else P.col(n) for n in keys]
     downward = all(descending.values()) or list(descending.values())
     directions = {"descending": downward, "nulls_last": downward} if any(descending.values()) else {}
     return table.sort(*keys, **directions, maintain_order=True) if keys else table

@@ -9,8 +9,8 @@ import polars as pl
 
 from batchrunner.alteryx.code import Code, Member, P, call
 from batchrunner.alteryx.plan import UNKNOWN, Fields, Table, typed
-from batchrunner.alteryx.rules.fields import FieldType, convert, distinct_names
-from batchrunner.alteryx.rules.reshaping import from_decimal_comma, reorder
+from batchrunner.alteryx.rules.fields import TEXT, FieldType, distinct_names
+from batchrunner.alteryx.rules.reshaping import reorder, retyped, set_types
 from batchrunner.alteryx.tools.configuration import Configuration
 from batchrunner.alteryx.tools.tool import Tool
 
@@ -45,8 +45,8 @@ def renamed(code: Code, names: Mapping[str, str]) -> Code:
 
 
 class Selection:
-    def __init__(self, settings: Configuration, path: str = ".") -> None:
-        self.settings = settings
+    def __init__(self, tool: Tool, path: str = ".") -> None:
+        self.tool, self.settings = tool, (settings := tool.settings)
         self.reordered = settings.flag(f"{path}/OrderChanged")
         self.decimal_comma = settings.flag(f"{path}/CommaDecimal")
         entries = {
@@ -90,8 +90,11 @@ class Selection:
             code = renamed(only(table, order), names)
         before = {names[name]: table.types[name] for name in order}
         after = {names[name]: self._type(entries[name], table.types[name]) for name in order}
-        conversions = self._conversions(before, after, table.open)
-        code = code.with_columns(*conversions) if conversions else code
+        chosen = {names[name]: entries[name] for name in order if entries[name].type or entries[name].size}
+        if self.tool.types_vary and chosen:
+            code = self._from_any_type(code, chosen, after)
+        elif conversions := self._conversions(before, after, table.open):
+            code = code.with_columns(*conversions)
         return table if code is table and before == after else typed(code, after, open=takes_new)
 
     @staticmethod
@@ -111,6 +114,12 @@ class Selection:
     def _type(self, entry: SelectEntry, old: FieldType) -> FieldType:
         return entry.type or (self.settings.field_type(old.name, entry.size) if entry.size else old)
 
+    def _from_any_type(self, code: Code, entries: Mapping[str, SelectEntry], after: Fields) -> Code:
+        types = {n: after[n].dtype for n, each in entries.items() if each.type or after[n].dtype.is_decimal()}
+        texts = {n: self._type(each, TEXT) for n, each in entries.items()}
+        sizes = {n: each.size for n, each in texts.items() if each.size and each.dtype == pl.String}
+        return call(set_types, code, types, sizes=sizes or None, decimal_comma=self.decimal_comma)
+
     def _conversions(self, before: Fields, after: Fields, sizes_vary: bool) -> list[Code]:
         """One expression for all the fields that change in the same way."""
         alike = defaultdict(list)
@@ -119,16 +128,7 @@ class Selection:
             may_cut = to != old and to.size and (sizes_vary or not old.size or old.size > to.size)
             if old.dtype != to.dtype or may_cut:
                 alike[old.dtype, to].append(name)
-        conversions = []
-        for (dtype, to), names in alike.items():
-            column = P.col(*names)
-            if self.decimal_comma and dtype == pl.String and to.dtype.is_numeric():
-                column = call(from_decimal_comma, column)
-            column = convert(column, dtype, to)
-            if self.decimal_comma and dtype.is_numeric() and to.dtype == pl.String:
-                column = column.str.replace(".", ",", literal=True)
-            conversions.append(column)
-        return conversions
+        return [retyped(P.col(*names), *change, self.decimal_comma) for change, names in alike.items()]
 
 
 class Select(Tool):
@@ -139,7 +139,7 @@ class Select(Tool):
     row_by_row, order = True, "passes"
 
     def read(self, settings: Configuration) -> None:
-        self.selection = Selection(settings)
+        self.selection = Selection(self)
 
     def plan(self, table: Table) -> Code:
         return self.selection.plan(table)

@@ -78,6 +78,6 @@ class PearsonCorrelation(Tool):
         others = [name for name in choice.of(table) if table.types[name].dtype.is_numeric()]
         if not (fields := list(dict.fromkeys(ticked + others))):
             raise InputError("it has no numeric field to compare. Choose some in Designer.")
-        rows = table.pinned() if choice.unknown else table
+        rows = table.pinned(self.types_vary) if choice.unknown else table
         code = call(correlation_matrix, rows, fields, covariance=self.settings.flag("Covariance"))
         return typed(code, {}, open=False)

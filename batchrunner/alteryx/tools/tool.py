@@ -81,6 +81,7 @@ class Tool:
         self.node, self.context = node, context
         self.settings = Configuration(node.configuration, context.configured, node.id)
         self.ordered: set[str] = set()  # the outputs whose row order shows in some result
+        self.types_vary = False  # other data could give its fields other types
 
     @property
     def title(self) -> str:

@@ -97,7 +97,7 @@ class Union(Tool):
         sizes = stacked_sizes(tables, self.by_position)
         if len(layouts) == 1:
             tables, order = [tables[index] for index in order], []
-            if not any(table.open or table.has_control for table in tables):
+            if not (self.types_vary or any(table.open or table.has_control for table in tables)):
                 return typed(P.concat(tables), sizes)
         order = order if order != sorted(order) else []
         return typed(call(union, tables, by_position=self.by_position, **options, order=order), sizes)
