@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from batchrunner.alteryx.rules.fields import as_text, distinct_names, sort_by_group
+from batchrunner.alteryx.rules.numbers import divide
 from batchrunner.model.errors import InputError
 
 MAX_HEADERS = 32_000
@@ -26,10 +27,10 @@ def header_text(header: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 
 def cross_tab_cells(
-    table: pl.LazyFrame, group_by: Sequence[str], header: str, methods: dict[str, pl.Expr]
+    table: pl.LazyFrame, group_by: Sequence[str], key: pl.Expr, methods: dict[str, pl.Expr]
 ) -> pl.DataFrame:
-    """A row for each group and header, in order, with the group's number."""
-    key, dtype = pl.col(header), table.collect_schema()[header]
+    """A row for each group and header, in order, with the group's number. Headers ignore case."""
+    dtype = table.select(key).collect_schema().dtypes()[0]
     if not (dtype.is_integer() or dtype == pl.Date):  # two values of these never share a text, so it can wait
         key, dtype = header_text(key, dtype), pl.String()
     groups = table.with_columns(key.alias("row header")).group_by(*group_by, "row header")
@@ -39,11 +40,16 @@ def cross_tab_cells(
         (pl.struct(group_by).rle_id() if group_by else pl.lit(0)).alias("row group"),
     )
     percents = [
-        pl.col(f"row {name}") * 100.0 / pl.col(f"row {name}").sum().over(whole)
+        divide(pl.col(f"row {name}") * 100.0, pl.col(f"row {name}").sum().over(whole)).alias(f"row {name}")
         for name, whole in (("XRow", "row group"), ("XCol", "row header"))
         if name in methods
     ]
-    return cells.with_columns(percents).collect()
+    found = cells.with_columns(percents).collect()
+    headers = found["row header"].unique().sort(descending=True)
+    if len(spellings := {each.lower(): each for each in headers}) < len(headers):
+        merged = key.replace({each: spellings[each.lower()] for each in headers})
+        return cross_tab_cells(table, group_by, merged, methods)
+    return found
 
 
 def cross_tab(
@@ -61,9 +67,11 @@ def cross_tab(
     """
     table = table.collect().lazy() if total_row else table
     summaries = methods if total_column is None else methods | {"Total": total_column}
-    cells = cross_tab_cells(table, group_by, header, summaries)
+    cells = cross_tab_cells(table, group_by, pl.col(header), summaries)
     if total_row:
-        last = cross_tab_cells(table, [], header, summaries).with_columns(pl.lit(-1).alias("row group"))
+        last = cross_tab_cells(table, [], pl.col(header), summaries).with_columns(
+            pl.lit(-1).alias("row group")
+        )
         cells = pl.concat([cells, last], how="diagonal_relaxed")
     totals = [] if total_column is None else [pl.col("row Total").sum()]
     groups = cells.group_by("row group", *group_by, maintain_order=True).agg(totals)

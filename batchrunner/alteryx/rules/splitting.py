@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from batchrunner.alteryx.rules.elementwise import elementwise
 from batchrunner.alteryx.rules.fields import as_text, distinct_names
 from batchrunner.alteryx.rules.patterns import PATTERN_SECONDS, group_count, native_pattern, search_each
 from batchrunner.alteryx.rules.perl_syntax import PERL_ANCHORS, pattern_parts
@@ -23,28 +24,42 @@ def numbered_names(root: str, count: int, taken: Sequence[str]) -> list[str]:
     return distinct_names((f"{root}{number + 1}" for number in range(count)), taken)
 
 
+@elementwise
+def split_in(text: pl.Expr, delimiter: str, most: int) -> pl.Expr:
+    """A struct of so many pieces, of which the last holds all that is left. None starts at the text's end."""
+    has_room = text.str.count_matches(delimiter, literal=True) < most
+    return (
+        pl.when(has_room).then(text.str.strip_suffix(delimiter)).otherwise(text).str.splitn(delimiter, most)
+    )
+
+
 def pieces_of(
     text: pl.Expr, delimiters: str, enclosures: Sequence[str], skip_empty: bool, most: int | None = None
 ) -> pl.Expr:
-    """A list of the text between delimiters. With `most`, the last piece holds all that is left."""
-    if len(delimiters) == 1 and not enclosures and not (most and skip_empty):
-        if most:
-            return pl.concat_list(text.str.splitn(delimiters, most).struct.unnest())
-        pieces = text.str.split(delimiters)
-        return pieces.list.filter(pl.element() != "") if skip_empty else pieces
+    """A list of the text between delimiters. One at the very end starts no piece.
+
+    With `most`, the last piece holds all that is left.
+    """
 
     def escaped(characters: str) -> str:
         return "".join(f"\\x{{{ord(each):x}}}" for each in characters)
 
+    if len(delimiters) == 1 and not enclosures and not (most and skip_empty):
+        if most:
+            return pl.concat_list(split_in(text, delimiters, most).struct.unnest())
+        pieces = text.str.strip_suffix(delimiters).str.split(delimiters)
+        return pieces.list.filter(pl.element() != "") if skip_empty else pieces
     enclosed = "".join(f"{escaped(pair[0])}[^{escaped(pair[1])}]*{escaped(pair[1])}|" for pair in enclosures)
     stop, piece = f"[{escaped(delimiters)}]", f"(?:{enclosed}[^{escaped(delimiters)}])"
     if most:
         gap, start = (f"{stop}+", f"{stop}*") if skip_empty else (stop, "")
-        pattern = f"(?s)^{start}({piece}*)" + f"(?:{gap}({piece}*))?" * (most - 2) + f"(?:{gap}(.*))?"
+        one = f"({piece}+)?" if skip_empty else f"(?:$|({piece}*))"
+        pattern = f"(?s)^{start}{one}" + f"(?:{gap}{one})?" * (most - 2) + f"(?:{gap}(.+))?"
         return pl.concat_list(text.str.extract_groups(pattern).struct.unnest())
     if skip_empty:
         return text.str.extract_all(f"{piece}+")
-    return (text + delimiters[0]).str.extract_all(f"{piece}*{stop}").list.eval(pl.element().str.head(-1))
+    ended = text.str.replace(f"{stop}$", "") + delimiters[0]
+    return ended.str.extract_all(f"{piece}*{stop}").list.eval(pl.element().str.head(-1))
 
 
 def list_to_columns(table: pl.LazyFrame, pieces: pl.Expr, root: str, count: int, extra: str) -> pl.LazyFrame:

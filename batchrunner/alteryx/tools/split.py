@@ -12,6 +12,7 @@ from batchrunner.alteryx.rules.splitting import (
     numbered_names,
     regex_parse,
     require_matches,
+    split_in,
     split_to_columns,
     split_to_rows,
     tokenize_to_columns,
@@ -66,13 +67,15 @@ class TextToColumns(Tool):
         text = as_text(P.col(field), table.types[field].dtype)
         if self.count == 1:
             if self.is_plain and table.types[field].name in TEXT_TYPES:
-                code = table.with_columns(text.str.split(self.delimiters)).explode(field)
+                code = table.with_columns(
+                    text.str.strip_suffix(self.delimiters).str.split(self.delimiters)
+                ).explode(field)
             else:
                 code = call(split_to_rows, table, field, self.delimiters, **self.how)
             return with_pieces(code, table, field, [field])
         names = numbered_names(root, self.count, list(table.types))
         if self.is_plain and self.extra == "keep" and self.count <= MAX_NAMES_SPELLED:
-            pieces = text.str.splitn(self.delimiters, self.count)
+            pieces = call(split_in, text, self.delimiters, self.count)
             code = table.with_columns(pieces.struct.rename_fields(names).struct.unnest())
         else:
             how = {"extra": self.extra, **self.how}
