@@ -17,6 +17,7 @@ from tests.alteryx.tool_settings import (
     find_replace,
     generate,
     percentiles,
+    ranking,
     regex,
     rename,
     simple,
@@ -274,6 +275,31 @@ RULES = {
         "s; a-/b-c",
         "s|1|2|3; a-/b-c|a||b-c",
     ),
+    "split starts no row at a last delimiter": (
+        "TextToColumns",
+        tags(Field="s", Delimeters=",", NumFields=1),
+        "s; a,b,; ,,",
+        "s; a; b; ;",
+    ),
+    "split on several starts none either": (
+        "TextToColumns",
+        tags(Field="s", Delimeters=",/", NumFields=1),
+        "s; a,b/; c,/",
+        "s; a; b; c;",
+    ),
+    "rank in every way": (
+        "Rank",
+        ranking("Fractional", "Competition", "Standard", "Dense", "Ordinal") + sort("v", "Descending"),
+        "v; 1; 5; 5; 2",
+        "v|FractionalRanking|ModifiedCompetitionRanking|StandardRanking|DenseRanking|OrdinalRanking;"
+        "5|1.5|2|1|1|1; 5|1.5|2|1|1|2; 2|3|3|3|2|3; 1|4|4|4|3|4",
+    ),
+    "rank in groups": (
+        "Rank",
+        ranking("Standard") + sort("v") + fields("GroupFields", "g"),
+        "g|v; b|2; a|9; b|1; a|2; b|1",
+        "g|v|StandardRanking; a|2|1; a|9|2; b|1|1; b|1|1; b|2|3",
+    ),
     "regex parse": (
         "RegEx",
         regex(
@@ -352,6 +378,18 @@ RULES = {
         cross_tab("Avg"),
         "g|h|v; 1|a|1; 1|a|2",
         "g|Avg_a; 1|1.5",
+    ),
+    "cross tab headers ignore case": (
+        "CrossTab",
+        cross_tab("Avg", "TotRow"),
+        "g|h|v; 1|New|1; 1|new|2; 2|NEWS|4; 2|new|6",
+        "g|Avg_New|Avg_NEWS; 1|1.5|; 2|6|4; |3|4",
+    ),
+    "cross tab percent of nothing": (
+        "CrossTab",
+        cross_tab("XRow"),
+        "g|h|v; 1|a|-2; 1|b|2",
+        "g|XRow_a|XRow_b; 1||",
     ),
     "cross tab total row": (
         "CrossTab",

@@ -165,3 +165,76 @@ def test_yxdb_keeps_long_text_and_nulls(tmp_path):
     (tmp_path / "t.yxdb").write_text("no table")
     with pytest.raises(InputError, match="Cannot read"):
         read_yxdb(tmp_path / "t.yxdb")
+
+
+def layout(switches=""):
+    listed = [("id", "V_String", 3), ("n", "Int16", 2), ("price", "FixedDecimal", 5)]
+    each = "".join(f'<field name="{n}" type="{t}" length="{size}" scale="2"/>' for n, t, size in listed)
+    return f'<flatfile version="1"><file trimWhiteSpace="t" {switches}/><fields>{each}</fields></flatfile>'
+
+
+def fixed_width(flow, saved, **options):
+    inside = f"<FlatFileXML>{saved}</FlatFileXML></FormatSpecificOptions>"
+    return flow.add("DbFileInput", file("in.txt", 21, **options).replace("</FormatSpecificOptions>", inside))
+
+
+@pytest.mark.parametrize(
+    ("data", "switches", "options", "expected"),
+    [
+        (b"007 2 1.5 \r\n\xe9  1012.25\r\n", "", {}, "007|2|1.50; é|10|12.25"),
+        (b"007 2 1.5 b  10     ", 'eoltype="none"', {}, "007|2|1.50; b|10|"),
+        (b"007\nb  1012.25!", 'allowShortLines="t"', {"AllowLongLines": True}, "007||; b|10|12.25"),
+    ],
+)
+def test_fixed_widths(flow, tmp_path, data, switches, options, expected):
+    (tmp_path / "in.txt").write_bytes(data)
+    assert flow.result(fixed_width(flow, layout(switches), **options)) == cells(f"id|n|price; {expected}")
+
+
+def test_a_line_must_fit_a_layout_from_another_file(flow, tmp_path):
+    (tmp_path / "in.txt").write_text("007 2 1.5 \n007 2 1.5 !\n")
+    (tmp_path / "in.flat").write_text(layout())
+    table = fixed_width(flow, r'<flatfile external=".\in.flat"/>')
+    with pytest.raises(InputError, match=r"line 2 of .* has 11 characters, not 10"):
+        flow.result(table)
+
+
+@pytest.fixture
+def template(tmp_path):
+    book = openpyxl.Workbook()
+    page = book.active
+    page.title = "Report"
+    for row in (["title"], [None, "old", "old", "=B2"], [None, "old", "old"], [None, "old", "old"]):
+        page.append(row)
+    page["C2"].number_format = "0.0%"
+    book.defined_names["Figures"] = openpyxl.workbook.defined_name.DefinedName(
+        "Figures", attr_text="Report!$B$2:$C$4"
+    )
+    book.save(path := tmp_path / "report.xlsx")
+    return path
+
+
+@pytest.mark.parametrize("place", ["FIGURES", "`Report$B2:C4`"])
+def test_a_range_is_filled_and_the_rest_of_a_template_stays(flow, template, place):
+    before, options = template.read_bytes(), {"OutputOption": "Overwrite", "SkipFieldNames": True}
+    settings = file(f"report.xlsx|||{place}", 25, PreserveFormat=True, **options)
+    flow.add("DbFileOutput", settings, flow.rows("s|x; =1|0.5; b|"))
+    flow.run()
+    for folder in (template.with_name("run"), flow.run_script()):
+        (page,) = openpyxl.load_workbook(folder / template.name)
+        assert list(page.values) == [
+            ("title", None, None, None),
+            (None, "=1", 0.5, "=B2"),
+            (None, "b", None, None),
+        ]
+        assert [page["B2"].data_type, page["D2"].data_type, page["C2"].number_format] == ["s", "f", "0.0%"]
+    assert template.read_bytes() == before
+
+
+def test_rows_that_do_not_fit_a_range_leave_the_workbook_as_it_was(flow, template):
+    before = template.read_bytes()
+    settings = file("report.xlsx|||Report$B2:C3", 25, OutputOption="Overwrite")
+    flow.add("DbFileOutput", settings, flow.rows("s; a; b"))
+    with pytest.raises(InputError, match="3 rows of 1 fields do not fit"):
+        flow.run(output_dir=None)
+    assert template.read_bytes() == before

@@ -29,6 +29,28 @@ def test_every_formula_gives_its_value_in_a_run_and_in_a_script(flow):
     assert {text: value or "null" for (text, _), value in zip(CASES, row, strict=True)} == dict(CASES)
 
 
+def test_a_dates_format_and_unit_may_differ_from_row_to_row(flow):
+    table = flow.rows(
+        "s|f|u; 31/01/2024|%d/%m/%Y|month; 2024 02 03 04|%Y %m %d %H|Hours; x||; 1/2/24|%m/%d/%y|month"
+    )
+    for name, text in {
+        "t": "DateTimeParse(s, f)",
+        "later": "DateTimeAdd(t, 2, u)",
+        "apart": "DateTimeDiff(later, t, u)",
+        "back": "DateTimeFormat(later, f)",
+    }.items():
+        table = flow.add("Formula", formula(text, name), table)
+    assert [row[3:] for row in flow.result(table)[1:]] == [
+        ["2024-01-31", "2024-03-31 00:00:00", "2", "31/03/2024"],
+        ["2024-02-03 04:00:00", "2024-02-03 06:00:00", "2", "2024 02 03 06"],
+        ["", "", "", ""],
+        ["2024-01-02", "2024-03-02 00:00:00", "2", "03/02/24"],
+    ]
+    flow.add("BrowseV2", "", flow.add("Formula", formula("DateTimeAdd(t, 1, s)"), table))
+    with pytest.raises(InputError, match=r"Tool 7 .*is not a unit of time"):
+        flow.run()
+
+
 def test_every_function_has_a_case():
     used = {name.lower() for text, _ in CASES for name in re.findall(r"(\w+)\(", text)}
     assert set(FUNCTIONS) <= used

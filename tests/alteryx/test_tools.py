@@ -30,6 +30,22 @@ def test_auto_field_lets_text_be_added_up(flow):
     assert flow.result(flow.add("Formula", formula("ToString([1] + 1) + [2]"), typed))[1][-1] == "202"
 
 
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"Delimeters": ","}, ["x--", "xx-", "oo-", "xxx"]),
+        ({"Delimeters": ",/"}, ["x--", "xx-", "oo-", "xxx"]),
+        ({"Delimeters": ",", "ErrorHandling": "Error"}, ["x--", "xx-", "oo-", "xxx"]),
+        ({"Delimeters": ",/", "Flags": 16}, ["x--", "xx-", "---", "xxx"]),
+    ],
+)
+def test_a_last_delimiter_leaves_null_and_an_earlier_one_empty_text(flow, settings, expected):
+    rows = flow.rows("s; a,; a,b,; ,,; a,b,c,")
+    parts = flow.add("TextToColumns", tags(Field="s", NumFields=3, **settings), rows)
+    marks = " + ".join(f"IIF(IsNull([{n}]), '-', IIF([{n}] = '', 'o', 'x'))" for n in (1, 2, 3))
+    assert [row[-1] for row in flow.result(flow.add("Formula", formula(marks), parts))[1:]] == expected
+
+
 def test_a_joins_order_reaches_a_summary_that_can_see_it(flow):
     joined = flow.add("Join", join_on("k"), flow.rows("k; c; a; b"), flow.rows("k; b; c; a"))
     kept = flow.add("Filter", tags(Expression="k != 'b'"), joined)

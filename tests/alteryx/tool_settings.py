@@ -52,3 +52,7 @@ def find_replace(mode, place="FindAny", **options):
 
 def rename(mode, extra=""):
     return tags(RenameMode=mode) + fields("Fields", "*Unknown") + extra
+
+
+def ranking(*modes):
+    return items("RankingModes", "Mode", *({"value": each} for each in modes))

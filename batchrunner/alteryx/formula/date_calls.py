@@ -1,6 +1,8 @@
 """The formula functions of dates and times."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
@@ -8,10 +10,12 @@ from batchrunner.alteryx.code import Code, P, call
 from batchrunner.alteryx.formula.calls import Body
 from batchrunner.alteryx.formula.syntax import FormulaError
 from batchrunner.alteryx.formula.terms import (
+    KIND_DTYPES,
     Kind,
     Term,
     coerce,
     kind_of,
+    literal,
 )
 from batchrunner.alteryx.rules import date_formats, dates, program
 
@@ -40,40 +44,49 @@ def quarter(value: Term, first_month: Term) -> Term:
     return Term(call(dates.fiscal_quarter, moment(value), first_month.operand), "int", bound=4)
 
 
-def _in_english(format: str, language: str) -> None:
-    has_names = {"a", "A", "b", "B"} & {part[-1] for part in date_formats.format_parts(format) if part[1:]}
-    if has_names and not language.lower().startswith("en"):
-        raise FormulaError(f"the language {language} is not supported")
+def _with_setting(rule: Callable[..., pl.Expr], gives: Term, setting: Term, *values: Any) -> Term:
+    """A call whose last argument, a format or a unit, may differ from row to row."""
+    if setting.constant is not None:
+        return replace(gives, code=call(rule, *values, setting.constant))
+    return replace(gives, code=call(dates.per_setting, rule, KIND_DTYPES[gives.kind], setting.code, *values))
+
+
+def _check_language(format: Term, language: Term) -> None:
+    parts = date_formats.format_parts("%B" if format.constant is None else format.constant)
+    has_names = {"a", "A", "b", "B"} & {part[-1] for part in parts if part[1:]}
+    if has_names and not language.constant.lower().startswith("en"):
+        raise FormulaError(f"the language {language.constant} is not supported")
 
 
 def format_date(value: Term, format: Term, language: Term) -> Term:
-    _in_english(format.constant, language.constant)
-    date_formats.written_format(format.constant)
-    return Term(call(date_formats.format_date, moment(value), format.constant), "text")
+    _check_language(format, language)
+    date_formats.written_format(format.constant or "")
+    return _with_setting(date_formats.format_date, Term(P, "text"), format, moment(value))
 
 
 def parse_date(value: Term, format: Term, language: Term) -> Term:
-    _in_english(format.constant, language.constant)
+    _check_language(format, language)
+    if format.constant is None:
+        return _with_setting(date_formats.parse_to_iso, Term(P, "text"), format, value.code)
     kind = kind_of(date_formats.parsed_type(format.constant))
     return Term(call(date_formats.parse_date, value.code, format.constant), kind)
 
 
-def unit_of(term: Term) -> str:
-    word = term.constant.strip().lower()
-    word = {"ms": "mil", "msec": "mil", "msecs": "mil", "usec": "mic", "usecs": "mic"}.get(word, word)
-    if unit := next((each for each in UNITS if word[:3] == each[:3]), None):
-        return unit
-    raise FormulaError(f"{word!r} is not a unit of time. Use one of: {', '.join(u[:-1] for u in UNITS)}")
+def _spelled_out(unit: Term) -> Term:
+    return unit if unit.constant is None else literal(dates.time_unit(unit.constant))
 
 
 def date_add(value: Term, amount: Term, unit: Term) -> Term:
-    added = Term(call(dates.date_add, moment(value), amount.operand, unit_of(unit)), "datetime")
+    added = _with_setting(
+        dates.date_add, Term(P, "datetime"), _spelled_out(unit), moment(value), amount.operand
+    )
     return coerce(added, "time") if value.kind == "time" else added
 
 
 def date_diff(later: Term, earlier: Term, unit: Term) -> Term:
-    code = call(dates.date_diff, moment(later), moment(earlier), name := unit_of(unit))
-    return Term(code, "int", dtype=pl.Int64(), bound=2**62 if name.endswith("seconds") else 2**40)
+    is_fine = ((unit := _spelled_out(unit)).constant or "seconds").endswith("seconds")
+    gives = Term(P, "int", dtype=pl.Int64(), bound=2**62 if is_fine else 2**40)
+    return _with_setting(dates.date_diff, gives, unit, moment(later), moment(earlier))
 
 
 def date_trim(value: Term, unit: Term) -> Term:
@@ -81,7 +94,8 @@ def date_trim(value: Term, unit: Term) -> Term:
     if word == "lastofmonth":
         return Term(call(dates.last_of_month, value.code), "datetime")
     return Term(
-        value.code.dt.truncate(UNITS["months" if word == "firstofmonth" else unit_of(unit)]), "datetime"
+        value.code.dt.truncate(UNITS["months" if word == "firstofmonth" else dates.time_unit(word)]),
+        "datetime",
     )
 
 

@@ -17,8 +17,9 @@ from batchrunner.alteryx.rules import dates, finance, number_formats, numbers, p
 from batchrunner.alteryx.rules.program import now
 
 # The arguments that must be the same in every row.
-CONSTANTS = {"format": "a date format", "language": "a language", "unit": "a unit of time"}
-CONSTANTS |= {"zone": "a time zone", "form": "a form of Unicode"}
+CONSTANTS = {"language": "a language", "unit": "a unit of time", "zone": "a time zone"}
+CONSTANTS |= {"form": "a form of Unicode"}
+SETTINGS = (*CONSTANTS, "setting")  # these, and text that is worked out beforehand if it can be
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Function:
         for term, (kind, _) in zip([*terms, *defaults], declared, strict=False):
             if kind in CONSTANTS and not isinstance(term.constant, str):
                 raise FormulaError(f"{CONSTANTS[kind]} that changes from row to row is not supported")
+            kind = "text" if kind == "setting" else kind
             arguments.append(term if kind == "any" or kind in CONSTANTS else coerce(term, cast(Kind, kind)))
         return self.body(*arguments)
 
@@ -227,10 +229,10 @@ GROUPS: dict[str, list[Function]] = {
         F("FinanceFVSchedule", "float float...", rule(FLOAT, finance.compounded)),
     ],
     "Date and time": [
-        F("DateTimeParse", "text format language=English", date_calls.parse_date),
-        F("DateTimeFormat", "any format language=English", date_calls.format_date),
-        F("DateTimeAdd", "any int unit", date_calls.date_add),
-        F("DateTimeDiff", "any any unit", date_calls.date_diff),
+        F("DateTimeParse", "text setting language=English", date_calls.parse_date),
+        F("DateTimeFormat", "any setting language=English", date_calls.format_date),
+        F("DateTimeAdd", "any int setting", date_calls.date_add),
+        F("DateTimeDiff", "any any setting", date_calls.date_diff),
         F("DateTimeTrim", "datetime unit", date_calls.date_trim),
         F("DateTimeYear", "any", date_calls.date_part("year")),
         F("DateTimeQuarter", "any int=1", date_calls.quarter),

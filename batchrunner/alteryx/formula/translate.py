@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from batchrunner.alteryx.code import Code, P, Subexpression, evaluate
-from batchrunner.alteryx.formula.functions import CLOCKS, CONSTANTS, FUNCTIONS
+from batchrunner.alteryx.formula.functions import CLOCKS, FUNCTIONS, SETTINGS
 from batchrunner.alteryx.formula.operators import chain, operate
 from batchrunner.alteryx.formula.syntax import FormulaError, Tree, parse
 from batchrunner.alteryx.formula.terms import (
@@ -59,7 +59,7 @@ class Formula:
         function = FUNCTIONS[call.text.lower()]
         with self.located(call):
             kinds = function.kinds(len(call.operands))
-        constant = [each for each, (kind, _) in zip(call.operands, kinds, strict=False) if kind in CONSTANTS]
+        constant = [each for each, (kind, _) in zip(call.operands, kinds, strict=False) if kind in SETTINGS]
         for name in (name for each in constant for name in self.references(each)):
             fixed(self._constant(name))
         if all(each.kind in ("text", "number") for each in constant):
@@ -116,7 +116,7 @@ class Formula:
             terms = []
             for place, operand in enumerate(operands):
                 terms.append(
-                    constant(operand) if kinds and kinds[place] in CONSTANTS else part(operand, depth + 1)
+                    constant(operand) if kinds and kinds[place] in SETTINGS else part(operand, depth + 1)
                 )
             with self.located(tree):
                 match tree.kind:

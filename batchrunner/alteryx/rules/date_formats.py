@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from batchrunner.alteryx.rules.elementwise import once, per_distinct
+from batchrunner.alteryx.rules.fields import as_text
 from batchrunner.model.errors import InputError
 
 DATE_SHORTHANDS = {
@@ -79,6 +80,11 @@ def parse_date(text: pl.Expr, format: str) -> pl.Expr:
         return pl.coalesce(once(moment_of, value.str.extract_groups(each), each) for each in patterns)
 
     return per_distinct(text, read, dtype)
+
+
+def parse_to_iso(text: pl.Expr, format: str) -> pl.Expr:
+    """As text, which holds a date, a time or both."""
+    return as_text(parse_date(text, format), parsed_type(format))
 
 
 def date_pattern(format: str, long_year: bool) -> str:

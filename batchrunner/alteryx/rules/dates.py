@@ -1,6 +1,8 @@
 """Alteryx's arithmetic on dates and times."""
 
 import datetime as dt
+from collections.abc import Callable
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -22,6 +24,32 @@ LONGEST_STEP = 10_000  # years. No date is left after a longer one, and Polars w
 
 def today() -> dt.date:
     return dt.date.today()
+
+
+def time_unit(word: str) -> str:
+    """In full, from its first three letters or its symbol."""
+    word, units = word.strip().lower(), [*MONTHS_IN, *MICROSECONDS_IN]
+    start = {"ms": "mil", "msec": "mil", "msecs": "mil", "usec": "mic", "usecs": "mic"}.get(word, word[:3])
+    if unit := next((each for each in units if start == each[:3]), None):
+        return unit
+    raise InputError(f"{word!r} is not a unit of time. Use one of: {', '.join(u[:-1] for u in units)}")
+
+
+def per_setting(rule: Callable[..., pl.Expr], dtype: Any, setting: pl.Expr, *values: Any) -> pl.Expr:
+    """Apply a rule whose last argument, a format or a unit, differs from row to row. A blank gives null."""
+    named = {str(n): each if isinstance(each, pl.Expr) else pl.lit(each) for n, each in enumerate(values)}
+
+    def of_batch(batch: pl.Series) -> pl.Series:
+        rows = batch.struct.unnest().with_row_index().filter(pl.col("setting") != "")
+        results = pl.Series(dtype=dtype).extend_constant(None, len(batch))
+        for (own,), part in rows.group_by("setting"):
+            results.scatter(
+                part["index"], part.select(rule(*map(pl.col, named), own)).to_series().cast(dtype)
+            )
+        return results
+
+    packed = pl.struct(setting.alias("setting"), *(each.alias(name) for name, each in named.items()))
+    return packed.map_batches(of_batch, dtype, is_elementwise=True)
 
 
 def time_as_moment(time: pl.Expr) -> pl.Expr:
@@ -58,7 +86,7 @@ def from_excel_days(days: pl.Expr) -> pl.Expr:
 def date_add(moment: pl.Expr, amount: pl.Expr, unit: str) -> pl.Expr:
     """A month after January 31st is the last of February."""
     start, count = moment.cast(pl.Datetime("us")), amount.cast(pl.Int64)
-    if unit in MONTHS_IN:
+    if (unit := time_unit(unit)) in MONTHS_IN:
         most = LONGEST_STEP * 12 // MONTHS_IN[unit]
         months = pl.when(count.is_between(-most, most)).then(count * MONTHS_IN[unit])
         return start.dt.offset_by(months.cast(pl.String) + "mo")
@@ -71,7 +99,7 @@ def date_add(moment: pl.Expr, amount: pl.Expr, unit: str) -> pl.Expr:
 def date_diff(later: pl.Expr, earlier: pl.Expr, unit: str) -> pl.Expr:
     """Whole units, rounded toward zero."""
     end, start = later.cast(pl.Datetime("us")), earlier.cast(pl.Datetime("us"))
-    if unit not in MONTHS_IN:
+    if (unit := time_unit(unit)) not in MONTHS_IN:
         return toward_zero((end - start).dt.total_microseconds(), MICROSECONDS_IN[unit])
     months = (end.dt.year() - start.dt.year()).cast(pl.Int64) * 12 + end.dt.month() - start.dt.month()
     rest = (end - end.dt.truncate("1mo") - (start - start.dt.truncate("1mo"))).dt.total_microseconds()

@@ -7,8 +7,16 @@ from typing import Any
 
 import polars as pl
 
-from batchrunner.alteryx.rules.fields import convert, field_type, per_group, sort_by_group
+from batchrunner.alteryx.rules.fields import convert, distinct_names, field_type, per_group, sort_by_group
 from batchrunner.model.errors import InputError
+
+RANKINGS: dict[str, Any] = {
+    "Ordinal": "ordinal",
+    "Dense": "dense",
+    "Standard": "min",
+    "ModifiedCompetition": "max",
+    "Fractional": "average",
+}
 
 
 def dictionary_ranks(text: pl.Series) -> pl.Series:
@@ -103,3 +111,17 @@ def in_row_ranges(ranges: str) -> pl.Expr:
         low, high = found[1], found[3] if found[2] else found[1]
         tests.append(row.is_between(int(low or 1), int(high) if high else pl.len()))
     return pl.any_horizontal(tests)
+
+
+def rank_rows(
+    table: pl.LazyFrame, modes: Sequence[str], by: Sequence[str], group_by: Sequence[str] = ()
+) -> pl.LazyFrame:
+    """Add a field for each way of ranking rows that are in order. Those with the same values of `by` tie."""
+    place = pl.struct(by).rle_id()
+    names = distinct_names((f"{mode}Ranking" for mode in modes), table.collect_schema())
+    return sort_by_group(table, group_by).with_columns(
+        per_group(place.rank(RANKINGS[mode]), group_by)
+        .cast(pl.Float64 if mode == "Fractional" else pl.Int64)
+        .alias(name)
+        for mode, name in zip(modes, names, strict=True)
+    )

@@ -15,6 +15,7 @@ from batchrunner.alteryx.tools.connections import is_connection
 FORMAT_CODES = {
     "0": "csv",
     "19": "yxdb",
+    "21": "flat",
     "25": "excel",
     "36": "sqlite",
     "37": "xml",

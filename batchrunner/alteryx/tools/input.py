@@ -8,6 +8,7 @@ from batchrunner.alteryx.parameters import FedText
 from batchrunner.alteryx.plan import UNKNOWN, Table, typed
 from batchrunner.alteryx.rules.delimited import FIELD_LENGTH, read_csv
 from batchrunner.alteryx.rules.fields import TEXT, TEXT_TYPES, FieldType
+from batchrunner.alteryx.rules.fixed_width import read_fixed_width
 from batchrunner.alteryx.rules.folders import read_named
 from batchrunner.alteryx.rules.paths import has_wildcard
 from batchrunner.alteryx.rules.queries import read_query
@@ -17,6 +18,7 @@ from batchrunner.alteryx.rules.workbooks import SHEET_LIST, excel_part, read_exc
 from batchrunner.alteryx.rules.xml import read_xml
 from batchrunner.alteryx.tools.configuration import UNBOUNDED, Configuration, unescape
 from batchrunner.alteryx.tools.connections import query_of, server_of
+from batchrunner.alteryx.tools.fixed_width import layout_arguments
 from batchrunner.alteryx.tools.formats import (
     encoding_of,
     file_and_part,
@@ -29,11 +31,12 @@ from batchrunner.tables.yxdb import yxdb_library
 
 QUOTES = {"DoubleQuotes": '"', "Auto": '"', "SingleQuotes": "'", "None": None}
 READERS: dict[str, Read] = {"csv": read_csv, "excel": read_excel, "yxdb": read_yxdb, "xml": read_xml}
-READERS |= {"parquet": read_parquet, "avro": read_avro, "json": read_json}
+READERS |= {"parquet": read_parquet, "avro": read_avro, "json": read_json, "flat": read_fixed_width}
 OPTIONS = (
     "CodePage Delimeter IgnoreErrors FieldLen AllowShareWrite HeaderRow IgnoreQuotes ImportLine "
     "SingleThreadRead QuoteRecordBreak FirstRowData NoProgress SingleField XmlElement ParseRoot ChildValues "
-    "OuterXML TableStyle CacheData PreSQLOnConfig ReadUncommitted ForceSqlWcharSupport EnableDCM UNCLocal"
+    "OuterXML TableStyle CacheData PreSQLOnConfig ReadUncommitted ForceSqlWcharSupport EnableDCM UNCLocal "
+    "FlatFileXML TrimWhiteSpace LineEndStyle Allow(Long|Short)Lines"
 )
 
 
@@ -56,8 +59,8 @@ def yxdb_sizes(path: Path) -> dict[str, FieldType]:
 
 
 class InputData(Tool):
-    """Delimited text, Excel, .yxdb, Parquet, Avro, JSON, XML, SQLite and mapped database connections;
-    wildcards, record limits, file names.
+    """Delimited or fixed-width text, Excel, .yxdb, Parquet, Avro, JSON, XML, SQLite and mapped database
+    connections; wildcards, record limits, file names.
     """
 
     name, plugins = "Input Data", ("DbFileInput",)
@@ -81,7 +84,7 @@ class InputData(Tool):
     def read_format(self, settings: Configuration) -> None:
         self.saved, self.part = file_and_part(settings.required("File"))
         self.format = format_of(settings, self.saved)
-        self.typed_by_data = self.format not in ("csv", "json", "xml")
+        self.typed_by_data = self.format not in ("csv", "json", "xml", "flat")
         self.is_database = self.format in ("sqlite", "server")
         if self.format == "server":
             self.server = server_of(settings, self.saved, self.context.mappings)
@@ -122,7 +125,7 @@ class InputData(Tool):
                 "outer_xml": settings.flag(option("OuterXML")),
             }
         if self.format != "csv":
-            return {}
+            return layout_arguments(settings, self.context) if self.format == "flat" else {}
         delimiter = unescape(settings.text(option("Delimeter"), ","))
         if len(delimiter) > 1:
             settings.refuse(f"more than one delimiter ({delimiter!r})")

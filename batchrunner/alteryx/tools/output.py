@@ -10,7 +10,9 @@ from batchrunner.alteryx.plan import Deferred, Table, typed
 from batchrunner.alteryx.rules.files import Files
 from batchrunner.alteryx.rules.iterations import is_empty, rows_written_last
 from batchrunner.alteryx.rules.named_files import fed_file, write_each, write_fed, write_iterations
+from batchrunner.alteryx.rules.sheet_ranges import write_range
 from batchrunner.alteryx.rules.sqlite_files import SqliteFile
+from batchrunner.alteryx.rules.workbooks import excel_part
 from batchrunner.alteryx.rules.writing import (
     Write,
     browse,
@@ -42,7 +44,8 @@ TABLE_MODES = {"Create": "create", "Overwrite": "overwrite", "Append": "append"}
 TABLE_MODES |= dict.fromkeys(("Delete", "DeleteAppend", "DeleteAndAppend"), "delete and append")
 OPTIONS = (
     r"LineEndStyle Delimeter ForceQuotes HeaderRow CodePage WriteBOM OutputOption NoSpatialIndex SaveSource "
-    r"WriteCompatibleVersion \w*Compression\w* SkipFieldNames SuppressBlankFile UNCLocal SpatialObjSize"
+    r"WriteCompatibleVersion \w*Compression\w* SkipFieldNames SuppressBlankFile UNCLocal SpatialObjSize "
+    "PreserveFormat"
 )
 TABLE_OPTIONS = "PreSQL PostSQL TableStyle TransactionSize TransactionMessages IgnoreDropTableSQLErrors"
 WRITERS: dict[str, Write] = {
@@ -62,13 +65,15 @@ def original_of(files: Files, saved: str) -> Path | None:
 
 
 class OutputData(Tool):
-    """The same formats but XML; a file or sheet for each value of a field; a limit of records a file.
+    """The same formats but XML and fixed widths; a file or sheet for each value of a field; a limit of
+    records a file; a range of a workbook, which keeps its formats.
     A database's table is created, overwritten or appended to in one transaction.
     """
 
     name, category, plugins = "Output Data", "In and out", ("DbFileOutput",)
     options = "File FormatSpecificOptions Passwords Disable MultiFile MultiFileType MultiFileField KeepField"
     outputs = ()
+    fills_range = False
 
     def read(self, settings: Configuration) -> None:
         self.saved, sheet = file_and_part(settings.required("File"))
@@ -102,10 +107,18 @@ class OutputData(Tool):
                 del arguments["bom"]
             self.arguments = without_defaults(write_csv, arguments)
         elif self.format == "excel":
-            if not self.saved.lower().endswith(".xlsx") or re.search(r"\$[A-Z]", sheet):
-                settings.refuse("writing anything but a whole sheet of an .xlsx file")
+            if not self.saved.lower().endswith(".xlsx"):
+                settings.refuse("writing a workbook that is not an .xlsx file")
             mode = SHEET_MODES[settings.choice("FormatSpecificOptions/OutputOption", SHEET_MODES, "Create")]
             self.arguments = {"sheet": sheet.strip("`$") or "Sheet1", "mode": mode}
+            cells = excel_part(sheet)["cells"] if re.search(r"\$[A-Z]", sheet) else ""
+            if cells or (mode == "overwrite" and settings.flag("FormatSpecificOptions/PreserveFormat")):
+                self.fills_range, self.arguments = (
+                    True,
+                    excel_part(sheet) if cells else {"sheet": self.arguments["sheet"]},
+                )
+                if mode != "overwrite":
+                    settings.refuse("a range, with any mode but Overwrite Sheet or Range,")
             self.arguments |= (
                 {"header": False} if settings.flag("FormatSpecificOptions/SkipFieldNames") else {}
             )
@@ -115,6 +128,8 @@ class OutputData(Tool):
             settings.refuse("a limit of records together with a file for each value")
         self.fed = self.fed_name(settings.template("File"))
         several = self.naming or self.rows
+        if self.fills_range and (several or self.fed):
+            settings.refuse("a range, or keeping formats, in a file whose name varies")
         path = str(PureWindowsPath(self.saved).with_stem("*")) if several and self.saved else self.saved
         self.writes = SavedFile(path, self.arguments.get("sheet", ""), not (several or self.fed))
         self.keeps_iterations_apart = self.format != "excel" and not (
@@ -181,6 +196,9 @@ class OutputData(Tool):
             replaces = path if self.fed else Folded(path.with_stem(f"*{PureWindowsPath(self.saved).stem}*"))
         elif self.rows:
             code = call(write_parts, table, path, write, self.rows, **self.arguments)
+        elif self.fills_range:
+            template = Folded(call(original_of, files, self.saved))
+            code = call(write_range, table, path, **self.arguments, template=template)
         elif self.fed and self.format == "excel":
             code = call(write_fed, table, self.target(), write, **self.arguments)
         else:

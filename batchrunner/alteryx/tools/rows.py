@@ -10,15 +10,17 @@ from batchrunner.alteryx.code import Code, P, call
 from batchrunner.alteryx.plan import Table, typed
 from batchrunner.alteryx.rules.fields import distinct_names
 from batchrunner.alteryx.rules.rows import (
+    RANKINGS,
     dictionary_order,
     in_row_ranges,
     number_rows,
     random_rows,
     random_share,
+    rank_rows,
     sample_rows,
 )
 from batchrunner.alteryx.tools.configuration import Configuration
-from batchrunner.alteryx.tools.tool import Tool
+from batchrunner.alteryx.tools.tool import Order, Tool
 from batchrunner.model.errors import InputError
 
 SAMPLE_MODES = {"First": "first", "Last": "last", "Skip": "after", "Sample": "every"}
@@ -39,13 +41,37 @@ class Sort(Tool):
     """By code point, or in dictionary order."""
 
     name, category, plugins = "Sort", "Preparation", ("Sort",)
-    options, order = "SortInfo", "passes"
+    options = "SortInfo"
+    order: Order = "passes"
 
     def plan(self, table: Table) -> Code:
+        return sorted_by(table, self.keys(table), self.settings.text("SortInfo/@locale", "0") != "0")
+
+    def keys(self, table: Table) -> dict[str, bool]:
+        """Whether each field descends."""
         descending: dict[str, bool] = {}
         for item in self.settings.all("SortInfo/Field"):
             descending.setdefault(table.field(item.get("field", "")), item.get("order") == "Descending")
-        return sorted_by(table, descending, self.settings.text("SortInfo/@locale", "0") != "0")
+        return descending
+
+
+class Rank(Sort):
+    """Ordinal, dense, standard, modified competition and fractional; with groups. Rows come in rank order."""
+
+    name, plugins, options = "Rank", ("Rank",), "RankingModes SortInfo GroupFields"
+    order = "needs"
+
+    def read(self, settings: Configuration) -> None:
+        settings.required("SortInfo/Field/@field")
+        settings.required("RankingModes/Mode/@value")
+        saved = {mode.removeprefix("Modified"): mode for mode in RANKINGS}
+        self.modes = [
+            saved[settings.within(each).choice(".", saved)] for each in settings.all("RankingModes/Mode")
+        ]
+
+    def plan(self, table: Table) -> Code:
+        group_by = table.fields(self.settings.names("GroupFields"))
+        return call(rank_rows, super().plan(table), self.modes, list(self.keys(table)), group_by=group_by)
 
 
 class Unique(Tool):

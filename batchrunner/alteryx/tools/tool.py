@@ -13,6 +13,7 @@ from batchrunner.alteryx.rules.fields import DTYPES, TEXT_TYPES, FieldType
 from batchrunner.alteryx.tools.configuration import Configuration
 
 Category = Literal["In and out", "Preparation", "Join", "Parse", "Transform", "Developer", "Macros"]
+Order = Literal["needs", "passes", "ignores"]
 Planned = (
     Code | Mapping[str, Code] | Sequence[Deferred] | Steps
 )  # its output, its outputs, its effects, or all
@@ -63,7 +64,7 @@ class Tool:
     # Otherwise: it can still take the rows of all iterations of a batch macro at once.
     keeps_iterations_apart = False
     # Whether its inputs' row order shows: always, only in its outputs' order, or never.
-    order: Literal["needs", "passes", "ignores"] = "needs"
+    order: Order = "needs"
     # Its fields are known only once rows have been read.
     shaped_by_data = False
     # So are their types.
