@@ -194,6 +194,7 @@ class InputData(Tool):
 
     def sized(self, code: Code) -> Table:
         sizes = {"FileName": TEXT} if self.gathering["file_name"] else {}
+        sizes |= {name: TEXT._replace(size=width) for name, width in self.arguments.get("widths", {}).items()}
         if self.format == "csv":
             is_wide = self.context.configured.document.amp or "encoding" in self.arguments
             sizes[UNKNOWN] = FieldType(
