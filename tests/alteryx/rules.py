@@ -108,6 +108,18 @@ RULES = {
     ),
     "select records": ("SelectRecords.yxmc", answers({"Ranges": "-1\n3\n5+"}), SALES, "g|v; b|1; b|; B|8"),
     "count of nothing": ("CountRecords.yxmc", "", "a", "Count; 0"),
+    "cleanse starts words only at spaces": (
+        "Cleanse.yxmc",
+        answers({"List Box (11)": '"s","t"', "Drop Down (81)": "title", "Check Box (77)": True}),
+        "s|t; dON'T go|word-WORD àb",
+        "s|t; Don't Go|Word-word Àb",
+    ),
+    "cleanse counts signs as punctuation": (
+        "Cleanse.yxmc",
+        answers({"List Box (11)": '"s"', "Check Box (70)": True}),
+        "s; $1。∑é_!",
+        "s; 1é",
+    ),
     "cleanse": (
         "Cleanse.yxmc",
         answers(

@@ -12,7 +12,7 @@ REMOVABLE = {
     "invisible": r"[\p{Cc}\p{Cf}--\s]",
     "letters": r"\p{L}",
     "digits": r"\d",
-    "punctuation": "[[:punct:]]",
+    "punctuation": r"[\p{P}\p{S}&&\x00-\uffff]",  # and symbols, but no emoji
     "spaces": r"\s",
 }
 

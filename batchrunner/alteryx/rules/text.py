@@ -170,11 +170,11 @@ def count_words(text: pl.Expr) -> pl.Expr:
 
 
 def title_case(text: pl.Expr) -> pl.Expr:
-    """A digit or an apostrophe starts no new word."""
+    """Only white space starts a new word: O'neil, Word-word."""
 
     def of_words(value: pl.Expr) -> pl.Expr:
         word = pl.element().str.head(1).str.to_uppercase() + pl.element().str.slice(1).str.to_lowercase()
-        return value.str.extract_all(r"[\pL\pN'\u2019]+|[^\pL\pN]").list.eval(word).list.join("")
+        return value.str.extract_all(r"\S+|\s+").list.eval(word).list.join("")
 
     return per_distinct(text, of_words, pl.String)
 

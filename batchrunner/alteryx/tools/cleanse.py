@@ -17,6 +17,7 @@ from batchrunner.alteryx.rules.cleansing import (
     single_spaces,
     text_fields,
 )
+from batchrunner.alteryx.rules.text import title_case
 from batchrunner.alteryx.tools.configuration import Configuration, FieldChoice
 from batchrunner.alteryx.tools.tool import Tool
 
@@ -50,7 +51,7 @@ def clean_text(text: Code, steps: Collection[str]) -> Code:
     if "trim" in steps and "spaces" not in steps:
         text = text.str.strip_chars()
     for case in {"upper", "lower", "title"}.intersection(steps):
-        text = getattr(text.str, f"to_{case}case")()
+        text = call(title_case, text) if case == "title" else getattr(text.str, f"to_{case}case")()
     if "blank to null" in steps:
         return text.replace("", None)
     return text.fill_null("") if "null to blank" in steps else text
