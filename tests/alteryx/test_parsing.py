@@ -31,7 +31,7 @@ def test_plain_splitting_is_the_same_as_the_rule(flow, count):
         for each in (",", ",#")
     )
     assert plain == ruled
-    assert "splitn" in flow.script() or ".explode" in flow.script()
+    assert "split_in" in flow.script() or ".explode" in flow.script()
 
 
 def test_too_many_pieces_may_be_an_error(flow):

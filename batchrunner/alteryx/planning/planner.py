@@ -186,7 +186,8 @@ class Planner(Builder):
         else:
             label = tool.label or ("" if anchor == tool.outputs[0] else f":{anchor}")
             table = self.table(code, label, open=tool.shaped_by_data, is_scan=bool(tool.reads))
-        if self.note_source and (tool.reads or tool.shaped_by_data or tool.typed_by_data):
+        is_source = tool.reads or tool.typed_by_data or tool.shaped_by_data
+        if self.note_source and is_source and not isinstance(tool, MacroTool):
             self.note_source(table, tool.typed_by_data and self.reader.knows_rows(table))
         if tool.shaped_by_data and not (
             isinstance(tool, MacroTool | AutoField) or self.reader.knows_rows(table)

@@ -247,10 +247,11 @@ def expect_fields(table: pl.LazyFrame, names: list[str]) -> pl.LazyFrame:
     return table
 
 
-def expect_no_fields(table: pl.LazyFrame, *names: str) -> None:
-    """Later steps make these fields. One that is there already would keep its own type, or its name."""
-    if found := [name for name in table.collect_schema() if name.lower() in map(str.lower, names)]:
+def expect_no(table: pl.LazyFrame, *fields: str) -> pl.LazyFrame:
+    """Later steps add these fields. In Alteryx, one that is there already keeps its own type and spelling."""
+    if found := [name for name in table.collect_schema() if name.lower() in map(str.lower, fields)]:
         raise InputError(f"The data now has {found}, which the script adds. Convert the workflow again.")
+    return table
 
 
 def kind_of_field(dtype: pl.DataType) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 
 from batchrunner.alteryx.code import Apply, Code, Member, Variable, call, children, rebuilt, walk
 from batchrunner.alteryx.plan import UNKNOWN, Statement, Table
-from batchrunner.alteryx.rules.fields import expect_no_fields, expect_types, kind_of_field
+from batchrunner.alteryx.rules.fields import expect_no, expect_types, kind_of_field
+from batchrunner.alteryx.rules.iterations import control_table
 from batchrunner.alteryx.rules.joining import join, unmatched
 from batchrunner.alteryx.rules.reshaping import reorder, set_types, transpose
 
@@ -38,26 +39,19 @@ class Assumptions:
 
     def checked(self, statements: Sequence[Statement]) -> list[Statement]:
         self._follow(list(statements))
-        return list(self._with_checks(list(statements)))
+        return list(map(self._with_checks, statements))
 
     def _with_checks(self, code: Any) -> Any:
         code = rebuilt(code, list(map(self._with_checks, children(code))))
-        if isinstance(code, list) and code and isinstance(code[0], Statement):
-            return [each for statement in code for each in self._checks(statement)]
-        return code
-
-    def _checks(self, statement: Statement) -> list[Statement]:
-        source, kinds = statement.result, defaultdict(list)
-        if source is None:
-            return [statement]
+        if not isinstance(code, Statement) or (source := code.result) is None or source not in self._fields:
+            return code
+        kinds = defaultdict(list)
         for name, kind in self._kinds.get(source, {}).items():
             if (source, name) in self._relied_on:
                 kinds[kind].append(name)
+        table = call(expect_types, code.code, **kinds) if kinds else code.code
         added = [name for name in self._added[source] if name.lower() not in self._fields[source]]
-        return [
-            replace(statement, code=call(expect_types, statement.code, **kinds)) if kinds else statement,
-            *[Statement(statement.block, call(expect_no_fields, source, *added))] * bool(added),
-        ]
+        return replace(code, code=call(expect_no, table, *added) if added else table)
 
     def _follow(self, code: Any) -> Lineage:
         """Where the fields of its tables come from. Those that it names in a typed way are noted."""
@@ -83,6 +77,8 @@ class Assumptions:
             self._relied_on.update(*(_origins(lineage, name) for name in _typed_names(code)))
             for source, _ in lineage.get(UNKNOWN, ()):
                 self._added[source] |= dict.fromkeys(_added_names(code))
+            if code.function is control_table:  # it takes the fields that it names, and no others
+                return {}
             if code.function is transpose:
                 return {**lineage, "Value": {each for origins in lineage.values() for each in origins}}
         return lineage
