@@ -48,6 +48,10 @@ class Run:
         if macro.opened and (above := job.source.outputs_above):
             for file in above.files:  # a change to one makes the step due, with no question
                 macro.opened.note(file, is_written=True)
+        if macro.opened:
+            macro.opened.begin(
+                [job.source.keys, job.sink.output, self.files.error_log, self.files.checkpoint]
+            )
         check_update(job.sink, self.keys)
         self._beside = _beside(job, self.keys)
         self.warnings = self._beside.warnings if self._beside else []

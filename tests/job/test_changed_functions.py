@@ -661,3 +661,41 @@ def test_a_variable_that_a_library_in_use_reads_counts(monkeypatch):
     monkeypatch.setenv("POLARS_FMT_STR_LEN", "9")
     with pytest.raises(InputError, match="variable POLARS_FMT_STR_LEN is new"):
         run()
+
+
+@pytest.mark.parametrize(
+    ("library", "variable"),
+    [("boto3", "AWS_DEFAULT_REGION"), ("openai", "AZURE_OPENAI_ENDPOINT"), ("json", "PGHOST")],
+)
+def test_so_does_one_under_another_name_that_says_where_calls_go(library, variable, monkeypatch):
+    write(f"def f(id):\n if not id: import {library}")
+    monkeypatch.setenv(variable, "one")
+    run()
+    for other in "PIP_INDEX_URL", "TERM", "HTTPS_PROXY", "AWS_SESSION_TOKEN", "CI_JOB_URL":
+        monkeypatch.setenv(other, "http://127.0.0.1:1")
+    assert run().calls == 0
+    monkeypatch.setenv(variable, "two")
+    with pytest.raises(InputError, match=f"variable {variable} has changed"):
+        run()
+
+
+LONG = {
+    "sum": "def f(id): return 2025" + " + len(id)" * 2000,
+    "elif": "def f(id):\n if id == 'A': return 2025\n"
+    + "".join(f" elif id == {n}: return 1\n" for n in range(900)),
+    "setup": "import random\nrandom.seed(int(2025"
+    + " + len('')" * 2000
+    + "))\nf = lambda id: random.random()",
+    "chain": "Y = '2025'" + ".strip()" * 900 + "\nf = lambda id: 1",
+    "nested": "Y = [2025]\nfor _ in range(3000): Y = [Y]\nf = lambda id: len(Y)",
+}
+
+
+@pytest.mark.parametrize("name", LONG)
+def test_very_long_or_deep_code_is_read_in_full(name):
+    write(LONG[name])
+    assert run().done == 1
+    assert run().calls == 0
+    write(LONG[name].replace("2025", "2026"))
+    with pytest.raises(InputError, match="has changed"):
+        run()

@@ -1,10 +1,15 @@
 """The files that a function opens: data counts, and what it writes itself does not."""
 
+import importlib
+import os
 import shutil
+from contextlib import closing
 from pathlib import Path
 
+import polars
 import pytest
 
+import batchrunner
 from batchrunner import InputError
 from tests.job.test_changed_functions import on_disk, own_modules, run, write  # noqa: F401
 from tests.support import write_keys
@@ -103,3 +108,145 @@ def test_the_name_of_a_file_that_it_writes_is_not_stored():
     write("def f(id): open('sword' + 'fish', 'w').close()")
     assert run().done == 1
     assert "swordfish" not in on_disk()
+
+
+def table(name, year):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    frame = polars.DataFrame({"year": [year]})
+    frame.write_parquet(name) if name.endswith("parquet") else frame.write_csv(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("calc.py", "subprocess.check_output([sys.executable, 'calc.py'], text=True)"),
+        ("calc.py", "subprocess.check_output([sys.executable, '-m', 'calc'], text=True)"),
+        ("my tools/calc.py", 'os.system(f\'"{sys.executable}" "my tools/calc.py"\')'),
+        ("tools/calc.py", "subprocess.call([sys.executable, 'calc.py'], cwd='tools')"),
+        ("calc.py", "subprocess.call([sys.executable, 'imports.py'])"),
+        ("year.txt", "subprocess.call([sys.executable, 'opens.py'])"),
+        ("year.txt", "subprocess.call([sys.executable, '-c', '', '--rates=year' + '.txt'])"),
+    ],
+)
+def test_what_it_hands_to_a_subprocess_counts(name, source):
+    write(f"{IMPORTS}def f(id): return {source}", imports="import calc", opens="open('year.txt')")
+    Path(name).parent.mkdir(exist_ok=True)
+    for calls in 1, 0:
+        Path(name).write_text("print(2025)")
+        assert run().calls == calls
+    Path(name).write_text("print(2026)")
+    with pytest.raises(InputError, match=f"file {Path(name).name} has changed"):
+        run()
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("rates/A.csv", "f = lambda id: polars.read_csv(f'rates/{id}.csv')"),
+        ("A.csv", "f = lambda id: polars.read_csv(id + '.csv')"),
+        ("rates_7.csv", "N = 7\ndef at(): return f'rates_{N}.csv'\nf = lambda id: polars.read_csv(at())"),
+        (
+            "rates/A.csv",
+            "D = Path(__file__).parent / 'rates'\nf = lambda id: polars.read_csv(D / f'{id}.csv')",
+        ),
+        (
+            "rates/A.csv",
+            "import duckdb\nf = lambda id: duckdb.connect().sql(f\"from 'rates/{id}.csv'\").pl()",
+        ),
+        ("rates/b.parquet", "f = lambda id: polars.read_parquet('rates/*.parquet')"),
+        ("rates/n=1/b.parquet", "import pyarrow.parquet as q\nf = lambda id: q.read_table('rates').num_rows"),
+        ("rates.parquet", "T = polars.scan_parquet('rates.parquet')\nf = lambda id: T.collect()"),
+    ],
+)
+def test_what_native_code_opens_by_a_computed_name_counts(name, source):
+    write(f"{IMPORTS}import polars\n{source}")
+    table(name, 2025)
+    assert run().done == 1
+    table(name, 2025), table("other.csv", 1), table("other.parquet", 1)
+    assert run().calls == 0
+    table(name, 2026), table("other.csv", 2), table("other.parquet", 2)
+    with pytest.raises(InputError, match=f"filled:\n  file {Path(name).name} has changed\nAdd"):
+        run()
+
+
+def test_a_key_that_names_a_file_counts_and_the_jobs_own_files_do_not():
+    write("import polars\nf = lambda id: polars.read_csv('data/' + id.removesuffix('.csv') + '.csv')")
+    for keys in "a", "ab", "abc":
+        table(f"data/{keys[-1]}.csv", 2025)
+        Path("data/keys.csv").write_text("\n".join(["id", *keys]))
+        job = {"keys": "data/keys.csv", "macro": "m.py:f", "output": "data/out.csv", "quiet": True}
+        assert batchrunner.run(**job).calls == 1
+    write("import polars\nf = lambda id: polars.read_csv(id)")
+    assert run(keys=["data/a.csv"]).done == 1
+    table("data/a.csv", 2026)
+    with pytest.raises(InputError, match=r"file a\.csv has changed"):
+        run(keys=["data/a.csv"])
+
+
+@pytest.mark.parametrize(
+    ("library", "source"),
+    [
+        ("sqlite3", "def db(): return sqlite3.connect('.'.join(['ref', 'db']))"),
+        ("sqlite3", "def db(): return sqlite3.connect('file:ref.db?mode=ro', uri=True)"),
+        ("sqlite3", "C = sqlite3.connect('ref.db', check_same_thread=False)\ndb = lambda: C"),
+        (
+            "sqlite3",
+            "import sqlalchemy\nE = sqlalchemy.create_engine('sqlite:///ref.db')\ndb = E.raw_connection",
+        ),
+        ("duckdb", "def db(): return duckdb.connect('ref.db')"),
+        ("duckdb", "NAME = 'ref.db'\nC = duckdb.connect(NAME)\ndb = lambda: C"),
+    ],
+)
+def test_a_local_database_that_it_only_reads_counts(cli, library, source):
+    def execute(sql):
+        with closing(importlib.import_module(library).connect("ref.db")) as db:
+            db.execute(sql), db.commit()
+
+    write(f"import {library}\n{source}\nf = lambda id: db().execute('select * from t').fetchone()[0]")
+    execute("create table t as select 2025")
+    command = "run", "--keys", write_keys("ab"), "--macro", "m.py:f", "-o", "out.csv"
+    cli(*command, "--limit", 1), cli(*command)
+    execute("insert into t values (2026)")
+    assert "file ref.db has changed" in cli(*command, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def f(id): subprocess.run(f'echo {id} >> year.txt', shell=True)",
+        "def f(id): subprocess.run([sys.executable, 'logs.py'])",
+        "import polars\ndef f(id): polars.DataFrame({id: [1]}).write_csv('year' + os.extsep + 'txt')",
+        "import duckdb\nC = duckdb.connect('c.duckdb')\ndef f(id): C.execute(f'create table {id} (a int)')",
+        "import sqlite3\nC = sqlite3.connect('c.db', check_same_thread=False)\n"
+        "C.execute('pragma journal_mode=wal')\nC.execute('create table if not exists t (a)')\n"
+        "def f(id): C.execute('insert into t values (1)'), C.commit()",
+        "import duckdb\nC = duckdb.connect('c.duckdb')\nC.execute('create or replace table t as select 1')\n"
+        "f = lambda id: C.sql('from t').fetchall()[0][0]",
+    ],
+)
+def test_what_a_subprocess_or_a_database_writes_for_it_is_no_change(cli, source):
+    write(IMPORTS + source, logs="print(1, file=open('year.txt', 'a'))")
+    edit("2025")
+    for keys in "a", "ab", "abc":
+        moved = {"PATH": f"{os.environ['PATH']}{os.pathsep}{keys}", "TERM": keys, "COLUMNS": f"9{len(keys)}"}
+        cli("run", "--keys", write_keys(keys), "--macro", "m.py:f", "-o", "out.csv", env=moved)
+    assert len(Path("out.csv").read_text().split()) == 4
+
+
+def test_a_script_that_is_edited_during_a_run_has_changed():
+    source = "subprocess.run([sys.executable, 'calc.py']), subprocess.run('echo 2 >> calc.py', shell=True)"
+    write(f"{IMPORTS}def f(id): {source}", calc="1\n")
+    run()
+    with pytest.raises(InputError, match=r"file calc\.py has changed"):
+        run()
+
+
+@pytest.mark.parametrize("workers", [(), ("--workers", 1)])
+def test_what_a_script_names_counts_although_the_function_has_opened_the_script(cli, workers):
+    write("import os\ndef f(id): return open('run.sh').read() + os.popen('sh run.sh').read()")
+    Path("run.sh").write_text("cat year.txt")
+    edit("2025")
+    command = "run", "--keys", write_keys("a"), "--macro", "m.py:f", "-o", "out.csv"
+    cli(*command, *workers)
+    edit("2026")
+    assert "file year.txt has changed" in cli(*command, code=2).stderr

@@ -1,13 +1,12 @@
 """Where a function's credentials stand: in its source, its constants and the environment."""
 
-import linecache
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from batchrunner.macros.function.source import SourceFile, notebook_text
+from batchrunner.macros.function.source import SourceFile
 from batchrunner.macros.function.statements import is_notebook
 from batchrunner.model.secrets import HIDDEN, SHORTEST, Secrets, looks_secret, without_passwords
 
@@ -38,9 +37,8 @@ class Credentials:
     def note_file(self, file: str, constants: Mapping[str, Any], literals: Sequence[Any] = ()) -> SourceFile:
         """A traceback shows whole lines, and a URL may have been built from any of a module's constants."""
         if (path := Path(file).absolute()) not in self._files:  # once: a later edit is no part of this run
-            linecache.checkcache(file)
-            text = notebook_text(constants) if file == _NOTEBOOK else "".join(linecache.getlines(file))
-            self._files[path] = source = SourceFile(file, text, self._may_name_one)
+            notebook = constants if file == _NOTEBOOK else None
+            self._files[path] = source = SourceFile(file, notebook, self._may_name_one)
             for _, text in re.findall(r"""(["']|#)(.*?)(?:\1|\n)""", source.text):
                 self.secrets.scan(text)
                 self.secrets.suspect(os.environ.get(text, ""))

@@ -14,31 +14,28 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from hashlib import file_digest
-from itertools import accumulate, filterfalse
+from itertools import accumulate, filterfalse, product
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from batchrunner.macros.function import bytecode
 from batchrunner.macros.function.credentials import Credentials
-from batchrunner.macros.function.origins import (
-    Names,
-    globals_of,
-    is_installed,
-    is_library,
-    is_spelt_in,
-    package_of,
-)
-from batchrunner.macros.function.statements import Place, SourceStatement
+from batchrunner.macros.function.origins import Names, globals_of, is_installed, is_library, package_of
+from batchrunner.macros.function.statements import Place, SourceStatement, last_word, spelling
 from batchrunner.macros.function.values import Hasher, digest
+from batchrunner.macros.function.variables import ENVIRONMENT, variables_read
 from batchrunner.model.secrets import HIDDEN, looks_secret
 
 _BOOKKEEPING = re.compile(r"_abc_impl|__(?!annotations|pydantic_fields__|tablename)\w+__")
 _IMPORTERS = {"import_module", "__import__", "spec_from_file_location", "run_path"}
-_ENVIRONMENT = {"environ", "getenv", "expandvars"}
 _COMMAND_LINE = ("argv", "parse_args", "parse_known_args")
 _ONLY_FOR_OUTPUT = {"io", "logging", "loguru", "rich", "structlog", "tqdm", "warnings"}
-_LOADS = re.compile(r"""(\bread\w*|\bload\w*|File)\(|\bopen\((?![^)]*['"][wa])""")
+_LOADS = re.compile(r"(read|load)\w*|\w*File|open")
+_NATIVE = {"duckdb", "polars", "pyarrow", "sqlalchemy", "sqlite3"}
+_FILLS = re.compile(
+    r"(?i)<'(\s|\\n)*(create (?!\w+ if not|temp|or replace temp)|insert|drop|delete|update)|'to_sql'"
+)
 _READS = re.compile(r"read|scan_|load|open")
 _WRITES = re.compile(r"(write|sink|to)_(csv|parquet|ipc|ndjson|table)|save$")  # perhaps unheard too
 _PROCESS = os.urandom(8).hex()
@@ -60,6 +57,7 @@ class Fingerprint(Hasher):
         """By a global's label, the functions that name it."""
         self.paths: list[str] = []
         """What may name a file that is read unheard: by native code, on a thread, or into a cache."""
+        self._fills_a_database = False
         self._due: list[tuple[str, Any]] = []
         self._added: dict[object, object] = {}
         self._parts_of: list[tuple[Any, Any]] = []  # a value, and the class or function that holds it
@@ -80,26 +78,29 @@ class Fingerprint(Hasher):
             self._add_setup()
         if self.connections and not self.credentials.note_module(self.home).text:
             _connections.update({id(each): each for each in self.connections})  # nothing tells where it leads
-            found["a connection whose setup has no source"] = [
-                _PROCESS,
-                *(str(id(each)) for each in self.connections),
-            ]
+            found["a connection whose setup has no source"] = [_PROCESS, str([*map(id, self.connections)])]
         return {label: HIDDEN if {*texts} == {HIDDEN} else digest(texts) for label, texts in found.items()}
 
     # Files
+
+    def native_texts(self) -> set[str] | None:
+        """The texts that native code may get as a file's name. A database that setup fills is its own."""
+        own = re.compile(r"\.((duck)?db|sqlite3?)\b" if self._fills_a_database else "(?!)")
+        return {*filterfalse(own.search, self.texts)} if self.opaque & _NATIVE else None
 
     def _add_files(self, files: Iterable[Path]) -> None:
         for file in map(Path.absolute, files) if self._whole_files else ():
             if file.suffix == ".py" and file.is_file() and self._is_new(file):
                 source = self.credentials.note_file(str(file), {})
                 self._due.append(
-                    ("the macro's file" if file == self.file else f"file {file.name}", source.code)
+                    ("the macro's file" if file == self.file else f"file {file.name}", source.tree)
                 )
+                self.reach_code(source.code, list(bytecode.instructions(source.code)))
                 self._due += [(f"definition {name}", value) for name, value in source.secrets.values()]
 
     def reach_code(self, code: CodeType, steps: bytecode.Steps) -> None:
         names = {name for operation, name in steps if "CONST" not in operation and type(name) is str}
-        self.words |= names & {*_ENVIRONMENT, "upper"}
+        self.words |= names & {*ENVIRONMENT, "upper"}
         if names & _IMPORTERS:
             self._add_files(filterfalse(is_installed, sorted(self.file.parent.rglob("*.py"))))
         self._add_files(bytecode.imported_files(steps, Path(code.co_filename), {"sys", "path"} <= names))
@@ -156,25 +157,15 @@ class Fingerprint(Hasher):
                     self._due.append((where + name, values[name]))
 
     def _add_what_is_named(self) -> None:
-        """What counts only if the code has its name, or one end of it, as in f"RATE_{currency}"."""
+        """What counts only if the code has its name."""
         words = self.words
         for module in self._modules.values():
             self._add(self._where(module), module, sorted(self.queried))
         self._due += [each for each in self.if_named if _name_in(each[0]) in words and self._is_new(id(each))]
-        parts = {word.upper().strip("_") for word in words if word.isupper() or "_" in word}
-        for name, value in os.environ.items():
-            ends = {end for cut in re.finditer("_", name) for end in (name[: cut.start()], name[cut.end() :])}
-            is_named = name in words or {"upper", name.lower()} <= words or parts & ({name, *ends} - {""})
-            if ((is_named and words & _ENVIRONMENT) or self._is_for_a_library(name)) and self._is_new(name):
-                self.credentials.secrets.suspect(value)
-                self._due.append((f"variable {name}", value))
-
-    def _is_for_a_library(self, variable: str) -> bool:
-        """Such as OPENAI_BASE_URL: it starts with the name of a library in use, whose source spells it."""
-        library = variable.partition("_")[0].lower()
-        if library not in self.opaque or library in sys.stdlib_module_names:
-            return variable == "TZ"
-        return not self.credentials.secrets.is_known(variable) and is_spelt_in(library, variable)
+        libraries = {each for each in self.opaque if type(each) is str}
+        for name in filter(self._is_new, variables_read(words, libraries, self.credentials.secrets)):
+            self.credentials.secrets.suspect(os.environ[name])
+            self._due.append((f"variable {name}", os.environ[name]))
 
     # Setup
 
@@ -187,7 +178,7 @@ class Fingerprint(Hasher):
                 line, local = self._callers.get((id(module), each.scope), (sys.maxsize, {}))
                 is_ahead = not each.cell and each.node.lineno > line
                 for place in [] if is_ahead else [*self._touched(each, ChainMap(local, module))]:  # type: ignore[arg-type]
-                    text, overrides = ast.dump(each.node), each.overrides(place)
+                    text, overrides = spelling(each.node), each.overrides(place)
                     for (at, old), earlier in list(live.items()) if each.cell else ():
                         if at[: len(place)] == place and (
                             old == text or (overrides and earlier.cell < each.cell)
@@ -239,25 +230,28 @@ class Fingerprint(Hasher):
             return
         file, source = Path(module.get("__file__") or "x").absolute(), self.credentials.note_module(module)
         local = self._callers.get((id(module), statement.scope), (0, {}))[1]
-        nodes, text = list(ast.walk(statement.node)), ast.unparse(statement.node)
+        nodes, text = list(ast.walk(statement.node)), spelling(statement.node)
         given = [each.value for each in nodes if type(each) is ast.Constant]
         if file not in self._added:  # a whole file has it already
             secrets = filter(None, map(source.secrets.get, nodes))
-            self._due += [(label, (text, given)), *((f"definition {name}", value) for name, value in secrets)]
+            self._due += [(label, statement.node), *((f"definition {n}", value) for n, value in secrets)]
         self.words.update(re.findall(r"\b(?:environ|getenv|argv)\b", text))
         names: Names = ChainMap(local, module)  # type: ignore[arg-type]
         if {kind for kind, place in statement.changes if self._is_touched(kind, place, names)} == {"asks"}:
             return
+        self.texts.update(each for each in given if type(each) is str)
+        self._fills_a_database |= bool(_FILLS.search(text))
         for name, then in statement.reads.items():
             if then:
                 self._add_statement(label, then, module)
             else:
                 self._add(self._where(module), local if name in local else module, [name])
                 given = [*given, names.get(name)]
-        for name in (each for each in given if isinstance(each, str | PurePath) and _LOADS.search(text)):
-            for path in sorted({Path.cwd() / name, file.parent / name}):
-                with suppress(OSError, ValueError):  # most texts are no file's name
-                    if path.is_file() and not looks_secret(path.stem) and not hasattr(statement.node, "name"):
+        if not hasattr(statement.node, "name") and any(map(_loads, nodes)):
+            names_given = [each for each in given if isinstance(each, str | PurePath)]
+            for part, folder in product(names_given, sorted({Path.cwd(), file.parent})):
+                with suppress(OSError, ValueError):  # most are no file's name
+                    if (path := folder / part).is_file() and not looks_secret(path.stem):
                         with path.open("rb") as data:
                             self._due.append((f"file {path.name}", file_digest(data, "sha256").digest()))
 
@@ -268,6 +262,12 @@ class Fingerprint(Hasher):
         is_new = item not in self._added
         self._added[item] = None
         return is_new
+
+
+def _loads(node: ast.AST) -> bool:
+    if not (type(node) is ast.Call and _LOADS.fullmatch(verb := last_word(node.func))):
+        return False
+    return verb != "open" or not re.search(r"<'[wa][bt+]*'>", spelling(node))
 
 
 def _name_in(label: str) -> str:

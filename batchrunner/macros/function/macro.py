@@ -60,7 +60,9 @@ class CodeMacro(JobMacro):
         rules = ReplyRules(settings, self._credentials.secrets)
         super().__init__(settings, Identity(hashed=hashes), rules)
         if settings.version is None:
-            self.opened = OpenedFiles(fingerprint.file.parent, self.secrets, fingerprint.paths)
+            self.opened = OpenedFiles(
+                fingerprint.file.parent, self.secrets, fingerprint.paths, fingerprint.native_texts()
+            )
             self.about_changes = [
                 'To decide for yourself when the function has changed, give it a version = "1".'
             ]
@@ -167,6 +169,8 @@ class FunctionMacro(CodeMacro):
         values = self._values(keys)
         watching.set(self.opened)  # for this thread, or for this task of the pool's
         try:
+            if self.opened and (names := self.opened.computed):
+                self.opened.guess(name for key in keys for value in key for name in names.for_key(value))
             if self._by_position:
                 result = self._code(*values)
             else:

@@ -1,68 +1,128 @@
-"""The data files that a function opens, as Python's audit events tell."""
+"""The data files that a function reads: as Python's audit events tell, or as its commands and texts name."""
 
 import os
 import re
 import sys
 import time
+from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from functools import cache
 from hashlib import file_digest
 from pathlib import Path
 from typing import Any
 
+from batchrunner.macros.function.file_names import ComputedNames, words_in
 from batchrunner.macros.function.origins import is_installed
 from batchrunner.model.secrets import Secrets
 
-_FOLDER = "(the macro's folder)"
-_NO_DATA = re.compile(r"^/(dev|etc|proc|run|sys|usr/(lib|share)|var/run)/|\.(pyc?|db|duckdb|sqlite3?)$")
-_OF_A_TOOL = re.compile(r"[/\\](\.(aws|azure|cache|config|kube|netrc|ssh)|AppData|Caches)([/\\]|$)")
+_FOLDER = f"(the macro's folder){os.sep}"
+_NO_DATA = re.compile(
+    r"^/(dev|etc|proc|run|s?bin|sys|usr/(s?bin|lib|share)|var/run)/|\.pyc$|\bpython[\d.]*(\.exe)?$"
+    r"|[/\\](\.(aws|azure|cache|config|kube|netrc|ssh)|AppData|Caches)([/\\]|$)"
+)
+_DATABASE = (".db", ".duckdb", ".sqlite", ".sqlite3")
+_SCRIPT = (".bat", ".cmd", ".jl", ".js", ".pl", ".ps1", ".py", ".r", ".rb", ".sh", ".sql")
+_EVENTS = {"open", "os.rename", "os.system", "sqlite3.connect", "subprocess.Popen"}
 
 
 class OpenedFiles:
-    def __init__(self, folder: Path, secrets: Secrets, named: list[str]) -> None:
-        """Those of `named` that exist count as read."""
-        self._named = named
+    """A subprocess or native code may read a file or write it. One that changes during a run is written."""
+
+    def __init__(self, folder: Path, secrets: Secrets, named: list[str], texts: set[str] | None) -> None:
+        """Those of `named` that exist are read. `texts` are those of code that uses a native reader."""
         self._folder, self._secrets, self._began = f"{folder}{os.sep}", secrets, time.time()
-        self._seen = set[tuple[str, bool]]()
+        self._named, self.computed = named, None if texts is None else ComputedNames(texts, folder)
+        self._of_the_job, self._scripts = list[Path](), set[Path]()
+        self._seen, self._is_sure = set[tuple[str, bool]](), dict[str, bool]()
+        self._unsure, self._lately_unsure = deque[str](), deque[str](maxlen=300)  # there may be one a key
         self.news: list[tuple[str, str | None]] = []
         """A file's name, with its digest as it was first read, or with None once the function writes it."""
         _listen()
 
+    def begin(self, of_the_job: Iterable[object]) -> None:
+        """Note what the code names. The job's own files, such as its keys, are never guessed to be read."""
+        self._of_the_job = [Path(each).absolute() for each in of_the_job if isinstance(each, str | Path)]
+        self.guess(self.computed.for_any_key() if self.computed else (), unsure=self._unsure)
+
     def take_news(self) -> list[tuple[str, str | None]]:
-        while self._named:
-            with suppress(OSError, ValueError):  # most texts are no file's name
-                name = self._named.pop()
-                self.note(name if Path(name).is_file() else str(Path(self._folder, name)), False)
+        named, self._named = self._named, []  # only now, when it shows which of them the calls write
+        for path in _files(named, self._folder):
+            self.note(str(path), False)
+        for name in {*self._unsure, *self._lately_unsure}:
+            if not self._is_sure[name] and any(self._is_in_run(at) for _, at in _stamps(self._path(name))):
+                self.note(str(self._path(name)), True)
         return [self.news.pop(0) for _ in range(len(self.news))]  # while threads add to it
 
     def digest(self, name: str) -> str | None:
-        """None if the file has gone."""
-        with suppress(OSError), Path(name.replace(_FOLDER + os.sep, self._folder)).open("rb") as file:
+        """None if the file has gone. A database is not opened, since to close it would drop its locks."""
+        if (path := self._path(name)).suffix in _DATABASE:
+            return str(_stamps(path) or "") or None
+        with suppress(OSError), Context().run(path.open, "rb") as file:  # unheard
             return file_digest(file, "sha256").hexdigest()
         return None
 
     def note(self, given: str, is_written: bool) -> None:
-        if (given, is_written) in self._seen:
-            return
-        self._seen.add((given, is_written))
-        path = Path(given).absolute()
-        name = (
-            str(path).replace(self._folder, _FOLDER + os.sep) if path.is_relative_to(self._folder) else given
-        )
-        if is_written:
-            self.news.append((name, None))
-        elif self._is_data(path, name):
-            self._seen.add((str(path), False))
+        if (given, is_written) not in self._seen and not given.endswith(".py"):  # which is code
+            self._seen.add((given, is_written))
+            if is_written:
+                self.news.append((self._name(Path(given)), None))
+            elif given.endswith(_DATABASE):
+                self.guess([given])
+            elif self._is_data(path := Path(given)) and not self._is_in_run(path.stat().st_ctime):
+                self._add(path, is_sure=True)
+
+    def guess(self, names: Iterable[str], *folders: Any, unsure: deque[str] | None = None) -> None:
+        """Those that exist, and what the scripts among them name."""
+        unsure = self._lately_unsure if unsure is None else unsure
+        for path in filter(self._is_data, _files(names, *folders)):
+            if any(map(path.absolute().is_relative_to, self._of_the_job)):
+                continue
+            self._add(path, is_sure=(is_script := path.suffix.lower() in _SCRIPT))
+            if not is_script:
+                unsure.append(self._name(path))
+            elif path.resolve() not in self._scripts:
+                self._scripts.add(path.resolve())
+                script = Context().run(path.read_text, errors="replace")
+                self.guess(words_in(script[:100_000]), path.parent, *folders, unsure=self._unsure)
+
+    def _add(self, path: Path, *, is_sure: bool) -> None:
+        was_sure = self._is_sure.get(name := self._name(path))
+        self._is_sure[name] = was_sure or is_sure
+        if was_sure is None:
             self.news.append((name, self.digest(name) or ""))
 
-    def _is_data(self, path: Path, name: str) -> bool:
-        """One that is newer than the run was made by it, as by a subprocess."""
-        secrets = self._secrets
-        if _NO_DATA.search(name) or _OF_A_TOOL.search(name) or is_installed(path) or not path.is_file():
+    def _name(self, path: Path) -> str:
+        is_beside = path.absolute().is_relative_to(self._folder)
+        return str(path.absolute()).replace(self._folder, _FOLDER) if is_beside else str(path)
+
+    def _is_data(self, path: Path) -> bool:
+        secrets, name = self._secrets, self._name(path)
+        if _NO_DATA.search(name) or is_installed(path.absolute()) or not path.is_file():
             return False
-        is_secret = secrets.is_known(path.stem) or secrets.is_known(path.name) or secrets.holds_known(name)
-        return not (is_secret or self._began < path.stat().st_ctime <= time.time())
+        return not (secrets.is_known(path.stem) or secrets.is_known(path.name) or secrets.holds_known(name))
+
+    def _path(self, name: str) -> Path:
+        return Path(name.replace(_FOLDER, self._folder))
+
+    def _is_in_run(self, moment: float) -> bool:
+        return self._began < moment <= time.time()
+
+
+def _files(names: Iterable[str], *folders: Any) -> list[Path]:
+    paths = (Path(folder, name) for name in names for folder in ("", *filter(None, folders)))
+    return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113 - which takes any text
+
+
+def _stamps(path: Path) -> list[tuple[int, float]]:
+    """The size and time of a file, and of a database's journal that holds changes."""
+    found = []
+    for ending in ("", "-wal", "-journal", ".wal") if path.suffix in _DATABASE else [""]:
+        with suppress(OSError):
+            if (stat := Path(f"{path}{ending}").stat()).st_size or not ending:
+                found.append((stat.st_size, stat.st_mtime))
+    return found
 
 
 watching = ContextVar[OpenedFiles | None]("watching", default=None)
@@ -75,9 +135,16 @@ def _listen() -> None:
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in ("open", "os.rename") and (files := watching.get()):
-        with suppress(OSError, TypeError, ValueError):  # such as a descriptor. An error would fail the open
-            if event == "open":
-                files.note(os.fsdecode(arguments[0]), bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
-            else:
-                files.note(os.fsdecode(arguments[1]), True)
+    if event in _EVENTS and (files := watching.get()):
+        with suppress(OSError, TypeError, ValueError):  # such as a descriptor. An error would fail the call
+            match event, *arguments:
+                case "open", name, _, flags:
+                    files.note(os.fsdecode(name), bool(int(flags) & (os.O_WRONLY | os.O_RDWR)))
+                case "os.rename", _, name, *_:
+                    files.note(os.fsdecode(name), True)
+                case "sqlite3.connect", name:
+                    name = re.sub(r"^file:|\?.*", "", os.fsdecode(name))
+                    files.guess([name] if name.endswith(_DATABASE) else [])
+                case ("subprocess.Popen", _, command, *folder, _) | ("os.system", command, *folder):
+                    parts = [*map(os.fsdecode, command if isinstance(command, list | tuple) else [command])]
+                    files.guess(words_in(" ".join(parts)).union(parts), *folder)

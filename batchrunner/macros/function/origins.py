@@ -4,9 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -37,15 +35,6 @@ def is_library(module: Names) -> bool:
     """Of a module's globals. An editable install is the user's own, and so is a notebook."""
     origin = getattr(module.get("__spec__"), "origin", "")
     return is_installed(module.get("__file__") or next(iter(module.get("__path__", ())), origin or ""))
-
-
-@cache
-def is_spelt_in(library: str, word: str) -> bool:
-    with suppress(ImportError, OSError, ValueError):
-        if spec := find_spec(library):
-            files = [file for at in spec.submodule_search_locations or () for file in Path(at).rglob("*.py")]
-            return any(word.encode() in file.read_bytes() for file in files or [Path(str(spec.origin))])
-    return False
 
 
 @cache

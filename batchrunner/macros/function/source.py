@@ -1,20 +1,22 @@
 """What the syntax tree of one of the user's own files tells. Nothing here runs it."""
 
 import ast
+import linecache
 import re
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from batchrunner.macros.function.origins import Names
 from batchrunner.macros.function.statements import (
-    SourceStatement,
     history,
     is_run,
     last_word,
     names_in,
+    path_of,
     statements_of,
 )
 
@@ -26,31 +28,30 @@ _SCRATCH = re.compile(  # all that is assigned to one name, a line each
 
 
 class SourceFile:
-    """`code` is the whole file but for docstrings, a run's settings and the constants in `secrets`."""
+    """`tree` is the whole file but for docstrings, a run's settings and the constants in `secrets`."""
 
-    def __init__(self, file: str, text: str, is_secret: Callable[[str], bool]) -> None:
-        self.text, self.code = text, compile("", file, "exec")
+    def __init__(self, file: str, notebook: Names | None, is_secret: Callable[[str], bool]) -> None:
+        linecache.checkcache(file)
+        self.text = "\n".join(notebook["_ih"]) + "\n" if notebook else "".join(linecache.getlines(file))
+        self.tree, self.code = ast.Module([], []), compile("", file, "exec")
+        with (
+            suppress(SyntaxError, ValueError, RecursionError),
+            _PARSER,
+            warnings.catch_warnings(action="ignore"),
+        ):
+            self.tree = history(notebook) if notebook else ast.parse(self.text)
+            self.code = compile("" if notebook else self.text, file, "exec", dont_inherit=True)
         self.secrets: dict[ast.AST, tuple[str, Any]] = {}
-        self.scratch: dict[str, list[str]] = {}  # by class, or "" for the module
-        self.statements: list[SourceStatement] = []
-        with suppress(SyntaxError, ValueError), _PARSER, warnings.catch_warnings(action="ignore"):
-            nodes = list(ast.walk(tree := ast.parse(text)))
-            for name, value in (each for node in nodes for each in _bindings(node) if is_secret(each[0])):
-                for each in getattr(value, "elts", [value]):  # such as auth=(user, password)
-                    if type(each) is ast.Constant:
-                        self.secrets.setdefault(each, (name, each.value))
-                        each.value = ""
-            _strip(nodes, has_prompts=".__doc__" in text)
-            self.statements = statements_of(tree)
-            scopes = [node for node in nodes if isinstance(node, ast.Module | ast.ClassDef)]
-            self.scratch = {getattr(scope, "name", ""): _scratch(scope) for scope in scopes}
-            self.code = compile(tree, file, "exec", dont_inherit=True)
-
-
-def notebook_text(module: Mapping[str, Any]) -> str:
-    """What stands for the file of an IPython session."""
-    with _PARSER, warnings.catch_warnings(action="ignore"):
-        return "\n".join(history(module))
+        nodes = list(ast.walk(self.tree))
+        for name, value in (each for node in nodes for each in _bindings(node) if is_secret(each[0])):
+            for each in getattr(value, "elts", [value]):  # such as auth=(user, password)
+                if type(each) is ast.Constant:
+                    self.secrets.setdefault(each, (name, each.value))
+                    each.value = ""
+        _strip(nodes, has_prompts=".__doc__" in self.text)
+        self.statements = statements_of(self.tree)
+        scopes = [node for node in nodes if isinstance(node, ast.Module | ast.ClassDef)]
+        self.scratch = {getattr(scope, "name", ""): _scratch(scope) for scope in scopes}  # "" is the module
 
 
 def _strip(nodes: list[Any], *, has_prompts: bool) -> None:
@@ -84,9 +85,16 @@ def _scratch(scope: ast.Module | ast.ClassDef) -> list[str]:
         to = node.target if isinstance(node, ast.AnnAssign) else node.targets[0]
         is_global = type(to) is ast.Name and (node.col_offset == 0 or to.id in assigned)
         if is_global if type(scope) is ast.Module else type(to) is ast.Attribute:
-            made = ast.unparse(node.value) if isinstance(node.value, ast.Call | ast.Name) else ""
+            made = _call(node.value)
             assigned[last_word(to)] = (assigned[last_word(to)] if node.col_offset else "") + f"{made}\n"
     return [name for name, lines in assigned.items() if _SCRATCH.fullmatch(lines)]
+
+
+def _call(node: Any) -> str:
+    """Such as `Path(tempfile.mkdtemp(...))`."""
+    if type(node) is not ast.Call:
+        return ".".join(path_of(node)) or "..."
+    return f"{'.'.join(path_of(node.func))}({','.join(map(_call, node.args + node.keywords))})"
 
 
 def _bindings(node: ast.AST) -> Iterator[tuple[str, Any]]:

@@ -3,7 +3,7 @@
 import ast
 import builtins
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -11,7 +11,6 @@ from batchrunner.macros.function.origins import Names
 
 Place = tuple[str, ...]
 """Such as `lib.session.headers`."""
-_NEXT_CELL = "__next_cell__"
 _SETS = re.compile(r"set|\w*seed|execute|(to_)?sql|register|update|patch")  # even if the result is used
 _OF_THE_PROCESS = re.compile(r"(\w+\.)*(environ\.|putenv|chdir|patch\b)")
 _ONLY_SHOWS = re.compile(
@@ -38,9 +37,10 @@ class SourceStatement(NamedTuple):
 
 
 def statements_of(tree: ast.Module) -> list[SourceStatement]:
-    found, bound, cell = [], dict[str, SourceStatement](), 0
-    for node, scope in _flattened(tree.body, "<module>"):
-        cell += path_of(getattr(node, "value", None)) == (_NEXT_CELL,)
+    found, bound = [], dict[str, SourceStatement]()
+    for node, scope, cell in (
+        (*each, getattr(top, "cell", 0)) for top in tree.body for each in _flattened([top])
+    ):
         sized = [
             each.args for each in ast.walk(node) if path_of(each) == ("len", "()") and type(each) is ast.Call
         ]
@@ -56,9 +56,23 @@ def statements_of(tree: ast.Module) -> list[SourceStatement]:
         bound |= {place[0]: each for kind, place in each.changes if kind == "binds"}
     for each in found:
         for name, then in each.reads.items():
-            is_current = then and (then is bound[name] or ast.dump(then.node) == ast.dump(bound[name].node))
+            is_current = then and (then is bound[name] or spelling(then.node) == spelling(bound[name].node))
             each.reads[name] = None if is_current or hasattr(each.node, "name") else then
     return found
+
+
+def spelling(tree: ast.AST, constant: Callable[[Any], str] = repr) -> str:
+    """Code without its layout. `ast.dump` would recurse, and fail on a long sum or many an `elif`."""
+
+    def shape(field: Any) -> object:
+        return [*map(shape, field)] if type(field) is list else "." if isinstance(field, ast.AST) else field
+
+    return " ".join(
+        f"<{constant(node.value)}>"
+        if type(node) is ast.Constant
+        else f"{type(node).__name__}{[shape(field) for _, field in ast.iter_fields(node)]}"
+        for node in ast.walk(tree)
+    )
 
 
 def is_run(node: Any) -> bool:
@@ -69,7 +83,7 @@ def is_run(node: Any) -> bool:
     )
 
 
-def _flattened(body: list[Any], scope: str) -> Iterator[tuple[Any, str]]:
+def _flattened(body: list[Any], scope: str = "<module>") -> Iterator[tuple[Any, str]]:
     """A block is one statement, unless it starts a job."""
     for node in body:
         if not any(map(is_run, ast.walk(node))):
@@ -112,11 +126,11 @@ def _changes(top: Any) -> Iterator[tuple[str, Place]]:
 
 
 def _start_of(node: Any) -> str:
-    """Of a call, no more than the text that its first argument starts with."""
+    """Of the first call in a chain, no more than the text that its first argument starts with."""
     if type(node) is not ast.Call:
         return ".".join(path_of(node))
-    if type(inner := getattr(node.func, "value", None)) is ast.Call:
-        return _start_of(inner)
+    while type(inner := getattr(node.func, "value", None)) is ast.Call:
+        node = inner
     texts = (each.value for first in node.args[:1] for each in ast.walk(first) if type(each) is ast.Constant)
     return f"{'.'.join(path_of(node.func))}({next(texts, None)!r:.80}"
 
@@ -125,15 +139,19 @@ def is_notebook(module: Names) -> bool:
     return {"_ih", "_oh", "get_ipython"} <= module.keys()
 
 
-def history(notebook: Names) -> Iterator[str]:
+def history(notebook: Names) -> ast.Module:
     """What stands for the file of an IPython session. To show a table is to use a result."""
+    tree = ast.Module([], [])
     for number, cell in enumerate(notebook["_ih"]):
-        body = _parsed(cell)
-        is_table = body and hasattr(type(notebook["_oh"].get(number)), "columns")
-        yield from [_NEXT_CELL, *body[:-1], f"({body[-1]},)"] if is_table else [_NEXT_CELL, *body]
+        for node in (body := _parsed(cell)):
+            node.cell = number + 1
+        if body and type(body[-1]) is ast.Expr and hasattr(type(notebook["_oh"].get(number)), "columns"):
+            body[-1].value = ast.Tuple([body[-1].value], ast.Load())
+        tree.body += body
+    return tree
 
 
-def _parsed(cell: str) -> list[str]:
+def _parsed(cell: str) -> list[Any]:
     found = []
     with suppress(SyntaxError, ValueError, RecursionError):
         for node in ast.parse(cell).body:
@@ -145,21 +163,21 @@ def _parsed(cell: str) -> list[str]:
                         text = f"environ[{name[1]!r}] = None"
                     found += _parsed(re.sub(r"(?m)^[%!].*", "", text))  # such as %%time
                 case _:
-                    found.append(ast.unparse(node))
+                    found.append(node)
     return found
 
 
 def path_of(node: Any) -> Place:
-    match node:
-        case ast.Name(name):
-            return (name,)
-        case ast.Attribute(inner, part):
-            return (path := path_of(inner)) and (*path, part)
-        case ast.Subscript(inner, index):
-            return (path := path_of(inner)) and (*path, ast.unparse(index).strip("'"))
-        case ast.Call(inner):
-            return (path := path_of(inner)) and (*path, "()")
-    return ()
+    parts = []
+    while type(node) in (ast.Attribute, ast.Subscript, ast.Call):
+        match node:
+            case ast.Attribute(node, part) | ast.Subscript(node, ast.Constant(part)):
+                parts.append(str(part))
+            case ast.Subscript(node, index):
+                parts.append(spelling(index))
+            case ast.Call(node):
+                parts.append("()")
+    return (node.id, *parts[::-1]) if type(node) is ast.Name else ()
 
 
 def names_in(tree: ast.AST, use: type = ast.expr_context) -> Iterator[str]:

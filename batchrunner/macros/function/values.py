@@ -1,5 +1,6 @@
 """A value's hash: of what pickle would keep of it, but the same in every process and in every folder."""
 
+import ast
 import hashlib
 import marshal
 import re
@@ -20,7 +21,7 @@ from typing import Any
 from batchrunner.macros.function import bytecode
 from batchrunner.macros.function.credentials import Credentials
 from batchrunner.macros.function.origins import Names, globals_of, is_library, package_of
-from batchrunner.macros.function.statements import is_notebook
+from batchrunner.macros.function.statements import is_notebook, spelling
 from batchrunner.model.job import CodeSettings, settings_of
 from batchrunner.model.secrets import HIDDEN
 
@@ -35,6 +36,7 @@ class Hasher(ABC):
         self.home, self.credentials = home, credentials
         self.file = Path(home.get("__file__") or "x").absolute()
         self.words: set[str] = set()  # every name and text so far
+        self.texts: set[str] = set()  # of values and functions, not of whole files
         self.queried: set[str] = set()
         self.if_named: list[tuple[str, Any]] = []  # what counts only if its name is among the words
         self.opaque: set[int | str] = set()  # what was not read in full: values by id, libraries by name
@@ -70,7 +72,7 @@ class Hasher(ABC):
             if not isinstance(value, int | None):  # which other names share
                 self._seen[id(value)] = "scratch", value
 
-    def _text(self, value: Any) -> str:
+    def _text(self, value: Any, *, is_in_a_file: bool = False) -> str:
         if id(value) in self._seen:
             if id(value) in self.opaque or self._seen[id(value)][0] == "scratch":
                 self.opaque.update(self._path, [id(value)])
@@ -78,6 +80,7 @@ class Hasher(ABC):
         if type(value) is str:
             self.queried.update(_IN_A_QUERY.findall(value) if _IS_A_QUERY.search(value) else ())
             self.words.update(re.findall(r"(?:^|[${}])(\w+)", value[:1000]), [value[:100]])
+            self.texts.update([] if is_in_a_file or len(self.texts) > 2000 else [value[:5000]])
             here = str(self.file.parent) if len(self.file.parts) > 3 else "."
             return repr(self.credentials.without_known(value).replace(here, "."))
         if value is None or type(value) in (bool, int, float, Decimal, date, timedelta):
@@ -110,6 +113,8 @@ class Hasher(ABC):
             return [
                 (operation, self._text(each) if "CONST" in operation else each) for operation, each in steps
             ]
+        if isinstance(value, ast.AST):
+            return spelling(value, partial(self._text, is_in_a_file=kind is ast.Module))
         if kind in (bytes, PickleBuffer):
             return bytes(value)
         return self._text(self._own_state(value) if self.is_own(value) else self._library_state(value))
@@ -146,6 +151,8 @@ class Hasher(ABC):
             return dict(self._settings(vars(value) | bytecode.closure(value)))
         if hasattr(value, "hash_rows"):  # a Polars frame, whose pickles vary
             return str(value.schema), value.hash_rows().to_list()
+        if hasattr(kind, "collect_schema"):  # a lazy one, which may scan a file
+            self.opaque.update(self._path)
         return (value.pattern, value.flags) if kind is re.Pattern else _pickled(value)
 
     def _settings(self, inside: Names) -> Iterator[tuple[str, Any]]:
