@@ -182,6 +182,7 @@ def fixed_width(flow, saved, **options):
     ("data", "switches", "options", "expected"),
     [
         (b"007 2 1.5 \r\n\xe9  1012.25\r\n", "", {}, "007|2|1.50; é|10|12.25"),
+        ("é   2 1.5 \n\n".encode("utf-8-sig"), "", {}, "é|2|1.50"),
         (b"007 2 1.5 b  10     ", 'eoltype="none"', {}, "007|2|1.50; b|10|"),
         (b"007\nb  1012.25!", 'allowShortLines="t"', {"AllowLongLines": True}, "007||; b|10|12.25"),
     ],

@@ -37,7 +37,7 @@ from tests.alteryx.build import (
 from tests.alteryx.macros import BatchMacro, fetched, keep, parsed
 from tests.alteryx.rules import RULES, simple
 from tests.alteryx.test_workflows import ask
-from tests.alteryx.tool_settings import sort
+from tests.alteryx.tool_settings import rename, sort
 from tests.manual.pages import blocks
 
 
@@ -277,6 +277,10 @@ def test_a_script_follows_the_run_where_a_select_sets_the_type_or_none_is_needed
         [("Sort", sort("a", locale=1033))],
         [("Formula", formula("'x'", "a"))],
         [("Transpose", fields("DataFields", "*Unknown")), ("Filter", tags(Expression="Value > 0"))],
+        [
+            ("DynamicRename", rename("Formula", tags(Expression="'b'"))),
+            ("Filter", tags(Expression="b > 0")),
+        ],
         [("MultiFieldFormula", tags(FieldType="Text", Expression="'x'") + fields("Fields", "*Unknown"))],
     ],
 )

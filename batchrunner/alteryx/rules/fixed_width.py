@@ -1,5 +1,6 @@
 """Text files whose fields each have so many characters."""
 
+import re
 from collections.abc import Mapping
 from itertools import accumulate
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from batchrunner.alteryx.rules.code_pages import marked_encoding
 from batchrunner.alteryx.rules.fields import convert, field_type
 from batchrunner.model.errors import InputError
 
@@ -22,13 +24,10 @@ def read_fixed_width(
     allow_long: bool = False,
 ) -> pl.LazyFrame:
     """What a short line lacks is null, and the rest of a long one is dropped, if they are allowed."""
-    try:
-        with path.open(encoding=encoding, newline=None if line_ends else "") as file:
-            text, length = file.read().removeprefix("\ufeff"), sum(widths.values())
-    except UnicodeError as error:
-        raise InputError(f"{path} is not in {encoding}. Choose its code page in Designer.") from error
+    data, length = path.read_bytes(), sum(widths.values())
+    text = data.decode(marked_encoding(data) or encoding, "replace").removeprefix("\ufeff")
     if line_ends:
-        records = text.removesuffix("\n").split("\n") if text else []
+        records = re.split(r"\r\n?|\n", text.rstrip("\r\n")) if text else []
     else:
         records = [text[start : start + length] for start in range(0, len(text), length)]
     lines = pl.Series("line", records, pl.String)

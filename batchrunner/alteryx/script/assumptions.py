@@ -7,19 +7,21 @@ from dataclasses import replace
 from typing import Any
 
 from batchrunner.alteryx.code import Apply, Code, Member, Variable, call, children, rebuilt, walk
-from batchrunner.alteryx.plan import UNKNOWN, Statement, Table
+from batchrunner.alteryx.plan import UNKNOWN, Statement, Table, tables_in
+from batchrunner.alteryx.rules import renaming
 from batchrunner.alteryx.rules.fields import expect_no, expect_types, kind_of_field
 from batchrunner.alteryx.rules.iterations import control_table
 from batchrunner.alteryx.rules.joining import join, unmatched
 from batchrunner.alteryx.rules.reshaping import reorder, set_types, transpose
 
 Origin = tuple[Code, str]  # a table that data has shaped, and a field of it
-Lineage = dict[str, set[Origin]]  # by a field's name. UNKNOWN stands for those that other data may bring
+# By a field's name, or its place until it has a new name. UNKNOWN stands for what other data may bring.
+Lineage = dict[str | int, set[Origin]]
 
 # These take fields by name, whatever their types.
 ANY_TYPE_METHODS = ("drop", "select", "sort", "group_by")
 ANY_TYPE_RULES = (join, unmatched, reorder)
-JOIN_PREFIX = re.compile(r"^(Right|Source|Input_.*?)_")
+PREFIX = re.compile(r"^(Right|Source|Input_.*?|Column_\d+)_")  # that a join or Make Columns adds
 
 
 class Assumptions:
@@ -64,8 +66,9 @@ class Assumptions:
                 self._lineages[result] = _merged([self._follow(code.code), sources])
                 return self._lineages[result]
             case Table(code=Variable() as variable):
-                lineage, names = self._follow(variable), [*code.types, *[UNKNOWN] * code.open]
-                return {name: origins for name in names if (origins := _origins(lineage, name))}
+                lineage = self._follow(variable)
+                places = [*enumerate(code.types), *[(-1, UNKNOWN)] * code.open]
+                return {name: _origins(lineage, name) | lineage.get(place, set()) for place, name in places}
             case Apply(function=Member(attribute="rename", owner=table), args=(dict() as names,)):
                 lineage = self._follow(table)
                 kept = {name: each for name, each in lineage.items() if name not in names}
@@ -79,9 +82,15 @@ class Assumptions:
                 self._added[source] |= dict.fromkeys(_added_names(code))
             if code.function is control_table:  # it takes the fields that it names, and no others
                 return {}
+            if tables := _renamed_by_position(code):
+                return _merged([{UNKNOWN: lineage.get(UNKNOWN, set())}, *map(self._by_place, tables)])
             if code.function is transpose:
                 return {**lineage, "Value": {each for origins in lineage.values() for each in origins}}
         return lineage
+
+    def _by_place(self, table: Table) -> Lineage:
+        lineage = self._follow(table)
+        return {place: _origins(lineage, name) for place, name in enumerate(table.types)}
 
 
 def _merged(lineages: Iterable[Lineage]) -> Lineage:
@@ -92,7 +101,13 @@ def _merged(lineages: Iterable[Lineage]) -> Lineage:
 
 
 def _origins(lineage: Lineage, name: str) -> set[Origin]:
-    return lineage.get(name, set()) | lineage.get(JOIN_PREFIX.sub("", name), set())
+    return lineage.get(name, set()) | lineage.get(PREFIX.sub("", name), set())
+
+
+def _renamed_by_position(step: Apply) -> list[Table]:
+    if step.kwargs.get("by_position"):
+        return tables_in(step.args)
+    return tables_in(step.args)[:1] if getattr(step.function, "__module__", "") == renaming.__name__ else []
 
 
 def _typed_names(step: Apply) -> list[str]:

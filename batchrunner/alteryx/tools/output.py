@@ -111,14 +111,13 @@ class OutputData(Tool):
                 settings.refuse("writing a workbook that is not an .xlsx file")
             mode = SHEET_MODES[settings.choice("FormatSpecificOptions/OutputOption", SHEET_MODES, "Create")]
             self.arguments = {"sheet": sheet.strip("`$") or "Sheet1", "mode": mode}
-            cells = excel_part(sheet)["cells"] if re.search(r"\$[A-Z]", sheet) else ""
-            if cells or (mode == "overwrite" and settings.flag("FormatSpecificOptions/PreserveFormat")):
-                self.fills_range, self.arguments = (
-                    True,
-                    excel_part(sheet) if cells else {"sheet": self.arguments["sheet"]},
-                )
+            if re.search(r"\$[A-Z]", sheet):
+                self.fills_range, self.arguments = True, excel_part(sheet)
                 if mode != "overwrite":
                     settings.refuse("a range, with any mode but Overwrite Sheet or Range,")
+            elif mode == "overwrite" and settings.flag("FormatSpecificOptions/PreserveFormat"):
+                self.fills_range = True
+                del self.arguments["mode"]
             self.arguments |= (
                 {"header": False} if settings.flag("FormatSpecificOptions/SkipFieldNames") else {}
             )
