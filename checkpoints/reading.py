@@ -120,7 +120,7 @@ def runs(log: Checkpoint) -> list[Row]:
               from runs left join samples on samples.rowid =
                   (select rowid from samples where run_id = runs.id order by at desc, rowid desc limit 1)
               order by runs.id"""
-    return list(_database(log).query(sql))
+    return list(log.db.rows(sql))
 
 
 def latest_sample(
@@ -137,4 +137,4 @@ def thinned_samples(log: Checkpoint, run_id: int, *, start: float, step: float) 
     """A run's last sample of every `step` seconds. Samples hold running totals, so no call is lost."""
     sql = f"""select max(at) as at, pace, {", ".join(_FIGURES)} from samples where run_id = ?
               group by cast((at - ?) / ? as integer) order by 1"""
-    return list(_database(log).query(sql, [run_id, start, step]))
+    return list(log.db.rows(sql, [run_id, start, step]))

@@ -9,7 +9,6 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from batchrunner.cli.process import import_sqlite_utils_quickly
 from batchrunner.commands.words import iso
 
 if TYPE_CHECKING:
@@ -42,7 +41,6 @@ class JsonLog(logging.Handler):
         for number in (signal.SIGINT, signal.SIGTERM):  # a scheduler may send another
             signal.signal(number, signal.SIG_IGN)
         logging.getLogger("batchrunner").removeHandler(self)
-        import_sqlite_utils_quickly()
         from batchrunner.commands.status import status_after
 
         result = self.result

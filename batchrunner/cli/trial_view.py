@@ -26,6 +26,10 @@ from batchrunner.tables.columns import as_text
 _FIELDS, _DEPTH, _ROWS = 15, 6, 10
 _CELL, _TREE, _LEAST_TABLE, _PIPE = 22, 40, 65, 120
 """Widths, in characters."""
+_NO_MISS_YET = (
+    "If the run fails on keys for which there is nothing to find, use try once more: "
+    "it proposes a setting that keeps their rows."
+)
 _COLOURS = {"done": "green", "empty": "cyan", "failed": "red", "in_doubt": "yellow", "pending": "yellow"}
 
 
@@ -62,6 +66,8 @@ def show_trial(tried: Trial, *, as_flags: bool) -> None:
             f"and {span(max(seconds, 0.1))}, if the API keeps up."
         )
         lines += ["The replies do not say how many pages there are."] * trial.has_uncounted_pages
+        if keys > len(trial.replies) and all(each.state == "done" for each in trial.replies):
+            lines.append(_NO_MISS_YET)
     if lines:
         click.echo("\n".join(lines))
 

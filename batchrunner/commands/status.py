@@ -73,18 +73,32 @@ class Status:
     """For calls that gave no cost. Not while it runs, since those in flight are among them."""
 
     @classmethod
-    def of(cls, step: FoundStep) -> "Status":
+    def of(cls, step: FoundStep, since: "Status | None" = None) -> "Status":
+        """`since` is an earlier status. If it is of the same run, the keys are estimated and not counted."""
         if not step.has_run:
             return cls(step)
         with step.open() as log:
             running = is_running(log.path)
             with log.snapshot():
-                tally, runs = reading.tally(log, running=running), _runs(log, running)
+                runs = _runs(log, running)
+                estimate = since._moved_on(runs) if since else None
+                tally = estimate or reading.tally(log, running=running)
                 rate = _recent_rate(log, runs[-1]) if runs and runs[-1].ending == "running" else None
-                input_rows = InputRows.of(log, running=running)
+                input_rows = InputRows() if estimate else InputRows.of(log, running=running)
                 spending = spending_in(log) if log.recall("spending") else None
         used = (spending.totals, {} if running else spending.unconfirmed) if spending else ({}, {})
         return cls(step, *tally, running, runs, rate, input_rows, *used)
+
+    def _moved_on(self, runs: Sequence[RunSummary]) -> reading.Tally | None:
+        if not self.runs or len(self.runs) != len(runs):
+            return None
+        then, now, (pending, done, failed, in_doubt) = self.runs[-1], runs[-1], self.counts
+        # A run's figures are up to a second behind a count, so some that it adds were counted already.
+        left = now.asked - now.done - now.failed
+        settled = max(0, min(now.done + now.failed - then.done - then.failed, pending - left))
+        failures = min(settled, now.failed - then.failed)
+        counts = Counts(pending - settled, done + settled - failures, failed + failures, in_doubt)
+        return reading.Tally(counts, self.held, self.oldest_reply, self.newest_reply)
 
     @property
     def used(self) -> str:

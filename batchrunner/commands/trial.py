@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple, Self
 
 import polars as pl
@@ -93,9 +93,17 @@ def _load(job: StrPath | None, given: Mapping[str, Any]) -> Job:
 class Trial:
     """What a few keys gave, under one set of settings."""
 
-    def __init__(self, job: Job, macro: JobMacro, sampled: Sampled) -> None:
+    def __init__(self, job: Job, macro: JobMacro, sampled: Sampled, before: "Trial | None" = None) -> None:
+        """`before` had the same replies. With large ones, what it has worked out is worth keeping."""
         self._job, self._macro, self._sampled = job, macro, sampled
-        self.replies: list[TriedKey] = list(map(Verdicts(job, macro).of, sampled.samples))
+        self._hide: Callable[[str], str] = before._hide if before else cache(macro.secrets.hide)
+        self.replies: list[TriedKey]
+        self._plain: pl.DataFrame | None = None
+        if before and before._job.macro.as_given() == job.macro.as_given():
+            self.replies = before.replies
+            self._plain = before._plain if before._plain_form == self._plain_form else None
+        else:
+            self.replies = list(map(Verdicts(job, macro, self._hide).of, sampled.samples))
         self.calls = sampled.calls
         """Those that it made. A key that an earlier trial has done needs none."""
         self.notes = list(sampled.notes)
@@ -105,7 +113,20 @@ class Trial:
     @cached_property
     def table(self) -> pl.DataFrame:
         """What a run would write for these keys, as far as their pages were fetched."""
-        return table_of(self._sampled, self.replies, Shape.of(self._job.sink), self._macro.secrets)
+        if (form := Shape.of(self._job.sink)) == self._plain_form:
+            return self.plain_table
+        return table_of(self._sampled, self.replies, form, self._hide)
+
+    @property
+    def plain_table(self) -> pl.DataFrame:
+        """Without `select`, `types` and `sql`."""
+        if self._plain is None:
+            self._plain = table_of(self._sampled, self.replies, self._plain_form, self._hide)
+        return self._plain
+
+    @property
+    def _plain_form(self) -> Shape:
+        return replace(Shape.of(self._job.sink), select=[], types={}, sql=None)
 
     def _with_any_table(self) -> Self:
         """If `select` names a column wrongly, the plain table is the way to find the right name."""
@@ -113,8 +134,7 @@ class Trial:
             self.table  # noqa: B018
         except InputError as error:
             self.notes.append(f"The table is shown without select, types and sql. {error}")
-            form = replace(Shape.of(self._job.sink), select=(), types={}, sql=None)
-            self.table = table_of(self._sampled, self.replies, form, self._macro.secrets)
+            self.table = self.plain_table
         return self
 
     @cached_property
@@ -136,7 +156,7 @@ class Trial:
         checked = {name: getattr(part, name) for part in parts for name in settings if hasattr(part, name)}
         job = self._job.changed(**{**settings, **checked})
         check_shape(job.sink.select, job.sink.types)
-        return Trial(job, self._macro, self._sampled)
+        return Trial(job, self._macro, self._sampled, self)
 
     @property
     def proposals(self) -> list[Proposal]:

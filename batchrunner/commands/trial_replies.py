@@ -1,6 +1,7 @@
 """A trial's replies under some settings: each key's state, and the table. This makes no call."""
 
 import io
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,11 +20,12 @@ from batchrunner.macros.replies import ERROR, ReplyRules
 from batchrunner.macros.signs.pages import Sign, read_signs
 from batchrunner.model.job import Job
 from batchrunner.model.outcomes import Failure, Reply
-from batchrunner.model.secrets import Secrets, without_suspects
+from batchrunner.model.secrets import without_suspects
 from batchrunner.model.units import counted
 from batchrunner.tables.columns import as_text
 from checkpoints import Checkpoint, Entry
 
+Hide = Callable[[str], str]
 CHECKS = ("records", "records_optional", "parents", "fail_if", "empty_if", "errors_are_data", "paginate")
 """The settings of a macro by which the same replies can be judged anew."""
 
@@ -50,8 +52,8 @@ class TriedKey:
 class Verdicts:
     """The checks of a run, but a page that announces more still gives its rows."""
 
-    def __init__(self, job: Job, macro: JobMacro) -> None:
-        self._job, self._macro, theirs = job, macro, macro.rules
+    def __init__(self, job: Job, macro: JobMacro, hide: Hide) -> None:
+        self._job, self._macro, self._hide, theirs = job, macro, hide, macro.rules
         self._rules = rules = ReplyRules(job.macro, macro.secrets, reads_signs=theirs.reads_signs)
         rules.asked, rules.expects_one_page = theirs.asked, False
         rules.doubts_vectors = theirs.doubts_vectors and not rules.records
@@ -85,7 +87,7 @@ class Verdicts:
             error = None if reply.dismissed else self._why_unfinished(sample, reply, more, body)
             state = "pending" if error else "empty" if reply.empty else "done"
         headers = dict(sample.first.paging_headers) if sample.first else {}
-        body = _masked(body, self._macro.secrets.hide)
+        body = _masked(body, self._hide)
         return TriedKey(sample.values, state, error, body, came.status, more, reply, headers)
 
     def _why_unfinished(self, sample: KeySample, reply: Reply, more: Sign | None, body: Any) -> str | None:
@@ -103,7 +105,7 @@ class Verdicts:
     @cached_property
     def _as_then(self) -> "Verdicts":
         """Under the settings with which the calls were made."""
-        return Verdicts(self._job.changed(**self._macro.settings.as_given()), self._macro)
+        return Verdicts(self._job.changed(**self._macro.settings.as_given()), self._macro, self._hide)
 
     def _outcome(self, sample: KeySample) -> tuple[Reply | None, str | None]:
         try:
@@ -151,7 +153,7 @@ class Verdicts:
         return self._rules.sign_of_more(body, came, first.paging_headers if first else {}, not is_of_a_batch)
 
 
-def _masked(value: Any, hide: Any) -> Any:
+def _masked(value: Any, hide: Hide) -> Any:
     if type(value) is dict:
         return {name: _masked(item, hide) for name, item in value.items()}
     if type(value) is list:
@@ -159,16 +161,16 @@ def _masked(value: Any, hide: Any) -> Any:
     return hide(value) if type(value) is str else value
 
 
-def _masked_column(column: pl.Series, secrets: Secrets) -> pl.Series:
+def _masked_column(column: pl.Series, hide: Hide) -> pl.Series:
     """The very same column, unless a text in it holds a credential."""
     if not (column.dtype == pl.String or column.dtype.is_nested()):
         return column
     texts = as_text(column)
-    masks = {text: new for text in texts.drop_nulls().unique() if (new := secrets.hide(text)) != text}
+    masks = {text: new for text in texts.drop_nulls().unique() if (new := hide(text)) != text}
     return texts.replace(masks) if masks else column
 
 
-def table_of(sampled: Sampled, replies: list[TriedKey], form: Shape, secrets: Secrets) -> pl.DataFrame:
+def table_of(sampled: Sampled, replies: list[TriedKey], form: Shape, hide: Hide) -> pl.DataFrame:
     """By way of a checkpoint, so that it is the table that a run would build. It is shown, and so masked."""
     with Checkpoint.in_memory() as log:
         ids = log.enlist([f'{{"n":"{place}"}}' for place in range(len(replies))])
@@ -187,7 +189,7 @@ def table_of(sampled: Sampled, replies: list[TriedKey], form: Shape, secrets: Se
         )
         with result_table(log, form) as table:
             frame = table.frame.collect()
-    return frame.with_columns(_masked_column(column, secrets) for column in frame)
+    return frame.with_columns(_masked_column(column, hide) for column in frame)
 
 
 def _parquet(frame: pl.DataFrame) -> bytes:

@@ -8,14 +8,16 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
 
-from batchrunner.commands.report.page import live_sections
 from batchrunner.commands.reset import reset_keys
 from batchrunner.jobfile.catalog import ABOUT
 from batchrunner.model.errors import InputError
 from batchrunner.ui.jobs import DemoApi, OpenJob, is_written, job_path, open_job, results_of, statuses_of
+from batchrunner.ui.live import LiveReport
 
 _NOTICES_SHOWN = 5
 _RESULTS_SHOWN = 20
@@ -27,7 +29,9 @@ class ChildRun:
         self.notices: deque[str] = deque(maxlen=_NOTICES_SHOWN)
         self.summary: dict[str, Any] = {}
         self.is_paused = self.is_stopping = False
-        self.ended_at = 0.0
+        self.report = LiveReport()
+        self.ended: Future[float] = Future()
+        self.ended.set_running_or_notify_cancel()  # so that none who waits for it can cancel it
         # -P keeps the folder's own files from standing in for modules.
         command = [sys.executable, "-P", "-m", "batchrunner.ui.child", "run", "--log=json", *_options(flags)]
         self._process = subprocess.Popen(
@@ -38,11 +42,12 @@ class ChildRun:
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
+        threading.Thread(target=self._read, daemon=True).start()
 
     def _read(self) -> None:
-        with self._process as process:
+        with ExitStack() as stack:
+            stack.callback(lambda: self.ended.set_result(time.time()))
+            process = stack.enter_context(self._process)
             for event in map(json.loads, process.stdout or ()):
                 if event["event"] == "summary":
                     self.summary = event
@@ -50,11 +55,10 @@ class ChildRun:
                     self.is_stopping = True
                 elif event["event"] == "notice":
                     self.notices.append(event["message"])
-        self.ended_at = time.time()
 
     @property
     def is_alive(self) -> bool:
-        return self._reader.is_alive()
+        return not self.ended.done()
 
     @property
     def ending(self) -> str | None:
@@ -66,9 +70,6 @@ class ChildRun:
         assert self._process.stdin
         self.is_paused = True
         self._process.stdin.close()
-
-    def wait(self) -> None:
-        self._reader.join()
 
 
 def _options(flags: Mapping[str, Any]) -> list[str]:
@@ -89,11 +90,12 @@ class Runs:
     def __init__(self, demo: DemoApi) -> None:
         self._demo, self._lock = demo, threading.Lock()
         self._latest: dict[Path, ChildRun] = {}
+        LiveReport().sections("", [])  # which compiles the template now, and not beside the first run
 
     def start(self, job: str, how: Literal["keep", "fresh", "resend"] | None = None) -> None:
         opened = open_job(job)
         with self._lock:
-            if (last := self._latest.get(opened.path)) and last.is_alive:
+            if self.going(opened.path):
                 raise InputError(f"{job} is already running. Wait for it, or pause it.")
             for step in opened.found.started(None) if how == "resend" else ():
                 reset_keys(step, keys=(), states=(), statuses=(), everything=True, dry_run=False)
@@ -105,6 +107,10 @@ class Runs:
         if run := self._latest.get(job_path(job)):
             run.pause()
 
+    def going(self, job: Path) -> ChildRun | None:
+        run = self._latest.get(job)
+        return run if run and run.is_alive else None
+
     def _run_of(self, job: Path) -> ChildRun | None:
         """What a run said at its end is no longer true if the job or its files have changed since."""
         run = self._latest.get(job)
@@ -115,9 +121,9 @@ class Runs:
         ending = run and run.ending  # first, so that the figures are at least as new
         is_ours = run is not None and ending is None
         opened = run.job if run and is_ours else open_job(job)
-        found = opened.found
+        found, live = opened.found, run.report if run and is_ours else LiveReport()
         try:
-            statuses = statuses_of(found)
+            statuses = live.statuses(found) if is_ours else statuses_of(found)
         except InputError:
             if not is_ours:
                 raise
@@ -128,7 +134,8 @@ class Runs:
             run = ending = None
         ending = ending or next((each for each in reversed(endings) if each != "finished"), None)
         pending = sum(status.counts.pending for status in statuses)
-        outdated_at = last.ended_at if (last := self._latest.get(opened.path)) else 0
+        last = self._latest.get(opened.path)
+        outdated_at = last.ended.result() if last and not last.is_alive else 0
         is_finished = ending == "finished" or (not ending and is_written(opened, statuses, outdated_at))
         return {
             "finished": is_finished and not pending,
@@ -145,7 +152,8 @@ class Runs:
             "output": opened.outputs[-1].name if opened.outputs else None,
             "gathered_in": opened.flags.get("output_dir"),
             "results": [each.as_posix() for each in results[:_RESULTS_SHOWN]],
-            "report": live_sections(found.name, statuses) if statuses else "",
+            "report": live.sections(found.name, statuses) if statuses else "",
+            "failed_replies": live.has_failed_replies,
         }
 
     def results(self, job: OpenJob) -> list[Path]:
@@ -157,4 +165,4 @@ class Runs:
         for run in self._latest.values():
             run.pause()
         for run in self._latest.values():
-            run.wait()
+            run.ended.result()

@@ -19,7 +19,7 @@ from batchrunner.demo import job as demo
 from batchrunner.model.errors import BatchrunnerError, InputError, os_errors
 from batchrunner.ui import editing, folder, guards
 from batchrunner.ui.credentials import PageCredentials
-from batchrunner.ui.jobs import DemoApi, is_workflow, job_files, loads_code, open_job, statuses_of
+from batchrunner.ui.jobs import DemoApi, is_workflow, job_files, job_path, loads_code, open_job, statuses_of
 from batchrunner.ui.runs import Runs
 from batchrunner.ui.trials import Trials
 
@@ -75,6 +75,12 @@ def _routes(top: str, runs: Runs, trials: Trials) -> list[web.RouteDef]:
         headers = {"Content-Type": "application/octet-stream", "Content-Disposition": saved_as}
         return web.FileResponse(name, headers=headers)
 
+    async def ended(request: web.Request) -> web.Response:
+        """Answers when the job's run ends, so the page need not keep asking. It holds no thread."""
+        if run := runs.going(job_path(request.query.get("job", ""))):
+            await asyncio.wrap_future(run.ended)
+        return web.json_response(None)
+
     functions: dict[str, Callable[..., Any]] = {
         "folder": _contents,
         "demo": lambda: demo.write_job(folder.inside(demo.FOLDER)).as_posix(),
@@ -104,6 +110,7 @@ def _routes(top: str, runs: Runs, trials: Trials) -> list[web.RouteDef]:
         ),
         *(web.post(f"{top}/api/{name}", _calling(function)) for name, function in functions.items()),
         web.post(f"{top}/api/upload", upload),
+        web.post(f"{top}/api/ended", ended),
         web.get(f"{top}/download", download),
     ]
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import polars as pl
 from msgspec import Meta
 
 from batchrunner.api import run
@@ -21,6 +22,7 @@ from batchrunner.ui.jobs import DemoApi, job_path, open_job
 Position = Annotated[int, Meta(ge=0)]
 AfterAChange = Literal["keep", "fresh"] | None
 _MOST_FIELDS = 300
+_MOST_OWN_COLUMNS = 5
 
 
 class Trials:
@@ -102,7 +104,7 @@ class Trials:
             "is_beside": is_beside,
             "replies": [_reply(each, is_paged) for each in trial.replies],
             "records": trial.records,
-            "table": samples.table_sample(trial.table),
+            "table": samples.table_sample(_in_view(trial)) | {"width": trial.table.width},
             "fields": [each for each in _fields(trial, settings).items() if each[0] not in fixed][
                 :_MOST_FIELDS
             ],
@@ -113,13 +115,21 @@ class Trials:
         }
 
 
+def _in_view(trial: Trial) -> pl.DataFrame:
+    """The user's own columns give way, if they would push the new ones out of sight."""
+    if len(trial.input_columns) <= _MOST_OWN_COLUMNS:
+        return trial.table
+    keys = {name for each in trial.replies for name in each.values}
+    kept = [each for each in trial.table if each.name in keys or each.name not in trial.input_columns]
+    return pl.DataFrame(kept) if kept else trial.table
+
+
 def _fields(trial: Trial, settings: Mapping[str, Any]) -> dict[str, str | None]:
     """Each column that the table could have, and its name there. A query's columns are its own affair."""
     if "sql" in settings:
         return {}
-    whole = trial.reshape(select=None, types=None).table
     select = settings.get("select") or ()
-    return selected_names(whole, [select] if isinstance(select, str) else select)
+    return selected_names(trial.plain_table, [select] if isinstance(select, str) else select)
 
 
 def _reply(tried: TriedKey, is_paged: bool) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`batchrunner secret`, and `${NAME}` from the key store."""
 
 import os
-import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -12,6 +11,7 @@ import pytest
 import batchrunner
 from batchrunner.commands.secrets import list_secrets, remove_secret, set_secret
 from batchrunner.model.paths import fill_paths
+from tests.servers import program
 from tests.support import read_csv, wait_until, write_keys
 
 VALUE = "q8Zr2LmX0vB7nK4pT1wY"
@@ -34,9 +34,7 @@ def test_set_list_and_remove(cli, key_store):
 @pytest.fixture
 def gnome_keyring(tmp_path_factory, monkeypatch):
     """A real Secret Service, with a bus and a home of its own. Gives a way to send it a D-Bus message."""
-    if not all(map(shutil.which, ("dbus-daemon", "dbus-send", "gnome-keyring-daemon"))):
-        give_up = pytest.fail if os.environ.get("TEST_EVERY_SERVER") else pytest.skip
-        give_up("needs the packages dbus and gnome-keyring")
+    bus_daemon, daemon = program("dbus-daemon", "dbus"), program("gnome-keyring-daemon", "gnome-keyring")
     home = tmp_path_factory.mktemp("keyring")
     for name in ("HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR"):
         monkeypatch.setenv(name, str(home))
@@ -54,9 +52,9 @@ def gnome_keyring(tmp_path_factory, monkeypatch):
             stack.callback((process := stack.enter_context(subprocess.Popen(command, **pipes))).terminate)
             return process
 
-        bus = start("dbus-daemon", "--session", "--nofork", "--print-address")
+        bus = start(bus_daemon, "--session", "--nofork", "--print-address")
         monkeypatch.setenv("DBUS_SESSION_BUS_ADDRESS", bus.stdout.readline().strip())
-        with start("gnome-keyring-daemon", "--foreground", "--unlock", "--components=secrets").stdin as typed:
+        with start(daemon, "--foreground", "--unlock", "--components=secrets").stdin as typed:
             typed.write("password")
         wait_until(lambda: SECRETS in send("org.freedesktop.DBus", "/", "org.freedesktop.DBus.ListNames"))
         yield lambda *message: send(SECRETS, "/org/freedesktop/secrets", *message)

@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from batchrunner.commands.locate import job_of_run
+from batchrunner.commands.status import Status
 from tests.support import read_csv, wait_until, write_keys
 from tests.ui.support import API_KEY, Ui, paged_orders, write_customers
 
@@ -187,6 +189,26 @@ def test_pause_loses_nothing_and_repeats_nothing(ui, gated):
     assert (ui.ended()["ending"], len(gated.seen)) == ("interrupted", 14)
     assert ui.run()["finished"]
     assert Counter(gated.keys) == Counter(map(str, range(100)))
+
+
+def test_a_run_is_followed_without_counting_its_keys_again(ui, serve):
+    most = [10]
+
+    async def handler(seen):
+        while int(seen.key) >= most[0]:
+            await asyncio.sleep(0.01)
+        return 404 if seen.key == "15" else {"n": 1}
+
+    ui("run", job=job_for(ui, serve(handler), range(40), concurrency=4))
+    [step] = job_of_run("job.toml", {}).steps
+    wait_until(lambda: ui("progress", job="job.toml")["report"] and Status.of(step).counts.done == 10)
+    counted, most[0] = Status.of(step), 30
+    wait_until(lambda: Status.of(step, since=counted).counts.pending <= 10)
+    assert Status.of(step, since=counted).counts == Status.of(step).counts == (10, 29, 1, 0)
+    wait_until(lambda: all(each in ui("progress", job="job.toml")["report"] for each in (">29<", "HTTP 404")))
+    most[0] = 40
+    assert ui.send("POST", "api/ended?job=job.toml").status == 200
+    assert ui("progress", job="job.toml")["finished"]
 
 
 @pytest.mark.parametrize(("kills_the_run", "ending"), [(True, "killed"), (False, "interrupted")])

@@ -89,6 +89,48 @@ def test_a_messy_workbook_is_geocoded(tab, serve):
     assert API_KEY not in Path("job.toml").read_text(encoding="utf-8") + page.content()
 
 
+def test_rows_with_no_match_that_the_trial_missed_are_mended_after_the_run(tab, serve):
+    def finder(seen):
+        return reply({"error": "Unable to geocode"}, 404) if "Nowhere" in seen.query["q"] else [{"lat": 1.5}]
+
+    rows = [f"{n} {'Nowhere' if n == 9 else 'Millbank'} St,Oslo,a,b,c,d" for n in range(12)]
+    Path("stores {old}.csv").write_text("\n".join(["Street,City,,Note,Note,Tag {a}", *rows]))
+    api, page = serve(finder), tab()
+    click(page, "New job")
+    page.get_by_label("File in this folder").select_option("stores {old}.csv")
+    click(page, "Next: the request")
+    page.get_by_label("A curl command").fill(f"{api.url}/?key={API_KEY}&format=json&q=Empire+State")
+    click(page, "Use this request", "Street", "City")
+    assert page.locator(".chip").all_inner_texts() == ["Street", "City"]
+    click(page, "Next: try five rows")
+    see(page, "lat", "columnheader")
+    assert page.get_by_role("columnheader").all_inner_texts() == ["Street", "City", "lat"]
+    click(page, "Next: run it", "Run", "Look at the failed rows", "Yes", "Next: run it", "Run")
+    see(page, "Finished")
+    see(page, "1 Rows", "link")
+    assert [row["lat"] for row in read_csv("stores old-result.csv")] == ["1.5"] * 9 + [""] + ["1.5"] * 2
+    assert api.seen[0].query["q"] == "0 Millbank St, Oslo"
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("/v5/places/Los%20Angeles.json?access_token=abc", "/v5/places/{a}, {b}.json"),
+        ("/v1/cities/London?format=json", "/v1/cities/{a}, {b}"),
+        ("/v1/cities/", "/v1/cities/{a}, {b}"),
+    ],
+)
+def test_columns_take_the_place_of_the_example_in_a_path(tab, typed, expected):
+    write_keys(["x,y"], column="a,b")
+    page = tab()
+    click(page, "New job")
+    page.get_by_label("File in this folder").select_option("keys.csv")
+    click(page, "Next: the request")
+    page.get_by_label("A curl command").fill(f"http://127.0.0.1{typed}")
+    click(page, "Use this request", "a", "b")
+    assert page.get_by_label("URL (GET)").input_value() == f"http://127.0.0.1{expected}"
+
+
 def test_a_paged_api_is_fetched_by_keyboard_and_its_markup_stays_text(tab, serve):
     api, page = serve(paged_orders), tab()
     press(page, "New job")

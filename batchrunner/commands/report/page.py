@@ -1,7 +1,7 @@
 """The report: one HTML page, with no script and nothing to fetch."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,16 @@ import jinja2
 
 from batchrunner._version import __version__
 from batchrunner.commands import words
-from batchrunner.commands.causes import causes_of
-from batchrunner.commands.locate import FoundJob
+from batchrunner.commands.causes import Cause, causes_of
+from batchrunner.commands.locate import FoundJob, FoundStep
 from batchrunner.commands.report import charts
 from batchrunner.commands.status import Status
 from batchrunner.job.identity import stored_parts, url_of
 from batchrunner.model.errors import InputError, os_errors
 from batchrunner.model.units import counted, span
 from batchrunner.tables.atomic import replacing
+
+_Causes = Callable[[FoundStep], list[Cause]]
 
 
 def write_page(job: FoundJob, step: str | None, path: Path | None) -> Path:
@@ -37,12 +39,13 @@ def write_page(job: FoundJob, step: str | None, path: Path | None) -> Path:
     return path
 
 
-def live_sections(name: str, statuses: Sequence[Status]) -> str:
+def live_sections(name: str, statuses: Sequence[Status], causes: _Causes = causes_of) -> str:
     """The report's body, for the local page."""
-    return _template("sections.html").render(name=name, sections=[*map(_section, statuses)], is_live=True)
+    sections = [_section(each, causes) for each in statuses]
+    return _template("sections.html").render(name=name, sections=sections, is_live=True)
 
 
-def _section(status: Status) -> dict[str, Any]:
+def _section(status: Status, causes: _Causes = causes_of) -> dict[str, Any]:
     step = status.step
     if not step.has_run:
         return {"status": status}
@@ -54,7 +57,7 @@ def _section(status: Status) -> dict[str, Any]:
         "request": f"{parts['method'].shown if 'method' in parts else ''} {url_of(parts)}".strip(),
         "lanes": lanes,
         "charts": charts.charts_of(lanes, status.total) if lanes else [],
-        "causes": causes_of(step) if status.counts.failed or status.counts.in_doubt else [],
+        "causes": causes(step) if status.counts.failed or status.counts.in_doubt else [],
     }
 
 

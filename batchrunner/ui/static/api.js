@@ -5,8 +5,8 @@ import { fill, note, notice } from "./dom.js";
 const GONE = "batchrunner ui has ended, and any run is paused. Start it again and open the address that it prints.";
 const BROKEN = "Something went wrong that should not. The window in which batchrunner ui runs has the details.";
 
-async function post(address, body) {
-  const response = await fetch(`api/${address}`, { method: "POST", body }).catch(() => null);
+async function post(address, body, signal) {
+  const response = await fetch(`api/${address}`, { method: "POST", body, signal }).catch(() => null);
   if (!response || response.status === 403) throw new Error(GONE);
   const answer = await response.json().catch(() => ({ error: BROKEN }));
   if (!response.ok) throw Object.assign(new Error(answer.error), { kind: answer.kind });
@@ -15,6 +15,7 @@ async function post(address, body) {
 
 export const call = (name, given = {}) => post(name, JSON.stringify(given));
 export const upload = (file) => post(`upload?${new URLSearchParams({ name: file.name })}`, file);
+export const runEnded = (job, signal) => post(`ended?${new URLSearchParams({ job })}`, null, signal);
 
 /** Messages are those of the commands, which speak of flags. */
 export function flagHint(message) {

@@ -8,7 +8,9 @@ import { changed, go, job, keySettings, save } from "./job.js";
 const PLACEHOLDER = /(?<![${])\{[^\s{}"\\@]/;
 const WHOLE_VALUE = /^[^{]*$/gs;
 const JSON_STRING = /(?<=:\s*")[^"{]*(?=")/g;
-const ID_IN_A_PATH = /(?<=[^/]\/)[^/{]*\d[^/{]*(?![^/])/g;
+const ID_IN_A_PATH = /(?<=[^/]\/)(?:[^/{]*\d[^/{]*?(?=\/)|[^/{]+?(?=(\.(?:json|geojson|csv|xml))?$))/g;
+const OF_A_SEARCH = /^(q|query|search|text|term|singleline|.*address.*|location|name|.*id)$/i;
+const OF_AN_OPTION = /^(f|format|output|lang|language|limit|size|v|version|Header .*)$/i;
 const EXAMPLE = "curl 'https://api.example.com/search?q=10+Downing+Street' -H 'Authorization: Bearer …'";
 
 export async function request(place) {
@@ -83,9 +85,18 @@ function fieldsOf(settings) {
   const inputs = [...parts.querySelectorAll("input, textarea")];
   const aim = (target) => inputs.forEach((input) => input.classList.toggle("target", input === target));
   parts.addEventListener("focusin", ({ target }) => aim(target));
-  aim(inputs.find((input) => PLACEHOLDER.test(input.value)) ?? inputs[pairs.length || hasBody ? 1 : 0] ?? inputs[0]);
+  aim(likeliest(inputs));
   const joined = () => (pairs.length ? `?${pairs.map((pair) => pair.join("")).join("&")}` : "");
   return { parts, values: () => ({ ...settings, url: url.base + joined() }) };
+}
+
+/** The field that most likely changes with each row. The first is the URL itself. */
+function likeliest(inputs) {
+  const label = (input) => input.previousSibling.textContent;
+  const isCredential = (input) => input.dataset.isWhole && input.value.includes("${");
+  const open = inputs.slice(1).filter((input) => !isCredential(input) && !OF_AN_OPTION.test(label(input)));
+  return inputs.find((input) => PLACEHOLDER.test(input.value)) ??
+    open.find((input) => OF_A_SEARCH.test(label(input))) ?? open[0] ?? inputs[0];
 }
 
 function chips(columns, parts) {
@@ -102,9 +113,10 @@ function insert(input, placeholder) {
   let { value, selectionStart: start, selectionEnd: end } = input;
   if (start === end) {
     const example = input.dataset.isWhole ? WHOLE_VALUE : input.rows ? JSON_STRING : ID_IN_A_PATH;
-    const found = [...value.matchAll(example)].find(({ index, 0: text }) => index <= start && start <= index + text.length);
+    const isAtCursor = ({ index, 0: text, 1: ending = "" }) => index <= start && start <= index + (text + ending).length;
+    const found = [...value.matchAll(example)].find(isAtCursor);
     if (found) [start, end] = [found.index, found.index + found[0].length];
-    else if (value[start - 1] === "}" && input.dataset.isWhole) placeholder = `, ${placeholder}`;
+    else if (value[start - 1] === "}" && !(input.rows && value[start] !== '"')) placeholder = `, ${placeholder}`;
   }
   input.setRangeText(placeholder, start, end, "end");
   input.dispatchEvent(new Event("input"));

@@ -1,19 +1,24 @@
 // Step 4: start, pause and resume a run, and watch the report.
 
-import { action, call, changeIn, flagHint } from "./api.js";
+import { action, call, changeIn, flagHint, runEnded } from "./api.js";
 import { credentials } from "./credentials.js";
 import { button, counted, field, fill, h, heading, note, notice, refill } from "./dom.js";
-import { job, save } from "./job.js";
+import { go, job, save } from "./job.js";
 
 // The one piece of HTML that the page takes: the report, which the server's template has escaped.
 const rules = { createHTML: (html) => html };
 const reportPolicy = globalThis.trustedTypes?.createPolicy("report", rules) ?? rules;
 
+const BETWEEN_CHARTS = 5000;
+const FIGURES = "section > header, section > .card:has(.lead)";
+
 export async function run(place) {
   const [title, controls, report] = [h("div", { role: "status" }), h(".stack"), h(".stack.report")];
   const secrets = credentials(Object.fromEntries(Object.entries(job.variables).filter(([, where]) => !where)));
   const drawn = new Map();
-  let timer;
+  const leaving = new AbortController();
+  addEventListener("hashchange", () => leaving.abort(), { once: true });
+  let timer, isAwaited, chartsDue = 0, looks = 0;
 
   /** Only what has changed is drawn again, so that a selection or a half-typed field stays. */
   function update(element, facts, children) {
@@ -23,19 +28,34 @@ export async function run(place) {
 
   async function look() {
     if (!place.isConnected) return;
-    const began = performance.now();
+    const [began, number] = [performance.now(), ++looks];
     const now = await call("progress", { job: job.name }).catch((error) => ({ lost: !error.kind, fault: error.message }));
+    if (!place.isConnected || number !== looks) return; // a later look knows better
     clearTimeout(timer);
-    if (!place.isConnected) return;
-    const { report: html, ...facts } = now.running ? { ...now, retriable: 0, held: 0 } : now;
+    const { report: html, ...facts } = now.running ? { ...now, retriable: 0, held: 0, failed_replies: false } : now;
     const words = wordsFor(now);
     update(title, words, () => heading(...words));
     update(controls, facts, () => (now.lost ? [] : controlsFor(now)));
     const isNew = !(html || now.running || now.ending || now.fault || secrets.card);
-    update(report, [html, isNew], () => (isNew ? plan() : parsed(html ?? "")));
-    // However big the job, looking takes only a small share of the machine.
-    const wait = Math.max(now.running ? 1000 : 4000, 25 * (performance.now() - began));
+    if (now.running && began < chartsDue) {
+      // Drawing the charts is most of what the tab costs the run.
+      const figures = parsed(html).querySelectorAll(FIGURES);
+      report.querySelectorAll(FIGURES).forEach((old, n) => figures[n] && old.replaceWith(figures[n]));
+      drawn.delete(report);
+    } else {
+      update(report, [html, isNew], () => (isNew ? plan() : [...parsed(html ?? "").children]));
+      chartsDue = now.running && report.querySelector(".charts") ? began + BETWEEN_CHARTS : 0;
+    }
+    if (now.ours && !isAwaited) awaitTheEnd();
+    // Any run but our own has its keys counted at each look, so a big one is looked at less often.
+    const wait = Math.max(now.running ? (html ? 2000 : 1000) : 4000, now.ours ? 0 : 50 * (performance.now() - began));
     if (!now.lost) timer = setTimeout(whenSeen, Math.min(wait, 10_000));
+  }
+
+  async function awaitTheEnd() {
+    isAwaited = true;
+    await runEnded(job.name, leaving.signal).then(look, () => {}); // the next look says what went wrong
+    isAwaited = false;
   }
   const whenSeen = () => (document.hidden ? document.addEventListener("visibilitychange", look, { once: true }) : look());
 
@@ -69,6 +89,12 @@ export async function run(place) {
       secrets.card,
       h(".row", {}, isFinished && now.results.map(download), start(label, null, isFinished ? "" : "primary")),
       now.ending === "finished" && now.summary && h("p.note.message", {}, now.summary),
+      isFinished && now.retriable && now.failed_replies && job.steps.includes("trial") && h(".row", {},
+        button("Look at the failed rows", () => {
+          job.wantsTrial = true;
+          go("trial");
+        }),
+        note("If the API just found nothing for them, you can say so there. They are then kept, with blanks.")),
       now.gathered_in && note(`It names files outside this folder, so all that it writes goes to ${now.gathered_in}.`),
       now.held && notice("in_doubt", `${counted(now.held, "call")} may have taken effect`,
         "A call that changes something is never repeated unasked. Check with the service first.",
@@ -130,5 +156,5 @@ function pace() {
 function parsed(html) {
   const { body } = new DOMParser().parseFromString(reportPolicy.createHTML(html), "text/html");
   for (const part of body.querySelectorAll("[data-share]")) part.style.flexGrow = part.dataset.share;
-  return [...body.children];
+  return body;
 }
