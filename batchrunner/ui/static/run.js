@@ -18,7 +18,7 @@ export async function run(place) {
   const drawn = new Map();
   const leaving = new AbortController();
   addEventListener("hashchange", () => leaving.abort(), { once: true });
-  let timer, isAwaited, chartsDue = 0, looks = 0;
+  let timer, isAwaited, chartsDue = 0, looks = 0, tookBefore = 0;
 
   /** Only what has changed is drawn again, so that a selection or a half-typed field stays. */
   function update(element, facts, children) {
@@ -47,8 +47,10 @@ export async function run(place) {
       chartsDue = now.running && report.querySelector(".charts") ? began + BETWEEN_CHARTS : 0;
     }
     if (now.ours && !isAwaited) awaitTheEnd();
-    // Any run but our own has its keys counted at each look, so a big one is looked at less often.
-    const wait = Math.max(now.running ? (html ? 2000 : 1000) : 4000, now.ours ? 0 : 50 * (performance.now() - began));
+    // On a busy machine, or if every look is costly, look less often. One slow look is a count, and is rare.
+    const took = performance.now() - began;
+    const wait = Math.max(now.running ? (html ? 2000 : 1000) : 4000, 100 * Math.min(took, tookBefore));
+    tookBefore = took;
     if (!now.lost) timer = setTimeout(whenSeen, Math.min(wait, 10_000));
   }
 
