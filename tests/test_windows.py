@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -206,3 +207,18 @@ def test_concurrency_fits_the_event_loop_that_jupyter_chooses(fetch, serve, monk
     assert fetch(url, ["A"], concurrency=1000).ok and "lowered" not in capsys.readouterr().err
     monkeypatch.setattr(asyncio, "new_event_loop", asyncio.SelectorEventLoop)
     assert fetch(url, ["B"], concurrency=1000).ok and "lowered to 416" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(not ON_WINDOWS, reason="elsewhere an open file can be replaced")
+@pytest.mark.parametrize("name", ["out.parquet", "out.checkpoint.db"])
+def test_a_file_that_is_open_for_a_moment_is_waited_for(fetch, serve, monkeypatch, name):
+    url = serve().url + "/{id}"
+    fetch(url)
+    with Path(name).open("rb") as scanner:
+        with pytest.raises(batchrunner.BatchrunnerError, match="Close"):
+            fetch(url, ["B"], fresh=True)
+        monkeypatch.setattr(
+            "batchrunner.tables.atomic.time", SimpleNamespace(sleep=lambda _: scanner.close())
+        )
+        assert fetch(url, ["C"], fresh=True).ok
+    assert pl.read_parquet("out.parquet")["id"].to_list() == ["C"]

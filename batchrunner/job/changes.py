@@ -11,9 +11,10 @@ from batchrunner.job.keylist import KeyList
 from batchrunner.job.opened_files import ReadFiles
 from batchrunner.job.review import review, scrub
 from batchrunner.macros.base import Identity, JobMacro
-from batchrunner.model.errors import InputError
+from batchrunner.model.errors import InputError, os_errors
 from batchrunner.model.secrets import HIDDEN, looks_secret
 from batchrunner.model.units import counted, quoted
+from batchrunner.tables.atomic import rename
 from checkpoints import Checkpoint, Location, file_notes, local, set_aside
 
 
@@ -152,7 +153,8 @@ def start_over(macro: JobMacro, keys: KeyList, checkpoint: Location, facts: Mapp
     aside = set_aside(path)
     kept = aside if isinstance(checkpoint, Path) else checkpoint.keep_beside(aside)
     notes = [f"The old checkpoint is now {kept}."]
-    new.replace(path)
+    with os_errors(f"replace {path}", "Close any program that has it open, and run again."):
+        rename(new, path)
     if sent:
         notes.append(
             f"Not sent again, being unsafe to repeat: {counted(sent, 'key')}. See batchrunner reset."

@@ -24,7 +24,7 @@ from batchrunner.model.errors import InputError, os_errors
 from batchrunner.model.job import Job
 from batchrunner.model.outcomes import Failure, Reply
 from batchrunner.model.units import counted
-from batchrunner.tables.atomic import flush_drive, sync_folder
+from batchrunner.tables.atomic import flush_drive, rename, sync_folder
 from checkpoints import Checkpoint, Entry, Stored, Verdict, file_notes
 from checkpoints.writer import Prepare
 
@@ -158,7 +158,7 @@ class SavedFiles(Storage):
             file_notes.note(log, notes)
         for at, temporary, place in moves:
             try:
-                os.replace(temporary, place)  # noqa: PTH105 (Path's own builds another Path)
+                rename(temporary, place)
             except OSError as cause:
                 entries[at] = self._unsaved(entries[at], temporary, place, cause)
         for each in folders.values():

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from batchrunner.model.errors import InputError
 
 _PARTIAL = r"[0-9a-f]{8}\.partial(\.wal|-journal)?"  # with what a database keeps beside its file
 _CROWD = 500
+_WAITS_FOR_A_READER = (0.01, 0.03, 0.1, 0.3, 0.6, 1) if sys.platform == "win32" else ()
 _crowded: dict[Path, list[str]] = {}
 
 
@@ -54,6 +56,15 @@ def flush_drive(folder: Path) -> None:
         sync_folder(folder)
 
 
+def rename(source: Path, target: Path) -> None:
+    """Windows refuses while either is open, as each new file briefly is in a virus scanner or OneDrive."""
+    for seconds in _WAITS_FOR_A_READER:
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)  # noqa: PTH105
+        time.sleep(seconds)
+    return os.replace(source, target)  # noqa: PTH105 (Path's own builds another Path)
+
+
 @contextlib.contextmanager
 def replacing(path: Path, named: str = "") -> Iterator[Path]:
     """Yield a temporary path beside `path`; once it is written, sync it and rename it into place.
@@ -75,7 +86,7 @@ def replacing(path: Path, named: str = "") -> Iterator[Path]:
         with contextlib.suppress(OSError):  # a private file stays private
             shutil.copymode(path, temporary)
         try:
-            temporary.replace(path)
+            rename(temporary, path)
         except PermissionError as error:
             raise InputError(
                 f"{path} cannot be replaced: it is open in another program, such as Excel, or is "

@@ -5,7 +5,6 @@ import sqlite3
 import subprocess
 import sys
 from decimal import Decimal
-from pathlib import Path
 
 import duckdb
 import openpyxl
@@ -126,7 +125,7 @@ def test_a_file_that_excel_holds_open(tmp_path, monkeypatch):
     def refuse(*_):
         raise PermissionError(13, "Access is denied")
 
-    monkeypatch.setattr(Path, "replace", refuse)
+    monkeypatch.setattr("os.replace", refuse)
     with pytest.raises(InputError, match="such as Excel"):
         destination_for(tmp_path / "out.csv").write(TABLE.lazy())
     assert not list(tmp_path.iterdir())

@@ -16,6 +16,7 @@ import filelock
 
 from batchrunner.model import key_store
 from batchrunner.model.errors import Stopped
+from batchrunner.tables.atomic import rename
 
 _BETWEEN_LOOKS = 0.05
 
@@ -66,7 +67,7 @@ class TokenStore:
             file.write(text)
             file.flush()
             os.fsync(handle)
-        Path(draft).replace(self._file)
+        rename(Path(draft), self._file)
 
     def _from_key_store(self) -> str:
         with suppress(key_store.KeyStoreError):

@@ -12,7 +12,7 @@ from pathlib import Path
 import polars as pl
 
 from batchrunner.model.errors import InputError
-from batchrunner.tables.atomic import replacing, sync_folder
+from batchrunner.tables.atomic import rename, replacing, sync_folder
 from batchrunner.tables.columns import find_column, listing, text_of
 from batchrunner.tables.scratch import Scratch
 from batchrunner.tables.shape import refuse_absent
@@ -79,7 +79,7 @@ def write_partitions(
         if folder.exists():
             return _merge(staging, folder, names)
         _list(staging, names)
-        staging.rename(folder)
+        rename(staging, folder)
         sync_folder(folder.parent)
         return []
 
