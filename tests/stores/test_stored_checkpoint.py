@@ -270,17 +270,16 @@ def test_lost_answers_and_brief_faults_cost_nothing(job, bucket):
 
 
 def test_a_run_stops_when_the_store_goes_away(job, bucket, monkeypatch):
-    monkeypatch.setattr("checkpoints.replica.SILENCE", 0.3)
-    monkeypatch.setattr("checkpoints.replica.PATIENCE", 0.3)
-
     async def answer(seen):
-        if seen.number == 5:
+        if seen.number == 5:  # only now, or a store that is merely slow would stop the run first
             bucket.meddle = lambda *_: bucket.refusal(503, "ServiceUnavailable")
+            hurry.setattr("checkpoints.replica.SILENCE", 0.3)
+            hurry.setattr("checkpoints.replica.PATIENCE", 0.3)
         await asyncio.sleep(0.05)
         return {"a": 1}
 
     job.api.handler = answer
-    with pytest.raises(Stopped, match=r"Cannot save s3://.*503"):
+    with monkeypatch.context() as hurry, pytest.raises(Stopped, match=r"Cannot save s3://.*503"):
         job()
     assert len(job.api.seen) < 40  # half a second's worth, and those in flight
     bucket.meddle = None
