@@ -117,7 +117,7 @@ def test_a_second_interrupt_does_not_wait_for_a_function_that_hangs(cli):
     )
     wait_until(Path("began").exists)
     interrupt(process)
-    assert "Ctrl-C again" in process.stderr.readline()
+    assert any("Ctrl-C again" in line for line in process.stderr)  # a line of progress may come first
     interrupt(process)
     assert process.wait(60) == 130
 
