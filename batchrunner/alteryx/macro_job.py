@@ -100,6 +100,7 @@ class MacroJob:
         if destination and (found or self.is_batch):
             nominal = destination.files[0] if destination.files else Path(destination.place.name)
             if unanswered and not counts.with_records + counts.empty and may_hold_more(destination, {}, 0):
+                assert downloads
                 downloads.spared[nominal] = "no row was answered"
             elif not (downloads and downloads.spares(nominal)):
                 written = export(nullcontext(table), destination)

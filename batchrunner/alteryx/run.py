@@ -28,14 +28,14 @@ class Machine:
     files: Files
     started: datetime
     tell: Callable[[str], None]
-    open_downloads: Callable[[str], Any]  # by the name of the class; the engine is imported only then
+    open_downloads: Callable[[bool], Any]  # told whether the run is dry; the engine is imported only then
 
 
 class _Bindings(dict[Code, Any]):
-    def __init__(self, machine: Machine, downloads: str) -> None:
+    def __init__(self, machine: Machine, *, is_dry: bool) -> None:
         super().__init__({FILES: machine.files, STARTED: machine.started, TELL: machine.tell})
         self[RUN] = lambda macro, **settings: macro.run(**settings)
-        self._open_downloads = partial(machine.open_downloads, downloads)
+        self._open_downloads = partial(machine.open_downloads, is_dry)
 
     def __missing__(self, variable: Code) -> Any:
         if variable is not DOWNLOADS:
@@ -46,7 +46,7 @@ class _Bindings(dict[Code, Any]):
 class Runner:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
-        self.scope: Scope = _Bindings(machine, "Downloads")
+        self.scope: Scope = _Bindings(machine, is_dry=False)
         self.statements: list[Statement] = []
 
     def take(self, statement: Statement, writes: Any = None) -> Any:
@@ -114,7 +114,7 @@ class DryRunner(Runner):
     def __init__(self, real: Runner, scratch: Path, keeps_rows: bool) -> None:
         files = real.scope[FILES].gathered_in(scratch)
         own = _Bindings(
-            Machine(files, real.machine.started, lambda _: None, real.machine.open_downloads), "DryDownloads"
+            Machine(files, real.machine.started, lambda _: None, real.machine.open_downloads), is_dry=True
         )
         self.machine, self.statements = real.machine, []
         self.scope = ChainMap(own, real.scope)

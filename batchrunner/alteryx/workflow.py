@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -32,14 +32,17 @@ from batchrunner.alteryx.tools.download import Download
 from batchrunner.alteryx.tools.output import Browse
 from batchrunner.alteryx.tools.tool import Context, Planned
 from batchrunner.engine.loop import Execute, execute
-from batchrunner.job.files import JobFiles, inputs_of
+from batchrunner.job.files import JobFiles, inputs_of, located
 from batchrunner.job.progress import watcher_for
 from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import InputError, Stopped
 from batchrunner.model.job import JobOf
 from batchrunner.model.paths import CHECKPOINT_ENDING, fill_paths
 from batchrunner.model.settings import StrPath
-from batchrunner.model.urls import as_url
+from batchrunner.model.urls import Place, place_of, shown
+
+if TYPE_CHECKING:
+    from batchrunner.alteryx.downloads.session import Downloads
 
 Job = JobOf[WorkflowSettings]
 _COUNTS = ("done", "failed", "in_doubt", "pending", "excused", "reused", "calls")
@@ -50,11 +53,9 @@ def run_workflow(
 ) -> WorkflowResult:
     """Run a .yxmd, .yxwz or .yxzp file, with the settings that `batchrunner.run` takes."""
     job, path = Job.of(fill_paths(given), WorkflowSettings), Path(path)
-    if as_url(job.run.checkpoint):
-        raise InputError("A workflow's checkpoint cannot be a URL. Give a local path.")
     document, files = open_workflow(path, job)
     graph = graph_of(configure(document, *answers_and_constants(document, job)), job)
-    checkpoint = Path(
+    checkpoint = place_of(
         job.run.checkpoint or (files.output_dir or files.home) / f"{path.stem}{CHECKPOINT_ENDING}"
     )
     watcher = watcher_for(quiet=job.run.quiet)
@@ -102,7 +103,7 @@ class Workflow:
     graph: Graph
     job: Job
     files: Files
-    checkpoint: Path
+    checkpoint: Place
     watcher: Watcher = field(default_factory=Watcher)
     execute: Execute = execute
     tell: Callable[[str], None] = print
@@ -118,7 +119,7 @@ class Workflow:
         self.runner = Runner(Machine(self.files, started, self.tell, self._open_downloads))
 
     @property
-    def session(self) -> Any:
+    def session(self) -> "Downloads | None":
         """Its Downloads, once a tool has needed them."""
         return self.runner.scope.get(DOWNLOADS)
 
@@ -139,20 +140,17 @@ class Workflow:
         write: Callable[[Mapping[str, pl.LazyFrame]], dict[str, Any]] = lambda outputs: {},
     ) -> WorkflowResult:
         """`given` feeds its Macro Inputs. `write` takes its Macro Outputs, and adds to the result."""
-        began, browsed = time.time(), {}
-        for path in [
-            *inputs_of(self.job),
-            self.checkpoint,
-            Path(str(JobFiles.around(self.checkpoint).error_log)),
-        ]:
-            self.files.guard.protect(path)
+        began, browsed, own = time.time(), {}, JobFiles.around(self.checkpoint)
+        for path in (*inputs_of(self.job), own.checkpoint, own.error_log):
+            if isinstance(path, Path):
+                self.files.guard.protect(path)
         for title in self.graph.skipped:
             self.tell(f"{title} is skipped: nothing reaches its input.")
         if following := self.graph.document.next_app:
             advice = ", from a folder that you have unzipped the package into" * bool(self.files.package)
             self.tell(f"Designer would open {following} next. To go on, run the apps in turn{advice}.")
         if self.job.run.dry_run:
-            return WorkflowResult(done=0, checkpoint=self.checkpoint, plan=self._describe(name, given or {}))
+            return WorkflowResult(done=0, checkpoint=own.checkpoint, plan=self._describe(name, given or {}))
         planner = Planner(self.runner, Macros())
         planner.watch = self._tell_counts if self.job.macro.verbose else None
 
@@ -172,13 +170,13 @@ class Workflow:
                 f"{error}\nThe replies so far are saved, and the next run resumes from them."
             ) from error
 
-    def _open_downloads(self, kind: str) -> Any:
-        from batchrunner.alteryx.downloads import session
+    def _open_downloads(self, is_dry: bool) -> "Downloads":
+        from batchrunner.alteryx.downloads.session import Downloads, DryDownloads
 
         given = self.job.macro.as_given() | self.job.pace.as_given() | self.job.run.as_given()
-        given |= {"checkpoint": self.checkpoint, "records": None}
-        downloads = getattr(session, kind)(
-            tools=len(self.downloads), watcher=self.watcher, execute=self.execute, **given
+        given |= {"checkpoint": shown(self.checkpoint), "records": None, "tools": len(self.downloads)}
+        downloads = (DryDownloads if is_dry else Downloads)(
+            watcher=self.watcher, execute=self.execute, **given
         )
         for name, value in self.constants():
             downloads.credentials.note(name, spelled(value))
@@ -212,7 +210,7 @@ class Workflow:
         return WorkflowResult(
             ok=all(part.ok for part in parts),
             seconds=time.time() - began,
-            checkpoint=next((part.checkpoint for part in parts), self.checkpoint),
+            checkpoint=next((part.checkpoint for part in parts), located(self.checkpoint)),
             error_log=next((part.error_log for part in parts if part.error_log), None),
             notes=[*more.pop("notes", ()), *notes],
             steps=downloads,

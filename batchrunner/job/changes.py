@@ -29,6 +29,8 @@ class Amendment(NamedTuple):
     """Replies from before this Unix time are void. Unlike `refresh`, this leaves none to fall back on."""
     migrate: Callable[[Checkpoint], None] | None = None
     """Brings up to date the replies that format 1 kept in a form of the maker's own."""
+    is_vetted: bool = False
+    """The keys hide their values, so it is the maker that has looked for twins of the unsafe ones."""
 
 
 def amend(path: Location, amendment: Amendment, *, unsafe: bool) -> None:

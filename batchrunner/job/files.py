@@ -38,12 +38,12 @@ class JobFiles:
             raise InputError("Say where the result goes, as in --output result.parquet.")
         # With a checkpoint in a store, the error log too must outlast the machine.
         home = named if isinstance(named, Url) and isinstance(usual, Path) else usual
-        return cls(_located(named or usual), _error_log_beside(home))
+        return cls(located(named or usual), _error_log_beside(home))
 
     @classmethod
     def around(cls, checkpoint: Location | Url) -> "JobFiles":
         place = checkpoint if isinstance(checkpoint, Path | Url) else place_of(str(checkpoint))
-        return cls(_located(place), _error_log_beside(place))
+        return cls(located(place), _error_log_beside(place))
 
     def facts(self, job: Job) -> dict[str, object]:
         """What the checkpoint keeps of its job's other files, for the commands that start from it."""
@@ -72,7 +72,7 @@ def _error_log_beside(checkpoint: Place) -> Place:
     return checkpoint.with_name(f"{checkpoint.name.removesuffix(CHECKPOINT_ENDING)}.errors.csv")
 
 
-def _located(checkpoint: Place) -> Location:
+def located(checkpoint: Place) -> Location:
     if isinstance(checkpoint, Path):
         return checkpoint
     from batchrunner.tables.scratch import Scratch

@@ -25,7 +25,7 @@ class KeyList:
     def __init__(self, settings: KeySettings, macro: JobMacro) -> None:
         table = read_key_table(settings, macro.columns, macro.optional_columns, macro.link_column)
         self.rows, self.lines, self.notes = table.frame, table.lines, table.notes
-        self.table, self.doubts = table, [*table.doubts, *settings.doubts]
+        self.table = table
         columns = dict(table.columns)
         if macro.reads_every_column:
             columns |= {name: name for name in self.rows.columns if name not in columns.values()}

@@ -28,7 +28,7 @@ def plan(
     storage: Storage,
     revisions: Revisions,
 ) -> Result:
-    if macro.unsafe:
+    if macro.unsafe and not amendment.is_vetted:
         refuse_doubtful_keys(keys, files.checkpoint)
     settled: list[str] = []
     if files.checkpoint.exists() and (macro.unsafe or not job.run.fresh or storage.outlasts_a_fresh_start):

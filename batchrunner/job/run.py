@@ -67,7 +67,7 @@ class Run:
     def open_checkpoint(self) -> contextlib.AbstractContextManager[Checkpoint]:
         macro, checkpoint = self._macro, self.files.checkpoint
         changes.amend(checkpoint, self._amendment, unsafe=macro.unsafe)
-        if macro.unsafe:
+        if macro.unsafe and not self._amendment.is_vetted:
             refuse_doubtful_keys(self.keys, checkpoint)
         if self._job.run.fresh and checkpoint.exists():
             self._notes += changes.start_over(macro, self.keys, checkpoint, self._amendment.facts)

@@ -98,8 +98,6 @@ class KeySettings(KeyFileSettings, WithParams):
     """Where the file names in the query are looked up."""
     tables: Mapping[str, Any] = internal({})
     """The results of earlier steps, as lazy frames."""
-    doubts: Sequence[str] = internal(())
-    """What had to be guessed in reading the file that these keys were made from."""
 
     @property
     def file_options(self) -> dict[str, Any]:

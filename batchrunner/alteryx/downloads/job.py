@@ -1,9 +1,9 @@
 """One Download tool through one run. Each time that rows reach the tool, the driver runs its job."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -20,16 +20,15 @@ from batchrunner.driver import run_job
 from batchrunner.engine.loop import Execute
 from batchrunner.job.changes import Amendment
 from batchrunner.job.error_log import unfinished
-from batchrunner.job.files import checkpoint_errors
+from batchrunner.job.files import JobFiles, checkpoint_errors
 from batchrunner.job.result import Result
 from batchrunner.job.rows import InputRows
 from batchrunner.job.watch import Watcher
-from batchrunner.model.contract import Safety
 from batchrunner.model.errors import InputError
 from batchrunner.model.job import JobOf
 from batchrunner.model.outcomes import JSON, Reply
 from batchrunner.model.units import counted, per_second, seconds
-from checkpoints import Checkpoint, locked
+from checkpoints import Checkpoint
 
 _FEW = 8  # each value that the run's Secrets hold slows every reply
 
@@ -41,17 +40,18 @@ class DownloadJob:
         job: JobOf[WorkflowSettings],
         credentials: RunCredentials,
         control_rows: pl.DataFrame | None,
+        doubts: Sequence[str],
         watcher: Watcher,
         execute: Execute,
     ) -> None:
-        self.source, self.checkpoint = source, Path(job.run.checkpoint or "")
+        self.source, self._checkpoint = source, JobFiles.of(job).checkpoint
         self.results: list[Result] = []
         self.lost = 0
         """The requests that have failed, and whose error replies the workflow does not expect."""
         self.unanswered: dict[int, tuple[str, str | None]] = {}
-        self._credentials, self._control_rows = credentials, control_rows
+        self._credentials, self._control_rows, self._doubts = credentials, control_rows, doubts
         self._watcher, self._execute = watcher, execute
-        self._history = history = History(self.checkpoint, credentials)
+        self._history = history = History(self._checkpoint, credentials)
         self._max_failed = job.run.max_failed
         self._job = job.changed(
             max_failed=None,  # which is for all its tables together
@@ -64,6 +64,7 @@ class DownloadJob:
         self._amendment = Amendment(
             expired=0 if keeps_replies else time.time() - seconds(job.run.refresh or 0),
             migrate=migrate if history.is_of_format_1 else None,
+            is_vetted=True,
         )
         self._tables: list[pl.DataFrame] = []
         self._next_call_at = 0.0
@@ -97,13 +98,10 @@ class DownloadJob:
 
     def finish(self, ending: str, wrote_files: bool) -> Result:
         """Leave the checkpoint listing every request of this run, and saying how it ended."""
-        results, last = self.results, self.results[-1]
-        if len(results) > 1:
-            self._macro.safety = Safety.IDEMPOTENT  # the keys have been checked, table by table
-            job = self._job.changed(keys=pl.concat(self._tables, how="diagonal"), limit=0, refresh=None)
-            last = run_job(job, Watcher(), self._execute, self._macro)
-        with checkpoint_errors(), locked(self.checkpoint), Checkpoint.open(self.checkpoint) as log:
-            log.remember(ending=ending, **({"written_from": self._done} if wrote_files else {}))
+        facts = {"ending": ending} | ({"written_from": self._done} if wrote_files else {})
+        job = self._job.changed(keys=pl.concat(self._tables, how="diagonal"), limit=0, refresh=None)
+        last = run_job(job, Watcher(), self._execute, self._macro, self._amendment._replace(facts=facts))
+        results = self.results
         ages = [moment for each in results for moment in each.fetched_between or ()]
         notes = list(dict.fromkeys(note for each in results for note in each.notes))
         if last.failed and not self.lost and not self.unanswered:
@@ -134,7 +132,7 @@ class DownloadJob:
         self._macro = DownloadMacro(self.source, by_key, self._job.macro, self._credentials)
         renamed = history.rename(by_key, {name for name, _ in shared if len(by_key) > 1})
         if self._macro.unsafe:
-            history.refuse_repeats(rows, requests, keep=self._job.run.keep)
+            history.refuse_repeats(rows, requests, self._doubts, keep=self._job.run.keep)
         facts = history.facts | {"ending": "stopped"}  # until `finish` says otherwise
         self._amendment = self._amendment._replace(facts=facts, renamed=renamed)
         return key_table(rows, requests, self._credentials, self._control_rows)
@@ -149,12 +147,12 @@ class DownloadJob:
         if result.reused and self._macro.unsafe and not (self.source.in_batch_macro or self._follows_a_stop):
             held = f"Not sent again, being unsafe to repeat: {counted(result.reused, 'request')}."
             result = replace(result, notes=[*result.notes, f"{held} See --idempotent and batchrunner reset."])
-        self.results.append(result)
+        self.results.append(replace(result, checkpoint=self._checkpoint))  # without a store's local copy
         self._tables.append(keys)
         tried = result.done + result.failed + result.in_doubt - result.reused
         limit = run.limit and (0 if result.cut_short else max(0, run.limit - tried))
         self._job = self._job.changed(fresh=False, limit=limit, workers=None, cluster=None)
-        self._amendment = Amendment()
+        self._amendment = Amendment(is_vetted=True)
         if rate and result.calls:
             self._next_call_at = time.monotonic() + 1 / per_second(rate)
 
@@ -162,10 +160,10 @@ class DownloadJob:
         """The good replies, and the error replies that the workflow may look at."""
         replies: Replies = [None] * len(keys)
         macro, errors, expected = self._macro, dict[int, Reply | None](), set()
-        with checkpoint_errors(), Checkpoint.open(self.checkpoint) as log, log.snapshot():
+        with checkpoint_errors(), Checkpoint.open(result.checkpoint) as log, log.snapshot():
             listed, key_ids = map(pl.read_parquet, log.key_table())
             if not listed[KEY].equals(keys):
-                raise InputError(f"This job is already running: another process uses {self.checkpoint}.")
+                raise InputError(f"This job is already running: another process uses {result.checkpoint}.")
             for row, is_good, status, headers, body in log.responses(ids := key_ids.to_series().to_list()):
                 if is_good or macro.unsafe:
                     (replies if is_good else errors)[row] = Reply(body, status, JSON, read_texts(headers))

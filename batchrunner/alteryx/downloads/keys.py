@@ -15,7 +15,14 @@ from urllib.parse import quote, unquote
 from batchrunner.alteryx.downloads.credentials import RunCredentials, Values
 from batchrunner.alteryx.downloads.messages import RowRequest
 from batchrunner.job.identity import salted
-from batchrunner.model.secrets import HIDDEN, MAY_HOLD_ONE, random_words, replace_fields, suspects_in
+from batchrunner.model.secrets import (
+    HIDDEN,
+    MAY_HOLD_ONE,
+    SHORTEST,
+    random_words,
+    replace_fields,
+    suspects_in,
+)
 
 KEY = "request"
 USER = re.compile(r"^(\s*\w+://)([^/?#]*)@")
@@ -42,6 +49,13 @@ class Keyed(NamedTuple):
         found = suspects_in(self.request.text())
         unknown = {each for each in found if not any(each in known or known in each for known in self.known)}
         return unknown | {value for _, value in self.suspected}
+
+    def origin(self, control: Sequence[str | None]) -> list[str]:
+        """What it is for: its control values or, outside a batch macro, the request itself."""
+        texts = list(filter(None, control)) or [self.request.text("utf-8")]
+        for value in sorted((each for each in self.known if len(each) >= SHORTEST), key=len, reverse=True):
+            texts = [text.replace(value, HIDDEN) for text in texts]
+        return list(map(unquote, texts))
 
 
 def keyed(request: RowRequest, values: Values, credentials: RunCredentials, salt: bytes) -> Keyed:

@@ -34,10 +34,9 @@ class RowRequest(NamedTuple):
     body: bytes | None = None
     visit: int = 0  # a loop that asks the same again is waiting for another reply
 
-    def text(self) -> str:
-        return "\n".join(
-            [self.url, *(value for _, value in self.headers), (self.body or b"").decode("latin-1")]
-        )
+    def text(self, encoding: str = "latin-1") -> str:
+        body = (self.body or b"").decode(encoding, "replace")
+        return "\n".join([self.url, *(value for _, value in self.headers), body])
 
 
 class Rows(NamedTuple):

@@ -22,6 +22,7 @@ from batchrunner.alteryx.rules.iterations import ControlRow
 from batchrunner.alteryx.rules.paths import matching_files
 from batchrunner.alteryx.settings import DownloadTool, WorkflowSettings
 from batchrunner.engine.loop import Execute, execute
+from batchrunner.job.files import checkpoint_errors, located
 from batchrunner.job.progress import watcher_for
 from batchrunner.job.result import Result
 from batchrunner.job.watch import Watcher
@@ -30,6 +31,7 @@ from batchrunner.model.job import JobOf
 from batchrunner.model.paths import CHECKPOINT_ENDING
 from batchrunner.model.secrets import HIDDEN
 from batchrunner.model.settings import StrPath, is_given
+from batchrunner.model.urls import Place, place_of, shown
 from batchrunner.tables.sources.keys import KeyTable
 
 T = TypeVar("T")
@@ -53,7 +55,7 @@ class Downloads:
 
     def __init__(
         self,
-        checkpoint: Path,
+        checkpoint: StrPath,
         *,
         tools: int = 1,
         script: StrPath | None = None,
@@ -61,9 +63,11 @@ class Downloads:
         execute: Execute = execute,
         **settings: Any,
     ) -> None:
-        self.checkpoint, self.tools = checkpoint, tools
+        self.checkpoint, self.tools = place_of(checkpoint), tools
         self.spared: dict[Path | str, str] = {}
         """The outputs that were left alone, and why."""
+        self.plans: dict[str, str] = {}
+        """In a dry run: what each tool would send, where that can be known."""
         self._given, self._settings = settings, JobOf.of(settings, WorkflowSettings)
         self.credentials = RunCredentials(self._settings.macro)
         self._control_rows: pl.DataFrame | None = None
@@ -90,7 +94,7 @@ class Downloads:
         if asked.height and not (answered.height or source.in_batch_macro or source.in_loop):
             self._starved.add(source.name)
         job = self._jobs.get(source.name)
-        last = job.results[-1] if job and job.results else Result(done=0, checkpoint=self.checkpoint)
+        last = job.results[-1] if job and job.results else Result(done=0, checkpoint=located(self.checkpoint))
         return replace(last, table=answered.lazy(), table_rows=None, input_index=None)
 
     def spares(self, pattern: Path | str, *feeding: str) -> bool:
@@ -193,24 +197,30 @@ class Downloads:
             own = {
                 k: v for k, v in self._own_settings[source.name].items() if not is_given(self._given.get(k))
             }
-            job = JobOf.of(self._given | own, WorkflowSettings)
-            job = job.changed(checkpoint=self._checkpoint_of(source), doubts=self._doubts)
+            own["checkpoint"] = shown(self._checkpoint_of(source))
             self._jobs[source.name] = DownloadJob(
-                source, job, self.credentials, self._control_rows, self._watcher, self._execute
+                source,
+                JobOf.of(self._given | own, WorkflowSettings),
+                self.credentials,
+                self._control_rows,
+                self._doubts,
+                self._watcher,
+                self._execute,
             )
         return self._jobs[source.name]
 
-    def _checkpoint_of(self, source: Source) -> Path:
+    def _checkpoint_of(self, source: Source) -> Place:
         """A tool keeps its checkpoint when others are added to the workflow, or taken from it."""
         plain = self.checkpoint
         own = plain.with_name(
             f"{plain.name.removesuffix(CHECKPOINT_ENDING)}.{source.name}{CHECKPOINT_ENDING}"
         )
-        if own.exists() or plain in (job.checkpoint for job in self._jobs.values()):
-            return own
-        if tool := tool_of(plain):
-            return plain if tool == source.name else own
-        return plain if self.tools == 1 else own
+        if tool := tool_of(located(plain)):
+            is_plain = tool == source.name
+        else:
+            is_plain = self.tools == 1 and not self._jobs
+        with checkpoint_errors():
+            return plain if is_plain and not located(own).exists() else own
 
     def _fetch(self, tables: Sequence[Rows]) -> list[Replies]:
         if (iteration := current_iteration()) is not None:
@@ -228,11 +238,6 @@ class Downloads:
 
 class DryDownloads(Downloads):
     """Sends nothing, so no request is answered."""
-
-    def __init__(self, checkpoint: Path, **settings: Any) -> None:
-        super().__init__(checkpoint, **settings)
-        self.plans: dict[str, str] = {}
-        """What each tool would send, where that can be known."""
 
     def _answer(self, rows: Rows) -> Replies:
         if self._settings.run.dry_run and current_iteration() is None and not rows.source.in_loop:
