@@ -10,7 +10,6 @@ from batchrunner.job.early_table import EarlyTable
 from batchrunner.job.files import checkpoint_errors
 from batchrunner.job.result import Result
 from batchrunner.job.run import Run
-from batchrunner.job.shape import Shape
 from batchrunner.job.watch import Watcher
 from batchrunner.macros.base import JobMacro
 from batchrunner.macros.kinds import build_macro
@@ -35,7 +34,7 @@ def run_job(
         )
     job = _with_a_feasible_pace(job, macro, watcher)
     run = Run(job, macro, amendment or Amendment(), began)  # reads the keys, and checks the output
-    for warning in run.warnings:
+    for warning in run.output.warnings:
         watcher.tell(warning)
 
     with checkpoint_errors():
@@ -46,7 +45,7 @@ def run_job(
             run.list_keys(log)
             calling = Calling(macro, run.keys, log, job.pace, job.run, watcher)  # the anti-join
             is_wanted = bool(job.sink.output) and job.sink.write != "beside"
-            early = EarlyTable(log, Shape.of(job.sink), calling.key_ids, is_wanted=is_wanted)
+            early = EarlyTable(log, run.output.form, calling.key_ids, is_wanted=is_wanted)
             try:
                 with early:  # builds the table while the calls run
                     run.call(log, calling, early, execute)

@@ -5,7 +5,6 @@ types that a reply would lose, and may depend on files that it reads.
 """
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,8 +13,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 import polars as pl
 
-from batchrunner.alteryx.macro_rows import macro_table
-from batchrunner.alteryx.plan import DOWNLOADS
+from batchrunner.alteryx.macro_rows import MacroRows
 from batchrunner.alteryx.planning.graph import Graph
 from batchrunner.alteryx.read.actions import configure
 from batchrunner.alteryx.read.document import RUNTIME, Document
@@ -29,15 +27,15 @@ from batchrunner.alteryx.tools.connections import is_connection
 from batchrunner.alteryx.tools.macro import MacroTool
 from batchrunner.alteryx.workflow import Job, Workflow, files_for, graph_of
 from batchrunner.engine.loop import Execute
-from batchrunner.job.export import Written, destination_of, export, may_hold_more
+from batchrunner.job.export import Written, may_hold_more
 from batchrunner.job.input_index import InputIndex
 from batchrunner.job.keylist import read_key_table
+from batchrunner.job.output import JobOutput
 from batchrunner.job.rows import InputRows
 from batchrunner.job.run import checked_files
-from batchrunner.job.shape import Shape
 from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import InputError, did_you_mean
-from batchrunner.model.urls import shown
+from batchrunner.model.urls import place_of, shown
 from batchrunner.tables.columns import as_text, folded, unique_names
 from batchrunner.tables.sources.keys import KeyTable
 
@@ -49,10 +47,16 @@ class MacroJob:
         self.job, self.path = job, Path(job.code).resolve()
         self.document = Document.load(self.path)
         self.is_batch = self.document.root.find(f"{RUNTIME}/BatchMacro") is not None
-        if job.sink.rows == "all" and not self.is_batch:
+        by_key = "--rows all" if job.sink.rows == "all" else f"--write {job.sink.write}"
+        if by_key != "--write replace" and not self.is_batch:
             raise InputError(
-                f"--rows all needs a batch macro. {self.path.name} takes the keys as one table, so no row of "
+                f"{by_key} needs a batch macro. {self.path.name} takes the keys as one table, so no row of "
                 "its output belongs to one of them. Leave it out: the error log has the requests that fail."
+            )
+        if job.sink.write == "append":
+            raise InputError(
+                "--write append would add an Alteryx macro's rows again in every run, since each run makes "
+                "them anew. Use --write merge or replace."
             )
         self.answers: dict[str, str] = {}
         self.constants: dict[str, str] = {}
@@ -70,51 +74,52 @@ class MacroJob:
 
     def run(self, job: Any, watcher: Watcher, execute: Execute) -> WorkflowResult:
         """Run the job that was checked, which by now may have its keys from an earlier step."""
-        files, destination = checked_files(job), destination_of(job.sink)
-        if not isinstance(files.checkpoint, Path):
-            raise InputError("An Alteryx macro's checkpoint cannot be in a store. Give --checkpoint FILE.")
         if not (job.source.has_keys or self.is_batch):
             raise InputError(f"{self.path.name} needs rows. Give it --keys FILE.")
-        keys = read_key_table(
-            job.source, [t for name, t in self.parameters.items() if name not in self.answers]
-        )
-        control, fields = self._control(keys)
-        graph, own = self._graph(fields), files_for(job, self.path.parent)
-        workflow = Workflow(graph, job, own, files.checkpoint, watcher, execute, watcher.tell)
-        for path in destination.files if destination else ():
-            own.guard.protect(path)
-        if workflow.downloads and not job.run.dry_run:
-            workflow.runner.scope[DOWNLOADS].take_keys(keys, are_control_rows=self.is_batch)
-        return workflow.run(
-            self.path.name, {"Keys": control.lazy()}, partial(self._write, job, keys, workflow)
-        )
+        checkpoint = place_of(str(checked_files(job).checkpoint))
+        keys = read_key_table(job.source, [t for n, t in self.parameters.items() if n not in self.answers])
+        own = keys if self.is_batch else replace(keys, frame=pl.DataFrame())  # no row is then a key
+        output = JobOutput(job.sink, keys, own.frame, list(dict.fromkeys(keys.columns.values())))
+        for warning in output.warnings:
+            watcher.tell(warning)
+        (control, fields), files = self._control(keys), files_for(job, self.path.parent)
+        for path in output.destination.files if output.destination else ():
+            files.guard.protect(path)
+        workflow = Workflow(self._graph(fields), job, files, checkpoint, watcher, execute, watcher.tell, own)
+        write = partial(self._write, job, keys, output, workflow)
+        return workflow.run(self.path.name, {"Keys": control.lazy()}, write)
 
     def _write(
-        self, job: Job, keys: KeyTable, workflow: Workflow, outputs: Mapping[str, pl.LazyFrame]
+        self, job: Job, keys: KeyTable, output: JobOutput, flow: Workflow, tables: Mapping[str, pl.LazyFrame]
     ) -> dict[str, Any]:
-        found, form, destination = "Rows" in outputs, Shape.of(job.sink), destination_of(job.sink)
-        output = outputs["Rows"].collect() if found else pl.DataFrame(schema={ITERATION: pl.UInt32})
-        downloads, written = workflow.session, Written(None)
+        """Write the output, and give what that adds to the result."""
+        form, destination, downloads = output.form, output.destination, flow.session
+        found = tables["Rows"].collect() if tables else pl.DataFrame(schema={ITERATION: pl.UInt32})
         unanswered = downloads.unanswered if downloads else {}
-        table, counts, rows = macro_table(keys.frame if self.is_batch else None, output, unanswered, form)
-        if destination and (found or self.is_batch):
-            nominal = destination.files[0] if destination.files else Path(destination.place.name)
-            if unanswered and not counts.with_records + counts.empty and may_hold_more(destination, {}, 0):
-                assert downloads
-                downloads.spared[nominal] = "no row was answered"
-            elif not (downloads and downloads.spares(nominal)):
-                written = export(nullcontext(table), destination)
-        if job.is_step and self.is_batch:  # what the steps below get
-            table, _, rows = macro_table(keys.frame, output, unanswered, replace(form, rows="records"))
+        rows = MacroRows(keys.frame if self.is_batch else None, found, unanswered)
+        table, written = rows.table(form), Written(None)
+        is_all_lost = unanswered and not rows.is_answered.any()
+        why = downloads and ("no row was answered" if is_all_lost else downloads.shortfall())
+        if (
+            downloads
+            and why
+            and destination
+            and job.sink.write != "merge"
+            and may_hold_more(destination, {}, 0)
+        ):
+            downloads.spared[shown(destination.place)] = why
+        elif tables or self.is_batch:
+            written = output.write_typed(rows, table)
+        handed_on = replace(form, rows="records") if job.is_step else form  # to the steps below
         return {
-            "table": table.frame,
-            "table_rows": rows,
+            "table": (table if handed_on == form else rows.table(handed_on)).frame,
+            "table_rows": rows.input_rows(handed_on),
             "input_index": InputIndex.of(job.source.keys, keys.frame, keys.lines) if self.is_batch else None,
             "shape": form,
             "output": destination and shown(destination.place),
             "rows": written.rows,
-            "input_rows": counts if self.is_batch and job.source.has_keys else InputRows(),
-            "notes": [*keys.notes, *written.removed],
+            "input_rows": rows.counts if self.is_batch and job.source.has_keys else InputRows(),
+            "notes": [*keys.notes, *written.notes, *written.removed],
         }
 
     def _take_params(self) -> None:
@@ -138,13 +143,9 @@ class MacroJob:
     def _anchor(self, plugin: str, chosen: str | None, remedy: str) -> str:
         nodes = [node for node in self.document.nodes.values() if node.plugin == plugin and not node.disabled]
         names = [node.configuration.findtext("Name", "") for node in nodes]
-        looped = (
-            self.document.root.findtext(f"{RUNTIME}/IterativeMacro/Output")
-            if plugin == "MacroOutput"
-            else None
-        )
+        looped = self.document.root.findtext(f"{RUNTIME}/IterativeMacro/Output") if "Out" in plugin else None
         if len(found := [name for name in names if (name == chosen if chosen else name != looped)]) != 1:
-            kind = plugin.removeprefix("MacroTool")
+            kind = plugin.removeprefix("Macro")
             remedy = f"{remedy}: {', '.join(names)}" if names else f"Add a Macro {kind} tool"
             raise InputError(
                 f"--macro needs one Macro {kind}, and {self.path.name} has {len(names)}. {remedy}."

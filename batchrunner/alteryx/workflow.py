@@ -32,7 +32,7 @@ from batchrunner.alteryx.tools.download import Download
 from batchrunner.alteryx.tools.output import Browse
 from batchrunner.alteryx.tools.tool import Context, Planned
 from batchrunner.engine.loop import Execute, execute
-from batchrunner.job.files import JobFiles, inputs_of, located
+from batchrunner.job.files import JobFiles, inputs_of, located, places_read_by
 from batchrunner.job.progress import watcher_for
 from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import InputError, Stopped
@@ -40,6 +40,7 @@ from batchrunner.model.job import JobOf
 from batchrunner.model.paths import CHECKPOINT_ENDING, fill_paths
 from batchrunner.model.settings import StrPath
 from batchrunner.model.urls import Place, place_of, shown
+from batchrunner.tables.sources.keys import KeyTable
 
 if TYPE_CHECKING:
     from batchrunner.alteryx.downloads.session import Downloads
@@ -107,6 +108,8 @@ class Workflow:
     watcher: Watcher = field(default_factory=Watcher)
     execute: Execute = execute
     tell: Callable[[str], None] = print
+    keys: KeyTable | None = None
+    """If it is a job's macro. See `DownloadsContext`."""
 
     def __post_init__(self) -> None:
         self.downloads = [site for site in self.graph.walk() if isinstance(site.tool, Download)]
@@ -179,7 +182,11 @@ class Workflow:
             watcher=self.watcher, execute=self.execute, **given
         )
         for name, value in self.constants():
-            downloads.credentials.note(name, spelled(value))
+            downloads.shared.credentials.note(name, spelled(value))
+        merged = (
+            [place_of(output)] if (output := self.job.sink.output) and self.job.sink.write == "merge" else []
+        )
+        downloads.shared.keys, downloads.shared.needed = self.keys, [*places_read_by(self.job), *merged]
         return downloads
 
     def _describe(self, name: str, given: Mapping[str, pl.LazyFrame]) -> str:

@@ -15,6 +15,7 @@ from batchrunner.model.units import counted
 from batchrunner.model.urls import shown
 from batchrunner.tables.columns import folded, unique_names
 from batchrunner.tables.disk import stopping_on_a_full_disk
+from batchrunner.tables.flatten.builder import FlatTable
 from batchrunner.tables.shape import shaped_alike
 from batchrunner.tables.sinks.base import Destination
 from batchrunner.tables.sinks.beside import BesideOutput
@@ -38,6 +39,7 @@ class Beside:
             )
         assert isinstance(destination, BesideOutput)
         self._keys, self._form, self._has_header = keys, form, bool(keys.sheet.header)
+        self.unshaped = replace(form, rows="all", select=(), types={})
         workbook = WorkbookCopy(keys.sheet)
         self._output = replace(destination, workbook=workbook)
         self._output.check()
@@ -49,13 +51,21 @@ class Beside:
             )
 
     def write(self, log: Checkpoint, destination: Destination) -> Written:
+        with stopping_on_a_full_disk(str(destination.place)), log.snapshot():
+            with result_table(log, self.unshaped, numbered=True) as table:
+                table = replace(table, frame=table.frame.collect().lazy())
+            ids = pl.read_parquet(log.key_table()[1]).to_series()
+            troubled = pl.Series([row["id"] for row in unfinished(log)], dtype=ids.dtype)
+            errors = error_table(log)
+        return self.write_table(table, errors, ids.is_in(troubled.implode()), destination)
+
+    def write_table(
+        self, table: FlatTable, errors: pl.DataFrame, is_troubled: pl.Series, destination: Destination
+    ) -> Written:
+        """The table is `unshaped` and numbered. `errors` has a row for each key row that `is_troubled`."""
         keys, form, output = self._keys, self._form, self._output
-        unshaped = replace(form, rows="all", select=(), types={})
-        status = unshaped.status_columns(keys.frame.columns)
-        with stopping_on_a_full_disk(str(output.place)), log.snapshot():
-            with result_table(log, unshaped, numbered=True) as table:
-                frame, notes = table.frame.collect(), list(table.notes)
-            errors = self._errors(log)
+        frame, notes = table.frame.collect(), list(table.notes)
+        status = self.unshaped.status_columns(keys.frame.columns)
         places, state, is_all = frame[INPUT_ROW], frame[status[0]], form.rows == "all"
         table = replace(table, frame=frame.drop(INPUT_ROW, *([] if is_all else status)).lazy())
         new = self._new_columns(form.apply(table, status if is_all else []).frame.collect())
@@ -73,7 +83,8 @@ class Beside:
                 f"{counted(several, 'row')} got several records: the first is beside the row, "
                 f"{records} counts them, and the sheet {name!r} has all."
             )
-        sheets[output.sheet_name("errors")] = errors
+        where = keys.lines.filter(is_troubled).alias(unique_names([*errors.columns, "_row"])[-1])
+        sheets[output.sheet_name("errors")] = errors.insert_column(0, where)
         has_counts = form.records or (counts != 1).any()
         firsts = pl.DataFrame([lines, *new, *([counts] if has_counts else [])]).filter(is_first)
         destination.before_commit()
@@ -89,12 +100,6 @@ class Beside:
         wishes = [f"result.{name}" if folded(name) in taken else name for name in new.columns]
         names = unique_names([*inputs.columns, *wishes])[inputs.width :]
         return new.rename(dict(zip(new.columns, names, strict=True)))
-
-    def _errors(self, log: Checkpoint) -> pl.DataFrame:
-        ids = pl.read_parquet(log.key_table()[1]).to_series()
-        troubled = pl.Series([row["id"] for row in unfinished(log)], dtype=ids.dtype)
-        table, lines = error_table(log), self._keys.lines.filter(ids.is_in(troubled.implode()))
-        return table.insert_column(0, lines.alias(unique_names([*table.columns, "_row"])[-1]))
 
 
 def _counts(places: pl.Series, state: pl.Series) -> pl.Series:

@@ -4,28 +4,26 @@ import contextlib
 import math
 import time
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from batchrunner.engine.loop import Execute
 from batchrunner.job import changes
 from batchrunner.job.calling import Calling
 from batchrunner.job.early_table import EarlyTable
 from batchrunner.job.error_log import unfinished, write_error_log
-from batchrunner.job.export import Written, destination_of, export, write_output
+from batchrunner.job.export import Written, destination_of
 from batchrunner.job.files import JobFiles, places_read_by, refuse_overlap
 from batchrunner.job.input_index import InputIndex
 from batchrunner.job.keylist import KeyList
+from batchrunner.job.output import JobOutput
 from batchrunner.job.plan import plan
 from batchrunner.job.result import Result
 from batchrunner.job.review import conclude
 from batchrunner.job.revisions import Revisions
 from batchrunner.job.rows import InputRows
-from batchrunner.job.shape import Shape
 from batchrunner.job.storage import Storage
 from batchrunner.job.unsafe_keys import refuse_doubtful_keys
-from batchrunner.job.updates import catch_up, check_update, update_output
+from batchrunner.job.updates import catch_up
 from batchrunner.macros.base import JobMacro
 from batchrunner.model.errors import InputError, Stopped
 from batchrunner.model.job import Job
@@ -34,9 +32,7 @@ from batchrunner.model.units import counted
 from batchrunner.model.urls import place_of, shown
 from batchrunner.tables.shape import check_shape
 from checkpoints import Checkpoint
-
-if TYPE_CHECKING:
-    from batchrunner.job.beside import Beside
+from checkpoints.files import already_running
 
 
 class Run:
@@ -52,10 +48,8 @@ class Run:
             macro.opened.begin(
                 [job.source.keys, job.sink.output, self.files.error_log, self.files.checkpoint]
             )
-        check_update(job.sink, self.keys)
-        self._beside = _beside(job, self.keys)
-        self.warnings = self._beside.warnings if self._beside else []
-        """To be told before any call."""
+        rows = self.keys.rows.filter(~self.keys.is_empty) if self.keys.rows.width else self.keys.rows
+        self.output = JobOutput(job.sink, self.keys.table, rows, list(self.keys.names.values()))
         self._storage = _storage(job, macro, self.keys, self.files)
         self._notes = list(self.keys.notes)
 
@@ -76,6 +70,8 @@ class Run:
     def refuse_stale_replies(self, log: Checkpoint) -> None:
         """Stop if the job has changed since they were fetched. Otherwise hold them to today's checks."""
         macro, keys, keep = self._macro, self.keys, self._job.run.keep
+        if (salt := self._amendment.facts.get("salt")) and log.recall("salt") not in (None, salt):
+            raise already_running(log.path)  # it has begun the checkpoint since these keys were made
         if not keep and changes.is_an_outdated_trial(macro, keys, log):
             log.expire(math.inf, unsafe=False)
         edited = changes.refuse_change(macro, keys, log, keep=keep)
@@ -99,7 +95,8 @@ class Run:
             self._notes += catch_up(log, job.sink)
         log.remember(only_tried=None)
         self.keys.enlist(log)
-        log.remember(shape=Shape.of(job.sink).storable(self._macro.secrets, log), **self.files.facts(job))
+        facts = {name: self._amendment.facts.get(name, own) for name, own in self.files.facts(job).items()}
+        log.remember(shape=self.output.form.storable(self._macro.secrets, log), **facts)
         log.remember(workbook=_workbook_facts(job, self._macro, self.keys, self.files))
         if self._amendment.renamed:  # the old keys may hold credentials
             log.vacuum()
@@ -116,19 +113,9 @@ class Run:
         self._revisions.stop_if_overtaken(log)
 
     def write_output(self, log: Checkpoint, calling: Calling, early: EarlyTable) -> Written:
-        sink, cut_short = self._job.sink, calling.cut_short or self._job.run.is_trial
-        destination = destination_of(sink)
-        if destination is None:
-            return Written(None)
         try:
-            if sink.write in ("merge", "append"):
-                written = update_output(log, Shape.of(sink), destination, sink.write, early.table())
-                return Written(written.rows, [*written.notes, *written.removed])
-            write, workbook = partial(export, early.table()), None
-            if self._beside and (sheet := self.keys.table.sheet):
-                write, workbook = partial(self._beside.write, log), sheet.data
-            return write_output(
-                log, Shape.of(sink), destination, cut_short=cut_short, write=write, workbook=workbook
+            return self.output.write(
+                log, early.table(), cut_short=calling.cut_short or self._job.run.is_trial
             )
         except InputError as error:
             if not calling.calls:
@@ -167,7 +154,7 @@ class Run:
             held=log.count_held() if troubled else 0,
             notes=notes,
             cut_short=calling.cut_short,
-            shape=Shape.of(sink),
+            shape=self.output.form,
             input_index=InputIndex.of(job.source.keys, keys.rows, keys.lines, log.key_table_digest()),
         ).excusing(job.run.max_failed, counts.failed)
 
@@ -190,14 +177,6 @@ def checked_files(job: Job) -> JobFiles:
     if destination:
         destination.check()
     return files
-
-
-def _beside(job: Job, keys: KeyList) -> "Beside | None":
-    if job.sink.write != "beside" or not (destination := destination_of(job.sink)):
-        return None
-    from batchrunner.job.beside import Beside
-
-    return Beside(keys.table, Shape.of(job.sink), destination)
 
 
 def _workbook_facts(job: Job, macro: JobMacro, keys: KeyList, files: JobFiles) -> dict[str, object] | None:

@@ -55,10 +55,13 @@ def likenesses(values: Sequence[str], was_sent: bool, dates: re.Pattern[str] = _
     return {Likeness("\0".join(map(_gist, each)), notation, days) for each in spellings}
 
 
-def likenesses_in(texts: Sequence[str], hashed: Callable[[str], str], was_sent: bool) -> list[Likeness]:
-    """Of the values within texts that a program has written, in a form that may be stored."""
-    values = [part for text in texts for part in _IN_A_TEXT.split(text, _MOST_IN_A_TEXT) if _gist(part)]
-    return [Likeness(*map(hashed, each)) for each in sorted(likenesses(values, was_sent, _ANY_DAY))]
+def likenesses_in(texts: list[str], hashed: Callable[[str], str], was_sent: bool) -> list[Likeness]:
+    """Of the values within texts that a program may have built, in a form that may be stored."""
+    parts = [part for text in texts for part in _IN_A_TEXT.split(text, _MOST_IN_A_TEXT) if _gist(part)]
+    found = likenesses(parts, was_sent, _ANY_DAY)
+    if parts != texts and not any("://" in text for text in texts):  # so they may be plain values too
+        found |= likenesses(texts, was_sent, _ANY_DAY)
+    return [Likeness(*map(hashed, each)) for each in sorted(found)]
 
 
 def twins(gone: Iterable[tuple[str, Likeness]], new: Iterable[tuple[str, Likeness]]) -> dict[str, str]:

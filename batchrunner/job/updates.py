@@ -1,13 +1,12 @@
 """Merge and append: which replies are new to the output, and which of its columns say whose a row is."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Literal
 
 import polars as pl
 
 from batchrunner.job.export import Written, destination_of, export
-from batchrunner.job.keylist import KeyList
 from batchrunner.job.shape import FETCHED_AT, Shape
 from batchrunner.job.table import input_table, result_table
 from batchrunner.model.errors import InputError
@@ -24,19 +23,19 @@ from checkpoints import Checkpoint, deliveries
 Mode = Literal["merge", "append"]
 
 
-def check_update(sink: OutputSettings, keys: KeyList) -> None:
+def check_update(sink: OutputSettings, rows: pl.DataFrame, key_columns: list[str]) -> None:
     """Refuse before any call a key or a column that the output cannot hold, or could not find again."""
     destination = destination_of(sink)
     if not destination or sink.write == "beside":
         return
     if sink.write == "replace" and not isinstance(destination, ServerTable):
         return
-    rows, update = keys.rows.filter(~keys.is_empty) if keys.rows.width else keys.rows, None
+    update = None
     if sink.write == "append":
         name = unique_names([*rows.columns, FETCHED_AT])[-1]
         rows = rows.with_columns(pl.lit(None, pl.Datetime("us", "UTC")).alias(name))
     if sink.write != "replace":
-        update = Update(sink.write, _identities(sink.write, rows, list(keys.names.values()), Shape.of(sink)))
+        update = Update(sink.write, _identities(sink.write, rows, key_columns, Shape.of(sink)))
     kept = {} if sink.sql else shaped_alike(rows.clear(), rows.columns, sink.select, {})
     replace(destination, update=update, known_columns=[column.name for column in kept.values()]).check()
 
@@ -90,6 +89,17 @@ def export_update(
         keys = _identities(mode, rows.filter(is_done), list(log.recall("key_columns").values()), form)
         update = Update(mode, keys, ids.filter(is_done).is_in(new.implode()))
         written = export(table, replace(destination, update=update))
+    return replace(written, rows=destination.count())
+
+
+def merge_table(
+    table: FlatTable, done: pl.DataFrame, key_columns: list[str], form: Shape, destination: Destination
+) -> Written:
+    """For records that no checkpoint holds, and so are all new. `done` are their keys' input rows."""
+    update = Update(
+        "merge", _identities("merge", done, key_columns, form), pl.repeat(True, len(done), eager=True)
+    )
+    written = export(nullcontext(table), replace(destination, update=update)) if len(done) else Written(None)
     return replace(written, rows=destination.count())
 
 

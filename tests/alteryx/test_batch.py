@@ -187,3 +187,10 @@ def test_macros_of_every_kind_run_over_keys(flow, macro, tmp_path):
     plain.properties = f"<Constants><Constant>{constant}</Constant></Constants>"
     result = batchrunner.run(plain.save(), keys={"n": [4]}, params={"by": 2}, output=output)
     assert result.frame.rows() == [(4, "8")]
+    assert (
+        batchrunner.run(plain.path, keys={"n": [4]}, sql="from result where n > 4", output=output).rows == 0
+    )
+    with pytest.raises(InputError, match="--write merge needs a batch macro"):
+        batchrunner.run(plain.path, keys={"n": [4]}, write="merge", output=output)
+    with pytest.raises(InputError, match="needs one Macro Output, and"):
+        batchrunner.run(plain.path, keys={"n": [4]}, records="Other", output=output)

@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+import openpyxl
+import polars as pl
 import pytest
 from aiohttp import web
 
 import batchrunner
+from batchrunner.tables.sinks.choose import destination_for
 from tests.alteryx.build import Workflow, formula, summarize, tags
 from tests.alteryx.macros import BatchMacro, calling, fetched, keep, numbers, parsed
 from tests.support import read_csv, reply
@@ -145,6 +148,47 @@ def test_only_rows_with_a_record_go_down_to_the_next_step(job):
     ]
     batchrunner.run(steps=steps)
     assert (len(read_csv("out.csv")), read_csv("two.csv")) == (3, [{"id": "a"}] * 2)
+
+
+def test_a_macro_job_merges_the_rows_of_its_done_keys(job, api):
+    job |= {"output": "out.sqlite", "table": "one", "write": "merge", "keys": ["a", "b"]}
+    assert batchrunner.run(**job).rows == 3
+    api.handler = lambda seen: 404 if seen.key == "b" else {"x": 1}
+    for _ in range(2):
+        assert batchrunner.run(**job | {"keys": ["a", "b", "d"], "fresh": True}).rows == 3
+    held = destination_for("out.sqlite", "one").scan().collect()
+    assert sorted(held.rows()) == [("a", "x"), ("b", None), ("d", "x")]
+    with pytest.raises(batchrunner.InputError, match="the job needs it"):
+        batchrunner.export("out.sqlite", output="out.sqlite", table="one")
+
+
+def test_a_macro_job_writes_beside_the_rows_of_its_workbook(job):
+    pl.read_csv("keys.csv").write_excel("keys.xlsx", worksheet="Shops")
+    batchrunner.run(**job | {"keys": "keys.xlsx", "output": "out.xlsx", "write": "beside"})
+    sheets = {sheet.title: list(sheet.values) for sheet in openpyxl.load_workbook("out.xlsx")}
+    assert sheets["Shops"] == [
+        ("id", "note", "JSON_Name", "_records"),
+        ("b", 1, None, 0),
+        ("c", 2, None, None),
+        ("a", 3, "v", 2),
+        ("c", 4, None, None),
+    ]
+    assert [row[:3] for row in sheets["records"][1:]] == [(4, "a", "v"), (4, "a", "w")]
+    assert [row[:4] for row in sheets["errors"][1:]] == [(3, "c", 2, "failed"), (5, "c", 4, "failed")]
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ({"write": "append"}, "Use --write merge"),
+        ({"write": "beside", "output": "out.xlsx"}, "not from one"),
+        ({"write": "merge", "output": "out.duckdb", "select": ["JSON_Name"]}, "Add that to --select"),
+    ],
+)
+def test_a_macro_job_refuses_before_any_call_what_it_could_not_write(job, api, more, said):
+    with pytest.raises(batchrunner.InputError, match=said):
+        batchrunner.run(**job | more)
+    assert not api.seen
 
 
 def test_a_macro_job_with_no_answer_still_makes_its_table(job, api):

@@ -81,6 +81,8 @@ def test_no_post_goes_for_keys_that_were_read_on_a_guess(serve, tmp_path):
     with pytest.raises(InputError, match="cannot be undone"):
         batchrunner.run(macro=tmp_path / "m.yxmc", keys=keys, output=tmp_path / "out.csv")
     assert not api.seen
+    plan = batchrunner.run(macro=tmp_path / "m.yxmc", keys=keys, output=tmp_path / "out.csv", dry_run=True)
+    assert "A run would stop here" in str(plan)
 
 
 def test_a_reply_that_is_not_stored_outlasts_a_probe_of_its_request(serve, tmp_path, quick_retries):

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 
 import pytest
 
+import batchrunner
 from batchrunner import BatchrunnerError, InputError
 from batchrunner.alteryx.script.convert import convert_workflow
 from tests.alteryx.macros import calling, stored
@@ -158,6 +159,44 @@ def test_a_date_that_excel_has_respelt_is_not_sent_again(api, tmp_path, batch, b
     with pytest.raises(InputError, match="might be sent twice") if is_the_same else nullcontext():
         flow.run()
     assert len(api.seen) == (1 if is_the_same else 2)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("before", "after", "is_the_same"),
+    [
+        ("4111111111111111", "4111111111111110", True),
+        ("$1,200.50", "1200.5", True),
+        ("0.15", "15%", True),
+        ("see 0870 first", "see 870 first", True),
+        ("1234567890123456781", "1234567890123456782", False),
+        ("10.5", "105", False),
+        ("10.5", "-10.5", False),
+        ("1/23", "12/3", False),
+        ("東京", "大阪", False),
+    ],
+)
+def test_a_value_in_a_request_is_compared_as_a_key_is(api, tmp_path, batch, before, after, is_the_same):
+    posting(tmp_path, api, "/pay", f"what; {before}; text", batch=batch).run()
+    flow = posting(tmp_path, api, "/pay", f"what; {after}; text", batch=batch)
+    with pytest.raises(InputError, match="only in spelling") if is_the_same else nullcontext():
+        flow.run()
+    assert len(api.seen) == (2 if is_the_same else 3)
+
+
+@pytest.mark.parametrize(("before", "after"), [("10.50", "10,5"), ("(3.00)", "-3"), ("Zürich", "Z?rich")])
+def test_a_macro_job_is_as_wary_of_its_keys_as_any_job(api, tmp_path, before, after):
+    posting(tmp_path, api, "/pay", "what; x")
+    job = {"macro": tmp_path / "m.yxmc", "output": tmp_path / "out.csv"}
+    batchrunner.run(**job, keys=[before])
+    with pytest.raises(InputError, match="only in spelling"):
+        batchrunner.run(**job, keys=[after])
+    assert len(api.seen) == 1
+
+
+def test_paths_that_differ_only_in_their_slashes_are_other_calls(api, tmp_path):
+    for path in ("1/23", "12/3"):
+        assert calling(tmp_path, f"'{api.url}/' + id", f"id; {path}", method="POST").run().calls == 1
 
 
 def test_a_dry_run_says_why_a_run_would_stop(api, tmp_path):

@@ -48,10 +48,8 @@ class History:
         self._asked: set[str] = set()
         self._credentials, self._salt = credentials, bytes.fromhex(self.past["salt"] or "") or os.urandom(16)
         self._hash = partial(salted, salt=self._salt)
-        self.facts: dict[str, Any] = {
-            "salt": self._salt.hex(),
-            "likenesses": {**(self.past["likenesses"] or {})},
-        }
+        self._likenesses: dict[str, Any] = {**(self.past["likenesses"] or {})}
+        self.facts: dict[str, Any] = {"salt": self._salt.hex(), "likenesses": self._likenesses}
         """For the next run."""
 
     def keyed(self, rows: Rows) -> list[Keyed]:
@@ -85,7 +83,7 @@ class History:
     def refuse_repeats(self, rows: Rows, requests: list[Keyed], doubts: Sequence[str], *, keep: bool) -> None:
         """Stop if unsafe requests have gone, new ones have come, and they may be the same calls."""
         source, doubt, hashed = rows.source, self._doubt(rows, requests), self._hash
-        origins, known = {}, self.facts["likenesses"]
+        origins: dict[str, list[str]] = {}
         for each, control in zip(requests, rows.control.rows(), strict=True):
             if each.key in self._asked:
                 raise InputError(
@@ -102,7 +100,7 @@ class History:
         if {ACCOUNT.sub("", key) for key in gone} & {ACCOUNT.sub("", key) for key in new}:
             doubt = doubt or "they differ only in a credential"
         elif twins(
-            ((key, Likeness(*each)) for key in gone for each in known.get(hashed(key), ())),
+            ((key, Likeness(*each)) for key in gone for each in self._likenesses.get(hashed(key), ())),
             ((key, each) for key in new for each in likenesses_in(origins[key], hashed, was_sent=False)),
         ):
             doubt = doubt or "they are for the same rows, or differ only in spelling"
@@ -117,9 +115,8 @@ class History:
             for tool in (name for name in source.fresh.split() if name not in ("clock", source.name)):
                 lines.append(f"If {tool} fetches a token for them, add --sign-in {tool}=yes.")
             raise InputError("\n".join(lines))
-        known |= {
-            hashed(key): likenesses_in(origin, hashed, was_sent=True) for key, origin in origins.items()
-        }
+        for key, origin in origins.items():
+            self._likenesses[hashed(key)] = likenesses_in(origin, hashed, was_sent=True)
 
     def _doubt(self, rows: Rows, requests: list[Keyed]) -> str | None:
         """Why any new request may be any old one."""

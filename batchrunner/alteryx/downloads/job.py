@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -28,30 +28,36 @@ from batchrunner.model.errors import InputError
 from batchrunner.model.job import JobOf
 from batchrunner.model.outcomes import JSON, Reply
 from batchrunner.model.units import counted, per_second, seconds
+from batchrunner.model.urls import Place
+from batchrunner.tables.sources.keys import KeyTable
 from checkpoints import Checkpoint
+from checkpoints.files import already_running
 
 _FEW = 8  # each value that the run's Secrets hold slows every reply
 
 
+@dataclass
+class DownloadsContext:
+    """What all Download tools of a run share."""
+
+    credentials: RunCredentials
+    watcher: Watcher
+    execute: Execute
+    keys: KeyTable | None = None
+    """Of the job whose macro they are in. It has columns only if its rows are control rows."""
+    needed: Sequence[Place] = ()
+    """What an export of the replies must not write over."""
+
+
 class DownloadJob:
-    def __init__(
-        self,
-        source: Source,
-        job: JobOf[WorkflowSettings],
-        credentials: RunCredentials,
-        control_rows: pl.DataFrame | None,
-        doubts: Sequence[str],
-        watcher: Watcher,
-        execute: Execute,
-    ) -> None:
-        self.source, self._checkpoint = source, JobFiles.of(job).checkpoint
+    def __init__(self, source: Source, job: JobOf[WorkflowSettings], shared: DownloadsContext) -> None:
+        self.source, self._checkpoint = source, (files := JobFiles.of(job)).checkpoint
         self.results: list[Result] = []
         self.lost = 0
         """The requests that have failed, and whose error replies the workflow does not expect."""
         self.unanswered: dict[int, tuple[str, str | None]] = {}
-        self._credentials, self._control_rows, self._doubts = credentials, control_rows, doubts
-        self._watcher, self._execute = watcher, execute
-        self._history = history = History(self._checkpoint, credentials)
+        self._shared, self._history = shared, (history := History(self._checkpoint, shared.credentials))
+        history.facts["inputs"] = list(map(files.relative, shared.needed))
         self._max_failed = job.run.max_failed
         self._job = job.changed(
             max_failed=None,  # which is for all its tables together
@@ -60,7 +66,7 @@ class DownloadJob:
         self._follows_a_stop = history.past["ending"] == "stopped"
         is_resumed = self._follows_a_stop and job.run.refresh is None
         keeps_replies = source.in_batch_macro or is_resumed or job.run.fresh or not history.tool
-        migrate = partial(format_1.migrate_replies, credentials.secrets, job.run.keep)
+        migrate = partial(format_1.migrate_replies, shared.credentials.secrets, job.run.keep)
         self._amendment = Amendment(
             expired=0 if keeps_replies else time.time() - seconds(job.run.refresh or 0),
             migrate=migrate if history.is_of_format_1 else None,
@@ -98,9 +104,13 @@ class DownloadJob:
 
     def finish(self, ending: str, wrote_files: bool) -> Result:
         """Leave the checkpoint listing every request of this run, and saying how it ended."""
-        facts = {"ending": ending} | ({"written_from": self._done} if wrote_files else {})
+        facts = (
+            self._history.facts | {"ending": ending} | ({"written_from": self._done} if wrote_files else {})
+        )
         job = self._job.changed(keys=pl.concat(self._tables, how="diagonal"), limit=0, refresh=None)
-        last = run_job(job, Watcher(), self._execute, self._macro, self._amendment._replace(facts=facts))
+        last = run_job(
+            job, Watcher(), self._shared.execute, self._macro, self._amendment._replace(facts=facts)
+        )
         results = self.results
         ages = [moment for each in results for moment in each.fetched_between or ()]
         notes = list(dict.fromkeys(note for each in results for note in each.notes))
@@ -121,25 +131,28 @@ class DownloadJob:
 
     def _prepare(self, rows: Rows) -> pl.DataFrame:
         """Make the macro and the key table, unless something must be asked first."""
-        history, requests = self._history, self._history.keyed(rows)
+        history, credentials, job_keys = self._history, self._shared.credentials, self._shared.keys
+        requests = history.keyed(rows)
         by_key = {each.key: each for each in requests}
-        shared = [pair for pair in requests[0].suspected if all(pair in each.suspected for each in requests)]
+        common = [pair for pair in requests[0].suspected if all(pair in each.suspected for each in requests)]
         if len(self.results) < _FEW:  # what few there are, the whole run can mask
             known = {value for each in requests for value in each.known}
-            add_known(self._credentials.secrets, known if len(known) <= _FEW else ())
-            for name, value in shared:
-                self._credentials.secrets.note(name, value)
-        self._macro = DownloadMacro(self.source, by_key, self._job.macro, self._credentials)
-        renamed = history.rename(by_key, {name for name, _ in shared if len(by_key) > 1})
+            add_known(credentials.secrets, known if len(known) <= _FEW else ())
+            for name, value in common:
+                credentials.secrets.note(name, value)
+        self._macro = DownloadMacro(self.source, by_key, self._job.macro, credentials)
+        renamed = history.rename(by_key, {name for name, _ in common if len(by_key) > 1})
         if self._macro.unsafe:
-            history.refuse_repeats(rows, requests, self._doubts, keep=self._job.run.keep)
+            history.refuse_repeats(
+                rows, requests, job_keys.doubts if job_keys else (), keep=self._job.run.keep
+            )
         facts = history.facts | {"ending": "stopped"}  # until `finish` says otherwise
         self._amendment = self._amendment._replace(facts=facts, renamed=renamed)
-        return key_table(rows, requests, self._credentials, self._control_rows)
+        return key_table(rows, requests, credentials, job_keys)
 
     def _run(self, keys: pl.DataFrame) -> Result:
         job = self._job.changed(keys=keys, **({"refresh": 0} if self._macro.signs_in else {}))
-        return run_job(job, self._watcher, self._execute, self._macro, self._amendment)
+        return run_job(job, self._shared.watcher, self._shared.execute, self._macro, self._amendment)
 
     def _advance(self, keys: pl.DataFrame, result: Result) -> None:
         """The run's limit and rate span all its tables, and it starts over only once."""
@@ -163,7 +176,7 @@ class DownloadJob:
         with checkpoint_errors(), Checkpoint.open(result.checkpoint) as log, log.snapshot():
             listed, key_ids = map(pl.read_parquet, log.key_table())
             if not listed[KEY].equals(keys):
-                raise InputError(f"This job is already running: another process uses {result.checkpoint}.")
+                raise already_running(result.checkpoint)
             for row, is_good, status, headers, body in log.responses(ids := key_ids.to_series().to_list()):
                 if is_good or macro.unsafe:
                     (replies if is_good else errors)[row] = Reply(body, status, JSON, read_texts(headers))

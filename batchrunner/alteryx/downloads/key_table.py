@@ -10,6 +10,7 @@ from batchrunner.alteryx.downloads.keys import KEY, Keyed
 from batchrunner.alteryx.downloads.messages import Rows
 from batchrunner.model.secrets import HIDDEN, MAY_HOLD_ONE, SHORTEST, without_suspects
 from batchrunner.tables.columns import unique_names
+from batchrunner.tables.sources.keys import KeyTable
 
 _LONGEST = 2000  # a longer value is mostly an earlier reply, repeated on each of its rows
 _UNMASKED = re.compile(r"""(?i)(?:passw\w*|secret|key|token|cookie|authorization)(?:'\s*:|"\r?\n|\s*:|\\")""")
@@ -17,12 +18,11 @@ _UNMASKED = re.compile(r"""(?i)(?:passw\w*|secret|key|token|cookie|authorization
 
 
 def key_table(
-    rows: Rows, requests: list[Keyed], credentials: RunCredentials, control_rows: pl.DataFrame | None
+    rows: Rows, requests: list[Keyed], credentials: RunCredentials, job_keys: KeyTable | None
 ) -> pl.DataFrame:
-    """`control_rows` are a job's own keys, which are shown as they are."""
     keys, numbers = pl.Series([each.key for each in requests]), pl.Series("row", rows.numbers, pl.UInt32)
-    if control_rows is not None:
-        columns = control_rows[numbers].get_columns()
+    if job_keys and job_keys.frame.width:  # shown as in any job
+        columns = job_keys.frame[numbers].get_columns()
     else:
         given = rows.control if rows.source.in_batch_macro else rows.fields
         for value in {
@@ -34,13 +34,12 @@ def key_table(
     if keys.str.contains("=$", literal=True).any():
         columns.append(numbers + 1)
     names = unique_names([KEY, *(each.name for each in columns)])[1:]
-    return pl.DataFrame({**dict(zip(names, columns, strict=True)), KEY: keys})
+    shown = {n: HIDDEN if credentials.may_be_one(c.name) else c for n, c in zip(names, columns, strict=True)}
+    return pl.DataFrame({KEY: keys, **shown}).select(pl.exclude(KEY), KEY)
 
 
 def _storable(column: pl.Series, urls: pl.Series, credentials: RunCredentials) -> pl.Series:
     """A field's name may not tell what it is, where a request or a sign-in's reply has."""
-    if credentials.may_be_one(column.name):
-        return pl.repeat(HIDDEN, len(column), eager=True).alias(column.name)
     column = column.set(column.str.len_bytes() > _LONGEST, "[too long]")
     seen = {
         *credentials.taken_out,

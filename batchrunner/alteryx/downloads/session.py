@@ -15,7 +15,7 @@ import polars as pl
 from batchrunner.alteryx.downloads.credentials import RunCredentials
 from batchrunner.alteryx.downloads.history import tool_of
 from batchrunner.alteryx.downloads.iterations import IterationFailed, current_iteration, side_by_side
-from batchrunner.alteryx.downloads.job import DownloadJob
+from batchrunner.alteryx.downloads.job import DownloadJob, DownloadsContext
 from batchrunner.alteryx.downloads.messages import Replies, Rows, Source
 from batchrunner.alteryx.downloads.step import RequestFields, download
 from batchrunner.alteryx.rules.iterations import ControlRow
@@ -29,13 +29,10 @@ from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import BatchrunnerError, InputError
 from batchrunner.model.job import JobOf
 from batchrunner.model.paths import CHECKPOINT_ENDING
-from batchrunner.model.secrets import HIDDEN
 from batchrunner.model.settings import StrPath, is_given
 from batchrunner.model.urls import Place, place_of, shown
-from batchrunner.tables.sources.keys import KeyTable
 
 T = TypeVar("T")
-MAX_DRY_PASSES = 200
 WAVE = 2000  # iterations that wait together; each holds its own tools and tables
 
 
@@ -53,6 +50,8 @@ class Downloads:
     An edit to the `script` may have changed its POSTs, as an edit to a formula may.
     """
 
+    _most_iterations: int | None = None
+
     def __init__(
         self,
         checkpoint: StrPath,
@@ -69,15 +68,13 @@ class Downloads:
         self.plans: dict[str, str] = {}
         """In a dry run: what each tool would send, where that can be known."""
         self._given, self._settings = settings, JobOf.of(settings, WorkflowSettings)
-        self.credentials = RunCredentials(self._settings.macro)
-        self._control_rows: pl.DataFrame | None = None
-        self._watcher, self._execute = watcher or watcher_for(quiet=self._settings.run.quiet), execute
+        watcher = watcher or watcher_for(quiet=self._settings.run.quiet)
+        self.shared = DownloadsContext(RunCredentials(self._settings.macro), watcher, execute)
         self._jobs: dict[str, DownloadJob] = {}
         self._own_settings: dict[str, dict[str, Any]] = {}
         self._starved: set[str] = set()  # the tools that got no reply at all
         self._visits = Counter[str]()
         self._script = hashlib.sha256(Path(script).read_bytes()).hexdigest()[:8] if script else ""
-        self._doubts: Sequence[str] = ()
 
     def tool(self, name: str, url: str, **options: Any) -> DownloadTool:
         """A macro for `batchrunner.run`, whose keys are a table with the addresses in the field `url`."""
@@ -90,7 +87,7 @@ class Downloads:
             raise InputError(f"{shared[0]} holds for all Download tools. Give it to batchrunner.Downloads.")
         self._own_settings[source.name] = settings
         asked = keys.lazy().collect()
-        answered = download(asked, source, fields, self.credentials.may_be_one, self.replies)
+        answered = download(asked, source, fields, self.shared.credentials.may_be_one, self.replies)
         if asked.height and not (answered.height or source.in_batch_macro or source.in_loop):
             self._starved.add(source.name)
         job = self._jobs.get(source.name)
@@ -102,21 +99,16 @@ class Downloads:
 
         It is a pattern of files, or the words for a server's table.
         """
-        if self._starved.intersection(feeding):
-            reason = "no request that feeds it was answered"
-        elif any(job.knows_less_than_before for job in self._jobs.values()):
-            reason = "it may hold more than --limit has let through"
-        else:
-            return False
-        if isinstance(pattern, str) or pattern.exists() or matching_files(pattern):
+        reason = self.shortfall(*feeding)
+        if reason and (isinstance(pattern, str) or pattern.exists() or matching_files(pattern)):
             self.spared[pattern] = reason
-        return pattern in self.spared
+        return bool(reason) and pattern in self.spared
 
-    def take_keys(self, keys: KeyTable, *, are_control_rows: bool) -> None:
-        """Send nothing unsafe for keys that were read on a guess, and show their columns in the error log."""
-        self._doubts = keys.doubts
-        masks = {name: pl.lit(HIDDEN) for name in keys.frame.columns if self.credentials.may_be_one(name)}
-        self._control_rows = keys.frame.with_columns(**masks) if are_control_rows else None
+    def shortfall(self, *feeding: str) -> str | None:
+        if self._starved.intersection(feeding):
+            return "no request that feeds it was answered"
+        is_short = any(job.knows_less_than_before for job in self._jobs.values())
+        return "it may hold more than --limit has let through" if is_short else None
 
     @property
     def unanswered(self) -> dict[int, tuple[str, str | None]]:
@@ -152,12 +144,15 @@ class Downloads:
             rows = rows._replace(numbers=[iteration.number] * count, control=control)
         return self._answer(rows)
 
-    def overlapping(self, work: Callable[[ControlRow], T], rows: Sequence[ControlRow]) -> list[T | None]:
+    def overlapping(
+        self, work: Callable[[ControlRow], T], rows: Sequence[ControlRow], width: int = WAVE
+    ) -> list[T | None]:
         """A batch macro's result for each control row, or None where a request failed."""
-        return self._side_by_side(work, rows, WAVE)
+        tasks = ((row, partial(work, row)) for row in rows[: self._most_iterations])
+        return list(side_by_side(tasks, self._fetch, width))
 
     def one_by_one(self, work: Callable[[ControlRow], T], rows: Sequence[ControlRow]) -> list[T | None]:
-        return self._side_by_side(work, rows, 1)
+        return self.overlapping(work, rows, 1)
 
     def wait_for_turn(self) -> None:
         """Files are written in the order of the control rows, whichever iteration had its replies first."""
@@ -187,26 +182,14 @@ class Downloads:
             raise IterationFailed
         return replies
 
-    def _side_by_side(
-        self, work: Callable[[ControlRow], T], rows: Sequence[ControlRow], width: int
-    ) -> list[T | None]:
-        return list(side_by_side(((row, partial(work, row)) for row in rows), self._fetch, width))
-
     def _job(self, source: Source) -> DownloadJob:
         if source.name not in self._jobs:
             own = {
                 k: v for k, v in self._own_settings[source.name].items() if not is_given(self._given.get(k))
             }
             own["checkpoint"] = shown(self._checkpoint_of(source))
-            self._jobs[source.name] = DownloadJob(
-                source,
-                JobOf.of(self._given | own, WorkflowSettings),
-                self.credentials,
-                self._control_rows,
-                self._doubts,
-                self._watcher,
-                self._execute,
-            )
+            job = JobOf.of(self._given | own, WorkflowSettings)
+            self._jobs[source.name] = DownloadJob(source, job, self.shared)
         return self._jobs[source.name]
 
     def _checkpoint_of(self, source: Source) -> Place:
@@ -239,15 +222,12 @@ class Downloads:
 class DryDownloads(Downloads):
     """Sends nothing, so no request is answered."""
 
+    _most_iterations = 200
+
     def _answer(self, rows: Rows) -> Replies:
         if self._settings.run.dry_run and current_iteration() is None and not rows.source.in_loop:
             self.plans[rows.source.name] = self._job(rows.source).plan(rows)
         return [None] * len(rows.requests)
-
-    def _side_by_side(
-        self, work: Callable[[ControlRow], T], rows: Sequence[ControlRow], width: int
-    ) -> list[T | None]:
-        return super()._side_by_side(work, rows[:MAX_DRY_PASSES], width)
 
     def spares(self, pattern: Path | str, *feeding: str) -> bool:
         return False
