@@ -2,12 +2,14 @@
 
     python -m benchmarks.limits [--seconds 60] [--together 6] [--only TEXT]
     python -m benchmarks.limits --simulate SEEDS [--only TEXT]
+    python -m benchmarks.limits --random JOBS
 
 A share is the calls accepted, counted from the first, over all that the limit would have let through by
 then: rate × seconds, plus the bucket. Replies take 20 ms. A miss prints its calls second by second.
 
 --simulate meets every shape of limit through the real gate in simulated time, and reports the worst seed.
 There a share is the least time in which the limit allows the job, over the time that it took.
+--random does so once each for jobs of random limits, latencies and lengths.
 """
 
 import asyncio
@@ -18,11 +20,12 @@ import math
 import subprocess
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from aiohttp import web
@@ -36,6 +39,7 @@ LATENCY = 0.02
 OUTAGE_KEYS = 4000
 MOST_EXTRA_CALLS = 500
 LONG_JOB = 3
+FIRST_RANDOM_SEED = 10_000  # lower ones were looked at while the engine was tuned
 
 Calls = list[tuple[float, bool]]
 """When each call came, and whether it was accepted."""
@@ -247,9 +251,20 @@ def simulated_rows(seeds: int, only: list[str]) -> Iterator[list[object]]:
             for length in (1, LONG_JOB):
                 scores = [Limited(limits, keys * length, **options).score(seed) for seed in range(seeds)]
                 share, refused = min(each.share for each in scores), max(each.refused for each in scores)
-                met = share >= 0.9 and refused <= 0.03 and not any(each.failed for each in scores)
-                row += [f"{share:.0%}", f"{refused:.1%}", verdict(met)]
+                row += [f"{share:.0%}", f"{refused:.1%}", verdict(all(each.is_on_target for each in scores))]
             yield row
+
+
+def random_rows(jobs: int) -> Iterator[list[object]]:
+    from tests.engine.limits import random_job
+
+    groups = defaultdict(list)
+    for seed in range(FIRST_RANDOM_SEED, FIRST_RANDOM_SEED + jobs):
+        score = (job := random_job(seed)).score(seed // 4)
+        for group in "all", type(job.limits[0]).__name__, "Retry-After" if job.retry_after else "no headers":
+            groups[group].append((score.is_on_target, score.share, score.refused))
+    for group, scores in sorted(groups.items()):
+        yield [group, len(scores), *(f"{fmean(column):.1%}" for column in zip(*scores, strict=True))]
 
 
 def main() -> None:
@@ -260,7 +275,13 @@ def main() -> None:
     parser.add_argument("--together", type=int, default=6, help="trials to run side by side")
     parser.add_argument("--only", action="append", metavar="TEXT", help="the rows whose name holds this text")
     parser.add_argument("--simulate", type=int, metavar="SEEDS", help="in simulated time, so many times each")
+    parser.add_argument("--random", type=int, metavar="JOBS", help="in simulated time, so many random jobs")
     options = parser.parse_args()
+    if options.random:
+        print_table(
+            ["limits", "jobs", "on target", "mean share", "mean refused"], list(random_rows(options.random))
+        )
+        return
     if options.simulate:
         short, long = (
             ["share (≥ 90%)", "refused (≤ 3%)", job] for job in ("short job", f"{LONG_JOB} times the keys")

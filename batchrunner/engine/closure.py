@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from batchrunner.engine.permits import SHORT_PERIOD, Window
+from batchrunner.engine.permits import JUST_AFTER, SHORT_PERIOD, Window
 
 # People choose round periods, so probes go at those. The commonest are never skipped.
 _COMMON, _ROUND = (1, 10, 60, 3600), (2, 5, 15, 20, 30, 120, 300, 600, 900, 1800)
-_LATE = 1.03  # just after, since the API's clock began only when our first call arrived
 _CALLS_A_DOUBLING = 80  # a window of this size is probed at doubling times; a larger one can afford more
 _CLOSEST, _FARTHEST = 1.1, 2.3  # bounds on that growth
+_NEAR = 1.25  # a round period up to so many times as far is tried instead, rather than right after
 _CHEAP = 5.0  # until so many seconds little time is at stake, so two such leaps are taken at once
 # So few calls seldom fill a long window. A passing fault is likelier, and its end is sought in small steps.
 _FEW_CALLS, _GENTLE, _LEAST_REST = 8, 1.4, 0.2
@@ -48,10 +48,13 @@ class Closure:
         shut = self.shut
         growth = max(_CLOSEST, min(_FARTHEST, 1 + _CALLS_A_DOUBLING / max(1, self.calls)))
         growth **= 2 if shut < _CHEAP and self.calls < _CALLS_A_DOUBLING else 1
-        if shut < _CHEAP and self.calls < _FEW_CALLS and self.is_first:
-            return min([max(shut * _GENTLE, shut + _LEAST_REST), *(n * _LATE for n in _COMMON if shut < n)])
+        common = min((each * JUST_AFTER for each in _COMMON if shut < each), default=math.inf)
+        if shut < _CHEAP and self.calls < _FEW_CALLS and self.is_first and not self.window:
+            return min(max(shut * _GENTLE, shut + _LEAST_REST), common)
         may_be_brief = lasted < SHORT_PERIOD and not self.is_first
         by_lasted = math.inf if self.is_edge else lasted * 2 * (1 if may_be_brief else 2)
-        farthest = max(shut + min((growth - 1) * shut, by_lasted, _LONGEST_REST), _LATE * self.is_first)
-        rounds = [each * _LATE for each in _ROUND if shut < each <= farthest]
-        return min([max(rounds, default=farthest), *(each * _LATE for each in _COMMON if shut < each)])
+        leap = min((growth - 1) * shut, by_lasted, _LONGEST_REST)
+        farthest = max(shut + leap, JUST_AFTER * self.is_first)
+        reach = max(farthest, min(_NEAR * farthest, shut + by_lasted))
+        rounds = [each * JUST_AFTER for each in _ROUND + _COMMON if shut < each <= reach / JUST_AFTER]
+        return min(max(rounds, default=farthest), common)

@@ -153,7 +153,7 @@ class HiddenLimit:
             self.rate.take(now, catches_up=not was_held)
             self.rate = self.rate if self.rate.per_second < _UNLIMITED else None
         if self.places:
-            self.places.take(now)
+            self.places.take(now, self._history.in_flight + 1)
             self.places = self.places if self.places.most < _UNLIMITED_PLACES else None
 
     def found(self, now: float) -> Found:
@@ -161,7 +161,7 @@ class HiddenLimit:
         if self.is_hearsay:
             return Found()
         found, gauge = Found(places=self.places.passed if self.places else 0), self._gauge
-        if self.rate and self.rate.per_second < 2 * gauge.measured:
+        if self.rate and not self.places and self.rate.per_second < 2 * gauge.measured:
             found = found._replace(per_second=gauge.measured, burst=gauge.burst)
         if (window := self.window) and (window.periods or window.shut):
             used, age = self._place, max(0, now - self._opened_at)
@@ -193,6 +193,7 @@ class HiddenLimit:
         refusals, self._refusals = sorted(self._refusals), []
         accepted = history.accepted(max(self._reviewed + 1, self._first), refusals[0].number)
         self._reviewed, self._free = history.sent, 0
+        self._gauge.ran_out(refusals)
         if (
             closure
             and refusals[0].number > closure.last
@@ -203,7 +204,7 @@ class HiddenLimit:
         if window and window.explains(self._place):  # it is full, as foreseen
             closure = self._close(refusals[0].at, window.borne_out(self._place), is_edge=True)
             closure.refusals = len(refusals)
-        elif window and window.was:  # we had just cut its period
+        elif window and window.was and not self._wait:  # we had just cut its period
             self.window = window.uncut(len(refusals))
         elif window and window.periods and not self.rate:  # too early for its size: the closure will tell
             self._close(refusals[0].at, window, is_edge=False)
@@ -226,10 +227,9 @@ class HiddenLimit:
     def _slow_down(self, refusal: Refusal, times: list[float]) -> None:
         """Close the way, and measure the rate if there is an earlier refusal to measure from."""
         gauge = self._gauge
-        gauge.saves &= not self._wait  # then no probe can show otherwise, so we keep hoping
         if self.rate or gauge.empties:
             self.rate = gauge.measure(self.rate, refusal, times, self._cost)
-            if self.places and not gauge.is_dashed:  # then the rate may be no limit at all
+            if self.places:  # then the rate may be no limit at all
                 self.rate.hurry(_PAST_A_CROWD)
         if gauge.noise.share:
             self.rate = self.window = self.places = None
@@ -275,17 +275,15 @@ class HiddenLimit:
         if window and closure.is_edge and not is_outer:
             pattern = history.times(closure.first, closure.last)
             self.window = window.renewed(pattern, period, closure.shut, closure.refusals, self._wait)
-            if period < SHORT_PERIOD:
-                self.rate, self.window = (
-                    Rate(window.size / period, window.step, window.size, self._cost),
-                    None,
-                )
+            if max(period, window.period) < SHORT_PERIOD or window.size == 1:  # it has no burst to speak of
+                rate = Rate(window.size / period, window.cut(), window.size, self._cost)
+                self.rate, self.window = rate, None
         elif not self._learn_a_window(closure, self._run_first if is_outer else closure.first):
             if closure.is_first:
                 self.rate = self._gauge.guess(closure.calls, period, closure.shut, self._cost)
             elif window and window.periods and not self.rate:  # this period began too soon
                 lasted = closure.probe_at - closure.began
-                self.window, self._opened_at = window.stretched(lasted), closure.since + lasted
+                self.window, self._opened_at = window.stretched(lasted, closure.calls), closure.since + lasted
             return
         self._first, self._struck, self._opened_at = history.sent + 1, history.struck, now
         self._gauge.empties.clear()
@@ -302,7 +300,7 @@ class HiddenLimit:
         if rate and not window:  # a fixed window that had nearly ended is first taken for a rate
             again = self._history.times(self._unknown_from, closure.last)
             if abs(len(again) - self._gauge.burst) <= 1:
-                pattern, rate = again, None
+                pattern, rate, closure.first = again, None, self._unknown_from
         if not pattern:
             return False
         shut = closure.shut and closure.since + closure.shut - pattern[0]

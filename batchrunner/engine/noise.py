@@ -8,7 +8,9 @@ _HEAVY = 0.25  # with so many refused, and so many not, the pace would be near n
 _SPARSE_SURPRISES = 2  # are enough if most calls had passed right behind a refusal, at a far higher pace
 _FAR = 2  # times: that pace is itself understated, by the wait for the replies
 _SPARSE = 0.35  # of the calls behind a refusal; a limit refuses more unless it is close to our pace
-_WARINESS = 2  # noise that proved to be a limit needs this many times the surprises to be believed again
+# Noise that seemed to be a limit needs this many times the surprises to be believed again, but no more, since
+# each halves the pace. If it is believed again that was a false alarm, so the next needs a larger sample.
+_WARINESS, _LARGER_SAMPLE = 2, 4  # four times the sample halves the part that chance plays
 _SAMPLE = 16  # refusals, which give a share to within about a quarter
 _MOST_SAMPLE = 1000  # bounds the memory
 _ENDS = 12  # usual gaps with no refusal: by chance, under once in 100,000 times
@@ -20,7 +22,7 @@ _RISE_AT_MOST = 2 / 3  # of the way from the noise to all calls, so that heavy n
 class Noise:
     def __init__(self) -> None:
         self.share = 0.0
-        self.surprises, self._enough = 0, _SURPRISES
+        self.surprises = self._alarms = 0
         self._first = 0, 0
         """The calls sent, and those refused, before the first of the surprises."""
         self._sparse = 0.0, 0.0
@@ -43,9 +45,9 @@ class Noise:
         is_slowed = rate * _SLOWDOWN <= self._accepted[0]  # the second best, as the best may be luck
         is_heavy = sent >= _SAMPLE and _HEAVY * sent <= refused <= (1 - _HEAVY) * sent
         is_heavy &= rate <= self._accepted[-1]  # on the way down to a limit that has fallen, as many are
-        if self.surprises >= self._enough and (is_slowed or is_heavy):
+        if self.surprises >= _SURPRISES * (_WARINESS if self._alarms else 1) and (is_slowed or is_heavy):
             self._believe(refused / sent)
-        elif self.surprises >= _SPARSE_SURPRISES and rate * _FAR <= pace and self._enough == _SURPRISES:
+        elif self.surprises >= _SPARSE_SURPRISES and rate * _FAR <= pace and not self._alarms:
             self._believe(share)
 
     def _believe(self, share: float) -> None:
@@ -63,9 +65,10 @@ class Noise:
         if numbers and (number - numbers[-1]) * min(usual, _LIGHT) > _ENDS:
             self.share = 0
         numbers.append(number)
-        sample = min(_SAMPLE + 2 * in_flight, _MOST_SAMPLE)  # calls that go together may be refused together
+        sample = _SAMPLE + 2 * in_flight  # calls that go together may be refused together
+        sample = min(sample * _LARGER_SAMPLE**self._alarms, _MOST_SAMPLE)
         if self.share and len(numbers) >= sample:
             share = sample / max(1, number - numbers[-sample] + 1)
             if share > min(_RISE * usual + _RISE_SLACK, usual + _RISE_AT_MOST * (1 - usual)):
-                self.share, self._enough = 0, _WARINESS * self._enough
+                self.share, self._alarms = 0, self._alarms + 1
         return self.share > 0

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 LEAST_STEP = 0.01  # finer than this, jitter decides what is refused
 MOST_STEP = 1.0  # a doubling
+JUST_AFTER = 1.03  # times a round period, since the API's clock began only when our first call arrived
 SHORT_PERIOD = 2.5  # seconds; a window of one or two is met as a rate
 # A step is a bet of one refusal for a gain of that share, so a small step is tried seldom: after these calls,
 # and these times the seconds that a refusal costs, each divided by the step.
@@ -16,6 +17,7 @@ _CALLS_A_STEP, _COSTS_A_STEP = 3, 0.3
 _CATCH_UP = 0.02  # timers fire late, so calls may close up by this many seconds
 _LEAST_CUT = 0.02  # of a window's period, which must exceed the true one by more than the jitter of a network
 _CUTS_ARE_DEARER = 2  # than other steps, since a refusal at a window's edge is often followed by another
+_ROUNDING = 1.0  # a wait that the API names is in whole seconds, so it may be that much too long
 _ONE_BY_ONE = 2  # calls past a window's supposed size, after which it is no longer believed
 _TRIAL_PACE = 1.2  # times the pace so far: enough that one more place is soon needed
 _MANY_PLACES = 10  # from here on, one more or less matters little
@@ -53,14 +55,15 @@ class Rate(Spacing):
         self.space(now, min(_CATCH_UP, room) * catches_up)
         self._calls, self._since = self._calls + 1, min(self._since, now)
         seconds = now - self._since
-        is_shown = self._calls > self._burst or seconds > SHORT_PERIOD  # more than any window lets by at once
+        # A fixed window lets twice its size by, half on each side of its edge.
+        is_shown = self._calls > 2 * self._burst or seconds > SHORT_PERIOD
         if is_shown and may_lean(self.step, self._calls, seconds, self._cost):
             self._steps.append((now, self.per_second * (1 + self.step), self.per_second))
             self.per_second *= 1 + self.step
             self.step, self._calls, self._since = bounded(2 * self.step), 0, now
 
     def hurry(self, step: float) -> None:
-        self.step = max(self.step, step)
+        self.step, self._burst = max(self.step, step), 1
 
     def at(self, moment: float) -> tuple[float, float]:
         """The rate then, and the one before it; 0 if that was the first."""
@@ -76,9 +79,10 @@ class Places(Spacing):
         self._cost, self._step, self._slips = cost, step, 1 + (most >= _MANY_PLACES)
         self._calls, self._since = 0, math.inf
 
-    def take(self, now: float) -> None:
+    def take(self, now: float, crowd: int) -> None:
         self._calls, self._since = self._calls + 1, min(self._since, now)
-        if now > self._since and may_lean(self._step, self._calls, now - self._since, self._cost):
+        holds = crowd >= self.most or self.per_second < math.inf  # places that went unused show nothing
+        if holds and now > self._since and may_lean(self._step, self._calls, now - self._since, self._cost):
             self.passed, self.most = self.most, math.ceil(self.most * (1 + self._step))
             so_far = self.per_second if self.per_second < math.inf else self._calls / (now - self._since)
             self.per_second = so_far * (_TRIAL_PACE + self._step) if self.passed < _MANY_PLACES else math.inf
@@ -94,7 +98,7 @@ class Places(Spacing):
                 return False
             self._slips, self.passed = self._slips - 1, crowd - 1
         self.most, self.per_second = self.passed, math.inf
-        self._step, self._calls, self._since = LEAST_STEP, 0, math.inf
+        self._step, self._calls, self._since = LEAST_STEP / 2, 0, math.inf  # twice refused, it is surer
         return True
 
 
@@ -123,6 +127,8 @@ class Window:
     """The seconds that a period which was too short has cost."""
     was: float = 0
     """The period before, if that was longer."""
+    ran_out: int | None = None
+    """The place at which a call was last refused early."""
     longest: float = 0
     """Of all its periods. A fixed window lets short ones pass for a while, after one that began late."""
 
@@ -152,7 +158,7 @@ class Window:
 
     def first_try(self) -> float:
         """How long after this period's start to begin the next."""
-        cut, periods = self._cut(self.shut), self.calm + 1
+        cut, periods = self.cut(), self.calm + 1
         leans = may_lean(cut / _CUTS_ARE_DEARER, periods * self.size, periods * self.period, self.cost)
         has_spare = self.counts_refusals and self.refusals  # so a cut would pass, and show nothing
         return self.period * (1 - cut * (leans and not has_spare))
@@ -167,17 +173,21 @@ class Window:
         leans = cut > _LEAST_CUT and may_lean(cut / _CUTS_ARE_DEARER, self.size, math.inf, 0)
         return sure * (1 - cut * leans)
 
-    def stretched(self, seconds: float) -> "Window":
-        return replace(self, period=self.period + seconds, shut=self.period, step=_LEAST_CUT, calm=0)
+    def stretched(self, seconds: float, place: int) -> "Window":
+        """A call was refused early. If that was at the same place before, more time is no cure."""
+        if place == self.ran_out:
+            return replace(self, size=place, counts_refusals=False, ran_out=None)
+        after = replace(self, period=self.period + seconds, shut=self.period, step=_LEAST_CUT, calm=0)
+        return replace(after, ran_out=place or None)
 
     def uncut(self, refusals: int) -> "Window":
         """The period's first calls passed only on permits that were to spare."""
         after = replace(self, period=self.was, shut=self.period, step=_LEAST_CUT, was=0, calm=0)
         return replace(after, refusals=self.refusals + refusals)
 
-    def _cut(self, shut: float) -> float:
+    def cut(self) -> float:
         """Halfway to what was refused. When that is close, the limit may have changed since."""
-        return max(self.step, (1 - shut / self.period) / 2) if shut < self.period else self.step
+        return max(self.step, (1 - self.shut / self.period) / 2)
 
     def renewed(
         self, pattern: list[float], period: float, shut: float, refusals: int, wait: float
@@ -185,10 +195,14 @@ class Window:
         """The next period. `shut` is 0 if no try at it was refused."""
         after = replace(self, pattern=pattern, period=period, refusals=refusals, periods=self.periods + 1)
         after = replace(after, longest=max(self.longest, self.period))
-        if shut:  # a wait that the API names is as good as any search
+        if shut and wait:
+            late = max(0, period - self.period) if shut < self.period else 0  # a shorter one has passed
+            after = replace(after, period=period - late, pattern=[at + late for at in pattern])
+            shut = max(shut, period - _ROUNDING)
+        if shut:
             cost = max(0, period - self.period) if wait else 0
-            return replace(after, shut=period if wait else shut, step=_LEAST_CUT, calm=0, cost=cost, was=0)
+            return replace(after, shut=shut, step=_LEAST_CUT, calm=0, cost=cost, was=0)
         if period >= self.period:
             return replace(after, calm=self.calm + 1, was=0)
         step = min(2 * self.step, MOST_STEP / 2) if period <= self.shut else self.step
-        return replace(after, step=step, calm=0, was=self.period)
+        return replace(after, step=step, calm=self.calm + 1, was=self.period)

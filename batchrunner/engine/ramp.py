@@ -11,16 +11,15 @@ from batchrunner.engine.traffic import Traffic
 _TICK, _LATE_TICK = 0.01, 0.1  # between looks: well under a round trip
 _LATE = 2.0  # a start that lasts longer is waiting for slow answers
 
-# It doubles slowly up to 16 calls, where low limits bite, and then twice as fast.
-_FIRST_CALLS, _SLOW_START, _SLOW_DOUBLING, _FAST_DOUBLING = 2, 0.42, 0.14, 0.07
-# It also waits for answers, or calls behind a slow handshake would all arrive together. An API that is
-# just slow holds it back for only so long, and then less and less.
-_WAIT_FOR_ANSWERS, _DOUBLING_WITHOUT_ANSWERS = 1.0, 0.2
-_ANSWERS_A_CALL = 6  # so that a limit which has let so many pass refuses one more, however late we hear of it
-_FEW_CALLS = 300  # a smaller job would spend most of its time on that
-_LOW_LIMIT = 128  # calls; a job that meets a higher limit is long enough to afford its refusals
-_AFFORDABLE = 0.008  # of a job's calls, as refusals: up to so many, a large job waits only for answers
-_FOR_EACH_ANSWER = 4  # and reaches a hundred in three round trips
+_FEWEST = 2  # so that one slow call does not hold up the start
+_FOR_EACH_ANSWER = 4  # which makes a hundred in three round trips
+_AFFORDABLE = 0.015  # of a job's calls: half of the 3% that finding a limit may cost in refusals
+_AT_FIRST = 0.005  # a quick API meets its limit before this has doubled, and so refuses fewer still
+_WATCHED = 1 / 5  # of a job's calls: a limit that lets more pass at once is met too seldom to be learnt
+# That takes 13 round trips, which is too long with a slow API. So the wait ends, and the calls double.
+_WAIT_A_CALL, _LONGEST_WAIT = 0.004, 2.4  # seconds; the longest covers those round trips at 180 ms
+_WAIT_FOR_AN_ANSWER = 1.0  # outlasts a handshake, behind which all calls would arrive together
+_DOUBLING = 0.2  # seconds: about a round trip, so a refusal may still be heard in time
 
 # A server may only be queueing our calls.
 _SHORT_QUEUE = 8  # so many are answered in time even one by one, unless each takes an eighth of the timeout
@@ -29,13 +28,11 @@ _NO_QUEUE = 1.3  # times the first answer's seconds; one by one, the first two a
 
 
 def concurrency_at(age: float, answers: int, calls_in_job: int) -> float:
-    slow, overdue = min(age, _SLOW_START), max(0, age - _WAIT_FOR_ANSWERS)
-    by_time = doubling(_FIRST_CALLS, math.inf, slow / _SLOW_DOUBLING + (age - slow) / _FAST_DOUBLING)
-    by_answers = _FIRST_CALLS * (1 + answers)
-    if calls_in_job >= _FEW_CALLS and answers < _LOW_LIMIT:
-        by_answers = min(by_answers, 2 * _FIRST_CALLS + answers // _ANSWERS_A_CALL)
-    gently = doubling(by_answers, by_time, overdue / _DOUBLING_WITHOUT_ANSWERS)
-    return max(gently, min(_FOR_EACH_ANSWER * (1 + answers), _AFFORDABLE * calls_in_job))
+    first, most = max(_FEWEST, _AT_FIRST * calls_in_job), max(2 * _FEWEST, _AFFORDABLE * calls_in_job)
+    affordable = min(doubling(first, most, age / _DOUBLING), _FOR_EACH_ANSWER * (1 + answers))
+    unwatched = max(0, answers - _WATCHED * calls_in_job)
+    wait = min(_WAIT_A_CALL * calls_in_job, _LONGEST_WAIT) if answers else _WAIT_FOR_AN_ANSWER
+    return doubling(affordable + unwatched, math.inf, max(0, age - wait) / _DOUBLING)
 
 
 async def ramp(

@@ -7,7 +7,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from batchrunner.model.outcomes import Reply, Throttled
+from batchrunner.model.outcomes import Overloaded, Reply, Throttled
 from tests.engine.simulation import Simulation
 
 LATE = 0.002
@@ -111,6 +111,10 @@ class Score(NamedTuple):
     refused: float
     failed: int
 
+    @property
+    def is_on_target(self):
+        return self.share >= 0.9 and self.refused <= 0.03 and not self.failed
+
 
 class Limited(Simulation):
     """Calls reach the API up to 2 ms late, and its latency varies by half either way.
@@ -164,3 +168,27 @@ def shapes():
     yield [Bucket(30, 30), Fixed(300, 30)], 2850
     yield [Sliding(50, 5), Fixed(400, 120)], 3800
     yield from (([InFlight(size)], 800 * size) for size in (2, 5, 20))
+
+
+def random_job(seed):
+    """A job that one limit holds back for half a minute at least, and for five of its periods."""
+    chance = random.Random(seed)
+
+    def between(least, most):
+        return least * (most / least) ** chance.random()
+
+    while True:
+        kind = (Bucket, Sliding, Fixed, InFlight)[seed % 4]
+        keys, latency, size = int(between(500, 4000)), between(0.01, 0.5), int(between(10, 400))
+        if kind is InFlight:
+            limit = InFlight(int(between(2, 40)))
+            rate, size = limit.size / latency, limit.size
+        elif kind is Bucket:
+            limit = Bucket(rate := round(between(0.5, 130), 1), size := int(between(2, 200)))
+        else:
+            limit = kind(size, chance.choice([1, 10, 60, round(between(1, 300), 1)]))
+            rate = size / limit.period
+        if keys >= max(30 * rate, 5 * size) and rate * latency < 40:
+            refusal = Overloaded if kind is Bucket and chance.random() < 0.4 else Throttled
+            retry_after = refusal is Throttled and chance.random() < 0.25
+            return Limited([limit], keys, latency=latency, retry_after=retry_after, refusal=refusal)

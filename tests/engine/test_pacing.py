@@ -25,6 +25,21 @@ def test_every_shape_of_limit_is_found_and_ridden(limits, keys):
     assert score.share >= 0.9 and score.refused <= 0.03 and not score.failed
 
 
+@pytest.mark.parametrize("limit", [Sliding(100, 10), Fixed(100, 10), Fixed(60, 60)], ids=str)
+def test_the_first_burst_is_small_where_refusals_are_slow_to_come_back(limit):
+    assert Limited([limit], 950, latency=0.2).score(seed=0).is_on_target
+
+
+@pytest.mark.parametrize("limit", [Sliding(20, 1), Fixed(20, 1)], ids=str)
+def test_a_window_of_a_second_that_names_its_waits_is_not_taken_for_a_bucket(limit):
+    assert Limited([limit], 1200, retry_after=True).score(seed=0).is_on_target
+
+
+def test_a_window_that_was_taken_for_larger_than_it_is_shrinks():
+    job = Limited([Sliding(50, 10)], 1000)
+    assert job.score(seed=1, found=Found(size=52, period=10.3, age=HOUR)).share > 0.8
+
+
 @settings(max_examples=12)
 @given(st.integers(20, 200), st.floats(0.5, 3), st.sampled_from([0.001, 0.02, 0.05]), st.booleans())
 def test_a_bucket_is_ridden_from_the_first_seconds(limit, seconds_of_burst, latency, retry_after):
@@ -116,6 +131,14 @@ def test_a_stated_rate_is_kept_in_every_second(rate):
 def test_a_large_job_is_at_full_speed_within_three_round_trips():
     job = Simulation(lambda _: 200, 20_000, latency=0.05).run(concurrency=100)
     assert job.seconds < 20_000 / 100 * 0.05 + 0.15
+
+
+@pytest.mark.parametrize(
+    ("keys", "latency", "seconds"),
+    [(10, 0.2, 0.45), (10, 2, 3.5), (300, 0.02, 0.6), (300, 0.2, 2.8), (600, 0.2, 4.5)],
+)
+def test_the_gentle_start_costs_a_job_with_no_limit_little(keys, latency, seconds):
+    assert Simulation(lambda _: 200, keys, latency=latency).run().seconds < seconds
 
 
 def remembered(limit, keys, age=HOUR):

@@ -93,9 +93,10 @@ def test_a_quota_by_the_hour_is_used_up_each_hour_with_no_refusal():
 
 
 @pytest.mark.parametrize("status", [429, 503])
-def test_refusing_every_first_try_does_not_stall_the_job(status):
-    job = Simulation(lambda seen: status if seen.attempt == 1 else 200, 200).run()
-    assert len(job.done) == 200 and job.seconds < MINUTE
+@pytest.mark.parametrize("keys", [200, 300, 600])
+def test_refusing_every_first_try_does_not_stall_the_job(status, keys):
+    job = Simulation(lambda seen: status if seen.attempt == 1 else 200, keys).run()
+    assert len(job.done) == keys and job.seconds < MINUTE
 
 
 @pytest.mark.parametrize("fault", FAULTS)
