@@ -171,22 +171,25 @@ def test_a_mistake_in_an_except_block_is_not_the_error_that_it_handles(serve):
     assert verdict(falls_back, serve(lambda _: 401).url) == (Failure, None, None)
 
 
-def limited(per_second):
-    tokens, last = per_second, time.perf_counter()
+def limited(calls, pause):
+    """After so many calls the next one starts a pause, so no client is too slow to be refused."""
+    accepted, closed_at = 0, None
 
     def answer(seen):
-        nonlocal tokens, last
-        tokens, last = min(per_second, tokens + (seen.at - last) * per_second), seen.at
-        if tokens < 1:
-            return 429
-        tokens -= 1
+        nonlocal accepted, closed_at
+        if accepted == calls:
+            closed_at = closed_at or seen.at
+            if seen.at < closed_at + pause:
+                return 429
+            accepted, closed_at = 0, None
+        accepted += 1
         return {}
 
     return answer
 
 
 def test_a_limit_costs_no_key(serve):
-    api = serve(limited(50))
+    api = serve(limited(200, pause=0.5))
     url = api.url
     assert run(lambda n: with_requests(f"{url}/{n}"), range(600)).done == 600
     assert len(api.seen) > 600
