@@ -6,7 +6,6 @@ from contextlib import nullcontext
 from typing import Any, ParamSpec, TypeVar, cast
 
 from batchrunner.alteryx.settings import AlteryxMacroSettings, DownloadTool, WorkflowSettings
-from batchrunner.driver import run_job
 from batchrunner.engine.loop import Execute, execute, in_thread
 from batchrunner.job.progress import watcher_for
 from batchrunner.job.result import Result
@@ -71,6 +70,8 @@ def _run(job: StrPath | None, given: Mapping[str, Any], execute: Execute) -> Res
 
 def _runner_for(job: Job) -> Callable[[Job, Watcher, Execute], Result]:
     if not isinstance(job.macro, AlteryxMacroSettings):
+        from batchrunner.driver import run_job  # a workflow with no Download does without the engine
+
         return run_job
     from batchrunner.alteryx.macro_job import MacroJob
 
