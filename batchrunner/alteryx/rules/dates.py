@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from batchrunner.alteryx.rules.elementwise import elementwise, in_python, per_distinct
+from batchrunner.alteryx.rules.elementwise import elementwise, in_python, once, per_distinct
 from batchrunner.model.errors import InputError
 
 MICROSECONDS_IN = {
@@ -129,8 +129,9 @@ def zone_named(name: str | None) -> dt.tzinfo | None:
         raise InputError(f"{name!r} is not a time zone. Use a name such as Europe/Paris") from None
 
 
+@elementwise
 def zone_offset(moment: pl.Expr, zone: str | None, is_utc: bool) -> pl.Expr:
-    """Clocks change on a quarter of an hour."""
+    """Clocks change on few days, and then on a quarter of an hour."""
     own = zone_named(zone)
 
     def offset(at: dt.datetime) -> dt.timedelta | None:
@@ -139,8 +140,16 @@ def zone_offset(moment: pl.Expr, zone: str | None, is_utc: bool) -> pl.Expr:
         except (OSError, OverflowError, ValueError):
             return None
 
-    known = pl.when(moment.dt.year().is_between(2, 9998)).then(moment.dt.truncate("15m"))
-    return in_python(offset, pl.Duration("us"), known)
+    def all_day(start: dt.datetime) -> dt.timedelta | None:
+        return first if (first := offset(start)) == offset(start + dt.timedelta(days=1)) else None
+
+    def filled(usual: pl.Expr, at: pl.Expr) -> pl.Expr:
+        return usual.fill_null(in_python(offset, pl.Duration("us"), pl.when(usual.is_null()).then(at)))
+
+    known = pl.when(moment.dt.year().is_between(2, 9998)).then(moment)
+    return once(
+        filled, in_python(all_day, pl.Duration("us"), known.dt.truncate("1d")), known.dt.truncate("15m")
+    )
 
 
 def now_in(zone: str) -> dt.datetime:

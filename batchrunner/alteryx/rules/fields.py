@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
-from batchrunner.alteryx.rules.elementwise import elementwise, per_distinct
+from batchrunner.alteryx.rules.elementwise import elementwise, in_python, per_distinct
 from batchrunner.model.errors import InputError
 
 # When all iterations of a batch macro run at once, each row carries its control values in hidden columns.
@@ -58,18 +58,15 @@ def field_type(dtype: pl.DataType) -> FieldType:
     return FieldType(next(exact, "Int64" if dtype.is_integer() else "V_WString"))
 
 
+@elementwise
 def number_to_text(number: pl.Expr, digits: int | None = 15) -> pl.Expr:
     """A Double has 15 digits, a whole one no point, and zero no sign."""
-
-    def as_texts(numbers: pl.Series) -> pl.Series:
-        shown = numbers.round_sig_figs(digits) if digits else numbers.clone()
-        size = numbers.abs()
-        # Polars rounds by a power of ten, which is not exact this far from 1.
-        if digits and (far := ((size > 0) & (size < 1e-7) | (size >= 1e15)).arg_true()).len():
-            shown = shown.scatter(far, [float(f"{each:.{digits}g}") for each in numbers.gather(far)])
-        return shown.set(size.eq_missing(0), 0.0).cast(pl.String).str.strip_suffix(".0")
-
-    return number.map_batches(as_texts, pl.String, is_elementwise=True)
+    shown, size = number, number.abs()
+    if digits:  # Polars rounds by a power of ten, which is not exact this far from 1
+        far = pl.when((size > 0) & (size < 1e-7) | (size >= 1e15)).then(number)
+        exact = in_python(lambda each: float(f"{each:.{digits}g}"), pl.Float64, far)
+        shown = pl.when(far.is_null()).then(number.round_sig_figs(digits)).otherwise(exact)
+    return pl.when(size != 0).then(shown).otherwise(size).cast(pl.String).str.strip_suffix(".0")
 
 
 def moment_to_text(moment: pl.Expr) -> pl.Expr:

@@ -58,7 +58,7 @@ NODES_OF_VALUES = {
     "StripCharsEnd": "str.rstrip({all})", "StartsWith": "{0}.startswith({1})",
     "EndsWith": "{0}.endswith({1})", "PadStart": "{0}.rjust({1}, {o}['fill_char'])",
     "PadEnd": "{0}.ljust({1}, {o}['fill_char'])", "Split": "{0}.split({1})", "Join": "{1}.join({0})",
-    "Get": "{0}[{1}]", "FieldByName": "{0}[{o}]",
+    "StripSuffix": "{0}.removesuffix({1})", "Get": "{0}[{1}]", "FieldByName": "{0}[{o}]",
     "Contains": "{1} in {0} if {o}['literal'] else bool(pattern({1}).search({0}, timeout=0.001))",
     "Replace": "{0}.replace({1}, {2}, {o}['n']) if {o}['literal'] else "
                "pattern({1}).sub(replacement({2}), {0}, max({o}['n'], 0), timeout=0.001)",
@@ -68,7 +68,7 @@ NODES_OF_VALUES = {
                      "{{str(n): each for n, each in enumerate(found.groups(), 1)}} | found.groupdict()",
     "Find": "None if (n := {0}.encode().find({1}.encode())) < 0 else n", "ToInteger": "int({0}, {1})",
     "CountMatches": "len(pattern({1}).findall({0}, timeout=0.001))",
-    "in_python": "{o}['function']({all})", "number_to_text": "format({0} + 0.0, '.15g')",
+    "in_python": "{o}['function']({all})", "RoundSF": "float(format({0}, '.15g'))",
     "to_string": "format({0}, f'.{{{1}}}f')", "fixed_point": "round_away({0}, {o}['dtype'].scale)",
 }  # fmt: skip
 NODES_OF_NULLS = {
