@@ -12,7 +12,7 @@ import pytest
 import batchrunner
 from batchrunner import InputError
 from tests.job.test_changed_functions import on_disk, own_modules, run, write  # noqa: F401
-from tests.support import write_keys
+from tests.support import ON_WINDOWS, write_keys
 
 READERS = [
     "def f(id): return open('year.txt').read()",
@@ -62,7 +62,7 @@ def test_it_counts_after_a_kill_and_in_a_worker(cli, workers):
     write(f"import os\ndef f(id):\n{end} return open('year.txt').read()")
     edit("2025")
     command = "run", "--keys", write_keys("abcdefz"), "--macro", "m.py:f", "-o", "out.csv", "--concurrency", 1
-    cli(*command, *workers, code=0 if workers else -9)
+    cli(*command, *workers, code=0 if workers else 9 if ON_WINDOWS else -9)
     edit("2026")
     assert "file year.txt has changed" in cli(*command, code=2).stderr
 
