@@ -168,7 +168,7 @@ def test_it_opens_after_every_request(job, bucket, monkeypatch):
 def test_a_new_machine_waits_out_a_killed_run_and_resumes(job, bucket, cli, folder):
     go_on = stall_at(job.api, 31)
     first = cli.start(*job.command)
-    wait_until(lambda: done_in(bucket) == 30)
+    wait_until(lambda: len(job.api.seen) > 30 and done_in(bucket) == 30)
     first.kill()
     go_on.set()
     assert "takes over in 2 seconds" in cli("run", "job.toml").stderr
@@ -180,7 +180,7 @@ def test_a_new_machine_waits_out_a_killed_run_and_resumes(job, bucket, cli, fold
 def test_during_a_run_it_can_be_read_and_not_taken(job, bucket, cli):
     go_on = stall_at(job.api, 31)
     first = cli.start(*job.command)
-    wait_until(lambda: done_in(bucket) == 30)
+    wait_until(lambda: len(job.api.seen) > 30 and done_in(bucket) == 30)
     status = json.loads(cli("status", "job.toml", "--json").stdout)
     assert (status["state"], status["done"]) == ("running", 30)
     assert len(cli("export", f"{bucket.url}/{NAME}").stdout.splitlines()) == 31
@@ -195,7 +195,7 @@ def test_during_a_run_it_can_be_read_and_not_taken(job, bucket, cli):
 def test_a_suspended_run_overwrites_nothing(job, bucket, cli):
     go_on = stall_at(job.api, 31)
     first = cli.start(*job.command)
-    wait_until(lambda: done_in(bucket) == 30)
+    wait_until(lambda: len(job.api.seen) > 30 and done_in(bucket) == 30)
     psutil.Process(first.pid).suspend()
     go_on.set()
     job(keys=["other"])

@@ -7,13 +7,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import write_keys
+from tests.support import UNDER_WINE, write_keys
 from tests.ui.support import Ui
 
 ROOT = Path(__file__).parent.parent.parent
 OUTSIDE = "is outside this page's folder"
 
 
+@pytest.mark.skipif(UNDER_WINE, reason="Wine does not list a process's listening sockets")
 def test_it_listens_on_loopback_with_a_token_of_its_own(idle_ui, cli):
     listening = [each for each in psutil.Process(idle_ui.process.pid).net_connections() if not each.raddr]
     assert [each.laddr.ip for each in listening] == ["127.0.0.1"]
@@ -96,6 +97,7 @@ def test_no_name_leads_out_of_the_folder(ui, serve, folder):
     assert list(folder.iterdir()) == []
 
 
+@pytest.mark.skipif(UNDER_WINE, reason="Wine only pretends to make links")
 def test_no_link_leads_out_of_the_folder(ui, folder):
     write_keys(["private"], "../outside.csv")
     try:
