@@ -22,7 +22,7 @@ def test_two_keys_that_are_one_to_the_table_are_refused(db, shop):
         db.sql("DROP TABLE IF EXISTS t", f"CREATE TABLE t (id {declared}, n INT)")
         for n in (0, 1):
             shop.run(db, {one: {"n": n}}, write="merge")
-        with pytest.raises(InputError, match=f"keys '{one}' and '{other}' are one key"):
+        with pytest.raises(InputError, match=f"keys '{one}' and '{other}' count as the same key"):
             shop.run(db, {one: ValueError(), other: {"n": 2}}, write="merge")
         assert (db.sql("SELECT n FROM t"), shop.called) == ([(1,)], [])
 
@@ -44,7 +44,7 @@ def test_an_export_refuses_them_too(db, shop, cli):
 
 
 def test_two_keys_that_a_declared_type_makes_one_are_refused(shop):
-    with pytest.raises(InputError, match="keys '0870' and '870' are one key"):
+    with pytest.raises(InputError, match="keys '0870' and '870' count as the same key"):
         shop.run("out.sqlite", {"0870": {}, "870": {}}, write="merge", types={"id": "integer"})
     assert shop.called == []
 

@@ -340,7 +340,7 @@ def test_the_commands_and_the_error_log(job, bucket, cli):
     cli("reset", place, "--key", "k7", "--key", "k8")
     assert "state/night.db.errors.csv" not in bucket.objects
     assert job(output="out.csv", checkpoint=place).calls == 2
-    assert "There is not a checkpoint s3://" in cli("status", f"{bucket.url}/other.csv", code=2).stderr
+    assert "There is no checkpoint s3://" in cli("status", f"{bucket.url}/other.csv", code=2).stderr
 
 
 def test_a_change_names_the_url_and_fresh_keeps_the_old_checkpoint(job, bucket, cli):
