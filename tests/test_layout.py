@@ -44,7 +44,7 @@ CORE = LAYERS[LAYERS.index("alteryx") + 1 :]
 NOT_FOR_A_SMALL_JOB = {
     *("sqlite_utils", "pandas", "numpy", "pyarrow", "duckdb", "rich", "tenacity", "jmespath", "jsonschema"),
     *("keyring", "loky", "cloudpickle", "jinja2", "openpyxl", "yaml", "tomllib"),
-    *("batchrunner.steps", "batchrunner.commands", "batchrunner.alteryx.workflow"),
+    *("batchrunner.steps", "batchrunner.commands", "batchrunner.alteryx.workflow", "batchrunner.tables.sql"),
 }
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

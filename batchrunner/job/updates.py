@@ -16,7 +16,6 @@ from batchrunner.tables.columns import as_text, unique_names
 from batchrunner.tables.flatten.builder import FlatTable
 from batchrunner.tables.shape import shaped_alike
 from batchrunner.tables.sinks.base import Destination
-from batchrunner.tables.sinks.databases import ServerTable
 from batchrunner.tables.update import Update, same_key
 from checkpoints import Checkpoint, deliveries
 
@@ -28,7 +27,7 @@ def check_update(sink: OutputSettings, rows: pl.DataFrame, key_columns: list[str
     destination = destination_of(sink)
     if not destination or sink.write == "beside":
         return
-    if sink.write == "replace" and not isinstance(destination, ServerTable):
+    if sink.write == "replace" and not sink.server_table:
         return
     update = None
     if sink.write == "append":
