@@ -254,7 +254,9 @@ def test_a_store_that_ignores_conditions_is_refused(job, bucket, ignored):
     assert job.api.seen == []
 
 
-def test_lost_answers_and_brief_faults_cost_nothing(job, bucket):
+def test_lost_answers_and_brief_faults_cost_nothing(job, bucket, monkeypatch):
+    for limit in ("PATIENCE", "SILENCE"):  # the faults are brief by count, however long each takes
+        monkeypatch.setattr(f"checkpoints.replica.{limit}", float("inf"))
     writes = Counter()
 
     async def flaky(seen, forward):
