@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from batchrunner.commands.cursor_check import A_GUESS, CursorCheck
 from batchrunner.commands.proposals import Proposal
 from batchrunner.commands.trial_replies import TriedKey
 from batchrunner.macros.base import JobMacro
@@ -12,13 +13,17 @@ from batchrunner.macros.signs.request import PageCounter, counter_in
 from batchrunner.model.job import MacroSettings
 from batchrunner.tables.records import items_in
 
-_A_GUESS = "The parameter's name is a guess. To check it, take this proposal and try again."
 
-
-def for_pages(settings: MacroSettings, replies: Sequence[TriedKey], macro: JobMacro) -> Iterator[Proposal]:
+def for_pages(
+    settings: MacroSettings, replies: Sequence[TriedKey], macro: JobMacro, check: CursorCheck | None
+) -> Iterator[Proposal]:
     """Also where the job has a `paginate`, but no key got through its pages with it."""
     is_paged = settings.paginate is not None
     if not isinstance(settings, HttpSettings) or settings.paginate == "none":
+        return
+    if check and settings.paginate in (check.guess, check.found):
+        if check.found not in (None, settings.paginate):
+            yield Proposal("paginate", check.found, f"The cursor's parameter has another name. {check.why}")
         return
     if is_paged and any(each.reply for each in replies):
         return
@@ -28,8 +33,12 @@ def for_pages(settings: MacroSettings, replies: Sequence[TriedKey], macro: JobMa
         how, why = sign.paginate, f"There are more pages: {excerpt(macro.secrets.hide(sign.words), 100)}."
         if counter and not sign.is_pointer:
             how = _by(counter)
+        elif check and how == check.guess:
+            if not check.found:
+                return
+            how, why = check.found, f"{why} {check.why}"
         elif not how.startswith(("link", "next:")):
-            why += f" {_A_GUESS}"
+            why += f" {A_GUESS}"
     elif counter and any(_may_be_full(each, settings.records, macro) for each in replies):
         how, why = (
             _by(counter),

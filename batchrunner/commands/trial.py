@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import polars as pl
 
 from batchrunner.commands import proposals
+from batchrunner.commands.cursor_check import CursorCheck, can_check, check_cursor, has_turned
 from batchrunner.commands.page_proposals import for_pages
 from batchrunner.commands.proposals import Proposal
 from batchrunner.commands.trial_replies import CHECKS, TriedKey, Verdicts, table_of
@@ -60,7 +61,8 @@ def try_job(
     loaded = _load(job, settings)
     macro = build_macro(loaded.macro)
     method = str(getattr(loaded.macro, "method", "")).upper()
-    if not send_unsafe and (macro.unsafe or (method in ("PUT", "DELETE") and not loaded.macro.idempotent)):
+    may_change = macro.unsafe or (method in ("PUT", "DELETE") and not loaded.macro.idempotent)
+    if may_change and not send_unsafe:
         refusal = NeedsConsent(
             "This call may change something, so nothing was sent. If it only reads, as a search does, add "
             "idempotent = true (--idempotent). If not, a trial sends it for real"
@@ -68,7 +70,8 @@ def try_job(
         )
         refusal.step = loaded.name if loaded.is_step else None
         raise refusal
-    return Trial(loaded, macro, sample(loaded, macro, count))._with_any_table()
+    trial = Trial(loaded, macro, sample(loaded, macro, count))._with_any_table()
+    return trial if may_change else trial._with_cursor_checked()
 
 
 def _load(job: StrPath | None, given: Mapping[str, Any]) -> Job:
@@ -97,6 +100,7 @@ class Trial:
         """`before` had the same replies. With large ones, what it has worked out is worth keeping."""
         self._job, self._macro, self._sampled = job, macro, sampled
         self._hide: Callable[[str], str] = before._hide if before else cache(macro.secrets.hide)
+        self._check: CursorCheck | None = before._check if before else None
         self.replies: list[TriedKey]
         self._plain: pl.DataFrame | None = None
         if before and before._job.macro.as_given() == job.macro.as_given():
@@ -137,6 +141,19 @@ class Trial:
             self.table = self.plain_table
         return self
 
+    def _with_cursor_checked(self) -> "Trial":
+        """Under a wrong name, a cursor fails every key, or is taken for a filter that ends the list early."""
+        job, replies = self.as_proposed._job, self.as_proposed.replies
+        places = [place for place, each in enumerate(replies) if each.more]
+        if not (places and can_check(job)) or any(
+            has_turned(each.reply, job.macro.records) for each in replies
+        ):
+            return self
+        self._check = check = check_cursor(job, self._sampled, places[0])
+        notes = self._sampled.notes + [self._macro.secrets.hide(check.why)] * (not check.found)
+        sampled = replace(self._sampled, calls=self.calls + check.calls, notes=notes)
+        return Trial(self._job, self._macro, sampled, self)._with_any_table()
+
     @cached_property
     def record_paths(self) -> list[str]:
         return proposals.record_paths(self.replies)
@@ -173,7 +190,7 @@ class Trial:
         stages: list[Callable[[Trial], Iterable[Proposal]]] = [
             lambda trial: proposals.for_records(trial._job.macro, trial.replies),
             lambda trial: proposals.for_tests(trial._job.macro, trial.replies),
-            lambda trial: for_pages(trial._job.macro, trial.replies, self._macro),
+            lambda trial: for_pages(trial._job.macro, trial.replies, self._macro, self._check),
             Trial._types,
         ]
         trial, found = self, list[Proposal]()

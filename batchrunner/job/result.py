@@ -60,6 +60,8 @@ class Result:
     fetched_between: tuple[float, float] | None = field(default=None, repr=False)
     """The Unix times of the oldest and newest reused replies."""
     first_error: str | None = field(default=None, repr=False)
+    no_match: str | None = field(default=None, repr=False)
+    """The advice for failures that may only mean that nothing was found."""
     held: int = field(default=0, repr=False)
     """The failed keys whose unsafe calls may have taken effect."""
     shape: Shape = field(default_factory=Shape, repr=False)
@@ -141,6 +143,8 @@ class Result:
                 f"First error: {self.first_error}",
                 f"See them all in {self.error_log}, or: batchrunner errors {job}",
             )
+        if self.no_match and self.done:  # if none is done, the request is at fault
+            steps.append(self.no_match)
         steps += reset_advice(job, in_doubt=self.in_doubt, held=self.held)
         if self.pending and self.cut_short:
             run = "Run" if self.done or self.ok else "Mend that, then run"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from batchrunner.engine.loop import Execute
 from batchrunner.job import changes
+from batchrunner.job.advice import no_match_advice
 from batchrunner.job.calling import Calling
 from batchrunner.job.early_table import EarlyTable
 from batchrunner.job.error_log import unfinished, write_error_log
@@ -151,6 +152,7 @@ class Run:
             checkpoint=files.checkpoint,
             error_log=shown(files.error_log) if troubled else None,
             first_error=next(unfinished(log))["error"] if troubled else None,
+            no_match=no_match_advice(row["error"] for row in unfinished(log)) if troubled else None,
             held=log.count_held() if troubled else 0,
             notes=notes,
             cut_short=calling.cut_short,

@@ -81,7 +81,8 @@ def _options(flags: Mapping[str, Any]) -> list[str]:
 def _in_short(summary: str) -> str:
     """Without the advice for a terminal, for which the page has buttons."""
     advice = re.compile(
-        r"(?m)^(First error|See them all|Run the same|.*batchrunner reset).*\n?| \(see --refresh\)"
+        r"(?m)^(First error|See them all|If the API just|Run the same|.*batchrunner reset).*\n?"
+        r"| \(see --refresh\)"
     )
     return advice.sub("", summary).strip()
 

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -282,6 +283,77 @@ def test_the_proposed_paging_fetches_every_record(serve, handler, query, paginat
     assert proposed(trial)["paginate"] == paginate
     assert trial.as_proposed.projection.calls > 1
     assert batchrunner.run(**job, **proposed(trial)).frame["n"].to_list() == list(range(35))
+
+
+def by_name(name, stranger="ignores", rows=35):
+    """Its reply does not say what the cursor's parameter is called."""
+
+    def handler(seen):
+        if seen.query.keys() - {name} and stranger != "ignores":
+            return {"data": [], "next": None} if stranger == "filters" else reply({"error": "unknown"}, 400)
+        at = int(seen.query.get(name, "c0")[1:])
+        page = [{"id": n, "at": time.monotonic()} for n in range(1 if seen.key == "few" else rows)][
+            at : at + 10
+        ]
+        return {"data": page, "next": f"c{at + 10}" if len(page) == 10 else None}
+
+    return handler
+
+
+@pytest.mark.parametrize("stranger", ["ignores", "filters", "refuses"])
+@pytest.mark.parametrize("name", ["after", "page_token", "starting_after", "continuation"])
+def test_the_cursors_parameter_is_the_one_that_turns_the_page(serve, name, stranger):
+    api = serve(by_name(name, stranger))
+    job = job_for(api, keys=["few", "many"])
+    trial = try_job(**job)
+    assert proposed(trial) == {"records": "data", "paginate": f"cursor:next={name}"}
+    assert (trial.calls, api.keys.count("few")) == (len(api.seen), 1)
+    assert proposed(trial.reshape(records="data")) == {"paginate": f"cursor:next={name}"}
+    assert batchrunner.run(**job, **proposed(trial)).rows == 36
+
+
+def test_a_jobs_own_wrong_name_is_corrected_and_a_right_one_costs_no_call(serve):
+    job = job_for(serve(by_name("after", "filters")), "/x", None, records="data")
+    assert proposed(try_job(**job, paginate="cursor:next=cursor")) == {"paginate": "cursor:next=after"}
+    trial = try_job(**job, paginate="cursor:next=after")
+    assert (trial.proposals, trial.calls) == ([], 4)
+
+
+@pytest.mark.parametrize("stranger", ["ignores", "filters", "refuses"])
+def test_a_name_that_turns_no_page_is_not_proposed(serve, stranger):
+    trial = try_job(**job_for(serve(by_name("weiter", stranger)), "/x", None))
+    assert proposed(trial) == {"records": "data"}
+    assert 'paginate = "cursor:next=NAME"' in trial.notes[-1]
+
+
+def test_a_list_may_end_with_an_empty_second_page(serve):
+    trial = try_job(**job_for(serve(by_name("after", "refuses", rows=10)), "/x", None))
+    assert proposed(trial)["paginate"] == "cursor:next=after"
+
+
+@pytest.mark.parametrize("settings", [{"method": "POST"}, {"method": "DELETE"}, {"budget": "9 calls"}])
+def test_no_name_is_tried_if_a_call_may_change_something_or_is_counted(serve, settings):
+    api = serve(by_name("after"))
+    try_job(**job_for(api, "/x", None, **settings), send_unsafe=True)
+    assert len(api.seen) == 1
+
+
+@pytest.mark.parametrize(
+    ("miss", "keys", "advice"),
+    [
+        (404, KEYS, "for 1 key, add empty_if = 404 "),
+        ({"error": "No match for that address"}, KEYS, "use batchrunner try, which proposes an empty_if"),
+        ({"error": "API key not found"}, KEYS, None),
+        (400, KEYS, None),
+        (404, ["z"], None),
+    ],
+)
+def test_a_run_names_empty_if_for_a_miss_that_the_trial_did_not_meet(serve, miss, keys, advice):
+    job = job_for(serve(lambda seen: miss if seen.key == "z" else {"lat": 1}), keys=keys)
+    summary = str(batchrunner.run(**job))
+    assert advice in summary if advice else "empty_if" not in summary
+    if advice:
+        assert batchrunner.run(**job, **proposed(try_job(**job))).rows == len(KEYS)
 
 
 def test_wrong_settings_are_corrected(serve):

@@ -1,0 +1,91 @@
+"""Which parameter takes a cursor. A reply seldom says, so a trial sends it under the usual names."""
+
+import time
+from dataclasses import replace
+from typing import NamedTuple
+
+from batchrunner.job.sampling import KeySample, Sampled, sample
+from batchrunner.macros.documents import as_json, decode, split_pages
+from batchrunner.macros.kinds import build_macro
+from batchrunner.model.job import Job, KeySettings
+from batchrunner.model.outcomes import Reply
+from batchrunner.model.units import per_second
+from batchrunner.tables.records import records_in
+from batchrunner.tables.replies import lookup
+
+A_GUESS = "The parameter's name is a guess, so check it in the API's docs."
+# Not `page` or `offset`: a number in the wrong one of those leads to new records too, but skips some.
+_USUAL_NAMES = (
+    "cursor",
+    "after",
+    "page_token",
+    "pageToken",
+    "starting_after",
+    "continuation",
+    "continuationToken",
+    "next_token",
+    "nextToken",
+    "start_cursor",
+    "marker",
+    "next",
+)
+
+
+class CursorCheck(NamedTuple):
+    guess: str
+    """The `paginate` that was checked."""
+    found: str | None
+    """The one to use in its place, if any works."""
+    calls: int
+    why: str
+
+
+def can_check(job: Job) -> bool:
+    """The calls are made outside the checkpoint, so they must need no accounting."""
+    how = job.macro.paginate or ""
+    is_counted = any(getattr(job.macro, name, None) for name in ("budget", "meters", "save", "batch_size"))
+    return how.startswith("cursor:") and "=" in how and not (is_counted or ":overlap" in how)
+
+
+def check_cursor(job: Job, sampled: Sampled, place: int) -> CursorCheck:
+    """With the key at this place in the trial, whose reply announces more."""
+    guess = str(job.macro.paginate)
+    pointer, _, first = guess.rpartition("=")
+    row = sampled.rows.filter(sampled.places == place).head(1) if sampled.rows.width else None
+    job = job.changed(output=None, checkpoint=None, write="replace", fresh=False)
+    job = replace(job, source=KeySettings.of({"keys": row, "params": job.source.params, "keys_as_is": True}))
+    tried: dict[str, KeySample] = {}
+    calls = 0
+    for name in dict.fromkeys([first, *_USUAL_NAMES]):
+        time.sleep(1 / per_second(job.pace.rate))  # each sample is paced as if it were alone
+        variant = job.changed(paginate=f"{pointer}={name}")
+        outcome = sample(variant, build_macro(variant.macro), 1)
+        tried[name], calls = outcome.samples[0], calls + outcome.calls
+        if has_turned(tried[name].reply, job.macro.records):
+            return CursorCheck(guess, f"{pointer}={name}", calls, f"Sent as {name}, it gave the next page.")
+        if tried[name].state == "pending" and not tried[name].reply:  # an outage proves nothing
+            return CursorCheck(guess, guess, calls, A_GUESS)
+    # The list may really end there. But an API that filters by any name finds nothing under several.
+    if len(ended := [name for name, each in tried.items() if each.state == "done"]) == 1:
+        why = f"Sent as {ended[0]}, it gave an empty last page."
+        return CursorCheck(guess, f"{pointer}={ended[0]}", calls, why)
+    why = (
+        f"The reply points to a further page, but none came with the cursor sent as {', '.join(tried)}. "
+        f'Find its name in the API\'s docs, and set paginate = "{pointer}=NAME". If it belongs in the body '
+        f"or a header, write {{@page}} there, and leave out =NAME. With {first}: "
+        + (tried[first].error or "no new record came.")
+    )
+    return CursorCheck(guess, None, calls, why)
+
+
+def has_turned(reply: Reply | None, records: str | None) -> bool:
+    """Whether a later page has a record that the first has not."""
+    if reply is None or reply.pages < 2:
+        return False
+    pages = split_pages(reply.body, reply.pages, reply.media_type)
+    lists = (records_in(decode(as_json(page, reply.media_type, records)), records) for page in pages)
+    first, *later = (
+        {repr(lookup(each, "id", each)) for each in found} if type(found) is list else set()
+        for found in lists
+    )
+    return any(each - first for each in later)
