@@ -90,7 +90,12 @@ def try_(job: str | None, count: int, apply: bool, send_unsafe: bool, **options:
         edit_job(job, changes, step=trial.step)
         click.echo(f"Wrote {', '.join(changes)} into {job}.")
     works = any(each.reply for each in trial.as_proposed.replies) or not trial.replies
-    click.echo(_next_step(job, works=works, is_open=bool(changes) and not apply, has_flags=bool(settings)))
+    if trial.as_proposed.lacks_paginate:
+        click.echo("Next: set paginate, then try again.")
+    else:
+        click.echo(
+            _next_step(job, works=works, is_open=bool(changes) and not apply, has_flags=bool(settings))
+        )
     return 0 if works else 1
 
 

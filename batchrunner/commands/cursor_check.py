@@ -49,7 +49,7 @@ def can_check(job: Job) -> bool:
 
 def check_cursor(job: Job, sampled: Sampled, place: int) -> CursorCheck:
     """With the key at this place in the trial, whose reply announces more."""
-    guess = str(job.macro.paginate)
+    guess, records = str(job.macro.paginate), job.macro.records
     pointer, _, first = guess.rpartition("=")
     row = sampled.rows.filter(sampled.places == place).head(1) if sampled.rows.width else None
     job = job.changed(output=None, checkpoint=None, write="replace", fresh=False)
@@ -59,16 +59,18 @@ def check_cursor(job: Job, sampled: Sampled, place: int) -> CursorCheck:
     for name in dict.fromkeys([first, *_USUAL_NAMES]):
         time.sleep(1 / per_second(job.pace.rate))  # each sample is paced as if it were alone
         variant = job.changed(paginate=f"{pointer}={name}")
-        outcome = sample(variant, build_macro(variant.macro), 1)
+        outcome = sample(variant, build_macro(variant.macro), 1, most_pages=2)
         tried[name], calls = outcome.samples[0], calls + outcome.calls
-        if has_turned(tried[name].reply, job.macro.records):
+        if has_turned(tried[name].reply, records):
             return CursorCheck(guess, f"{pointer}={name}", calls, f"Sent as {name}, it gave the next page.")
         if tried[name].state == "pending" and not tried[name].reply:  # an outage proves nothing
             return CursorCheck(guess, guess, calls, A_GUESS)
     # The list may really end there. But an API that filters by any name finds nothing under several.
-    if len(ended := [name for name, each in tried.items() if each.state == "done"]) == 1:
-        why = f"Sent as {ended[0]}, it gave an empty last page."
-        return CursorCheck(guess, f"{pointer}={ended[0]}", calls, why)
+    empty = [name for name, each in tried.items() if set() in _ids_by_page(each.reply, records)[1:]]
+    if len(empty) == 1:
+        return CursorCheck(
+            guess, f"{pointer}={empty[0]}", calls, f"Sent as {empty[0]}, it gave an empty page."
+        )
     why = (
         f"The reply points to a further page, but none came with the cursor sent as {', '.join(tried)}. "
         f'Find its name in the API\'s docs, and set paginate = "{pointer}=NAME". If it belongs in the body '
@@ -80,12 +82,17 @@ def check_cursor(job: Job, sampled: Sampled, place: int) -> CursorCheck:
 
 def has_turned(reply: Reply | None, records: str | None) -> bool:
     """Whether a later page has a record that the first has not."""
+    pages = _ids_by_page(reply, records)
+    return any(each - pages[0] for each in pages[1:])
+
+
+def _ids_by_page(reply: Reply | None, records: str | None) -> list[set[str]]:
+    """Nothing for a lone page. A record with no `id` stands for itself."""
     if reply is None or reply.pages < 2:
-        return False
+        return []
     pages = split_pages(reply.body, reply.pages, reply.media_type)
     lists = (records_in(decode(as_json(page, reply.media_type, records)), records) for page in pages)
-    first, *later = (
+    return [
         {repr(lookup(each, "id", each)) for each in found} if type(found) is list else set()
         for found in lists
-    )
-    return any(each - first for each in later)
+    ]

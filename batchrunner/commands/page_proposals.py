@@ -1,6 +1,7 @@
 """The `paginate` that a trial suggests: by what the replies announce, and what the request itself names."""
 
 from collections.abc import Iterator, Sequence
+from urllib.parse import parse_qs
 
 from batchrunner.commands.cursor_check import A_GUESS, CursorCheck
 from batchrunner.commands.proposals import Proposal
@@ -48,6 +49,9 @@ def for_pages(
         return
     if counter and counter.first > 1:
         why += f" {starts_late(counter)}"
+    name, query = how.rpartition("=")[2], parse_qs(macro.identity.shown.get("url", "").partition("?")[2])
+    if how.startswith("cursor:") and set(query.get(name, ())) - {"*", "0", "-1"}:
+        why += f" The request already has {name}, so it may skip the first pages. To get them, take that out."
     if how != settings.paginate:
         yield Proposal("paginate", how, why)
         if sign and sign.stop_if and settings.stop_if is None:

@@ -221,6 +221,11 @@ class Trial:
         return found
 
     @property
+    def lacks_paginate(self) -> bool:
+        """A run would stop at a reply that announces more."""
+        return self._job.macro.paginate is None and any(each.more and each.reply for each in self.replies)
+
+    @property
     def has_uncounted_pages(self) -> bool:
         """The replies do not say how many pages there are, so the projection is the least."""
         return not all(is_all for _, is_all in self._pages)

@@ -65,7 +65,7 @@ class Sampled:
     notes: list[str]
 
 
-def sample(job: Job, macro: JobMacro, count: int) -> Sampled:
+def sample(job: Job, macro: JobMacro, count: int, most_pages: int = _MOST_PAGES) -> Sampled:
     """Call up to `count` keys. Their outcomes go to the job's checkpoint, where its run finds them."""
     job = job.changed(workers=None, cluster=None, limit=None, patience=job.pace.patience or _PATIENCE)
     with checkpoint_errors(), ExitStack() as stack:
@@ -89,7 +89,7 @@ def sample(job: Job, macro: JobMacro, count: int) -> Sampled:
 
         # A saved file is no reply: the row that lists it is.
         macro.overhear = None if getattr(job.macro, "save", None) else overhear
-        macro.most_pages = math.inf if macro.unsafe else _MOST_PAGES
+        macro.most_pages = math.inf if macro.unsafe else most_pages
         journal = partial(_TrialJournal, samples)
         calling = Calling(macro, run.keys, log, job.pace, job.run, notices, ids, journal)
         try:
