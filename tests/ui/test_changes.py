@@ -63,7 +63,9 @@ def test_another_post_needs_consent_again(ui, serve, part):
 
 
 def test_only_the_first_page_is_not_assumed_of_another_address(ui, serve):
-    api = serve(lambda seen: {"data": [{"n": 1}], "has_more": True, "next_cursor": "c2"})
+    api = serve(
+        lambda seen: {"data": [{"n": seen.query.get("cursor")}], "has_more": True, "next_cursor": "c2"}
+    )
     job = job_for(ui, api, paginate="none")
     ui("save", job=job, changes={"url": api.url + "/{id}?lang=en"})
     assert saved()["paginate"] == "none"
