@@ -11,6 +11,7 @@ import pytest
 
 import batchrunner
 from batchrunner import InputError
+from batchrunner.macros.function import file_names
 from tests.job.test_changed_functions import on_disk, own_modules, run, write  # noqa: F401
 from tests.support import ON_WINDOWS, write_keys
 
@@ -153,6 +154,10 @@ def test_what_it_hands_to_a_subprocess_counts(name, source):
             "rates/A.csv",
             "import duckdb\nf = lambda id: duckdb.connect().sql(f\"from 'rates/{id}.csv'\").pl()",
         ),
+        ("rates/b.csv", "D = 'rates'\nf = lambda id: polars.read_csv(f'{D}/b.csv')"),
+        ("rates/b.csv", "D = 'rates'\nf = lambda id: polars.read_csv(f'{D}/*.csv')"),
+        ("rates/b.csv", "f = lambda id: polars.read_csv(next(Path('rates').glob('*.csv')))"),
+        ("rates/x/y/b.csv", "D = 'rates'\nf = lambda id: polars.read_csv(D + '/**/*.csv')"),
         ("rates/b.parquet", "f = lambda id: polars.read_parquet('rates/*.parquet')"),
         ("rates/n=1/b.parquet", "import pyarrow.parquet as q\nf = lambda id: q.read_table('rates').num_rows"),
         ("rates.parquet", "T = polars.scan_parquet('rates.parquet')\nf = lambda id: T.collect()"),
@@ -167,6 +172,44 @@ def test_what_native_code_opens_by_a_computed_name_counts(name, source):
     table(name, 2026), table("other.csv", 2), table("other.parquet", 2)
     with pytest.raises(InputError, match=f"filled:\n  file {Path(name).name} has changed\nAdd"):
         run()
+
+
+@pytest.mark.parametrize("other", ["data/old_rates.csv", "data/export.parquet", "year_export.parquet"])
+def test_a_file_that_only_looks_like_one_that_it_names_is_no_change(other):
+    write(f"{IMPORTS}import polars\nf = lambda id: polars.read_csv(Path('data') / 'rates.csv')['year'][0]")
+    table("data/rates.csv", 2025)
+    for calls in 1, 0:
+        table(other, calls)
+        assert run().calls == calls
+
+
+def test_a_pattern_after_a_folder_is_not_tried_at_the_root_of_the_disk(monkeypatch):
+    Path("rates").mkdir()
+    patterns = []
+    monkeypatch.setattr(file_names, "iglob", lambda pattern, recursive: patterns.append(pattern) or ())
+    file_names.ComputedNames(["rates", "/**/*.csv"], Path.cwd()).for_any_key()
+    assert patterns
+    assert all(Path(each).is_relative_to(Path.cwd()) for each in patterns)
+
+
+def test_many_files_that_native_code_writes_over_are_no_change():
+    write(
+        "import polars, time\ndef f(id):\n time.sleep(0.05)\n"
+        " for i in id: polars.DataFrame({'a': [1]}).write_csv(f'parts/{i}.csv')\n"
+        " return [{'id': i} for i in id]"
+    )
+    Path("parts").mkdir()
+    for key in (keys := [f"k{n}" for n in range(600)]):
+        Path(f"parts/{key}.csv").touch()
+    for calls in 1, 0:
+        assert run(keys=keys, batch_size=600, batch_match="id").calls == calls
+
+
+def test_a_file_in_a_scripts_comment_is_no_change():
+    write(f"{IMPORTS}def f(id): subprocess.run([sys.executable, 'calc.py'])", calc="# see year.txt")
+    for calls, year in (1, "2025"), (0, "2026"):
+        edit(year)
+        assert run().calls == calls
 
 
 def test_a_key_that_names_a_file_counts_and_the_jobs_own_files_do_not():

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from glob import escape, iglob
@@ -13,6 +13,7 @@ _WORD = re.compile(r"""[^\s'"`=,;()<>|&\[\]]+""")
 _QUOTED = re.compile(r"""(?:^|['"]|:///)([^'"\n?]+)""")
 _IMPORT = re.compile(r"(?:from +\.*([\w.]*) +)?(?:import|-m) +([\w., ]+)")
 _DATA = re.compile(r"(?i).*\.([ct]sv|txt|(nd)?jsonl?|parquet|arrow|ipc|feather|xlsx|(duck)?db|sqlite3?|gz)")
+_SLASHES = ("/", "\\")
 _MOST_MATCHES = 200
 
 
@@ -31,27 +32,46 @@ class ComputedNames:
 
     def __init__(self, texts: Iterable[str], folder: Path) -> None:
         words = {word for text in texts for word in words_in(text) if "://" not in word}
-        self._ends, self._homes = set(filter(_DATA.fullmatch, words)), {Path.cwd(), folder}
-        self._starts, listing = (
-            set[str](),
-            cache(lambda folder: "".join(f"/{each.name}" for each in folder.iterdir())),
-        )
-        for home, word in product(self._homes, words - self._ends):
+        names, self._homes = set(filter(_DATA.fullmatch, words)), {Path.cwd(), folder}
+        listing = cache(lambda folder: "".join(f"/{each.name}" for each in folder.iterdir()))
+        self._starts, self._ends, self._whole = set[str](), set[str](), list[str]()
+        for home, word in product(self._homes, words - names):
             with suppress(OSError, ValueError):  # most texts are no file's name
                 path = home / word
                 if len(word) > 2 and path not in self._homes and f"/{path.name}" in listing(path.parent):
                     self._starts.add(f"{path}{os.sep * path.is_dir()}")
+        for name in names:
+            found = self._whole_name(name)
+            self._whole += found
+            if not found or name.startswith(_SLASHES):
+                self._ends.add(name)
 
-    def for_any_key(self) -> Iterator[str]:
+    def _whole_name(self, name: str) -> list[str]:
+        """As in DATA / "rates.csv" or f"{DATA}/*.csv", whose pattern is not for the root of the disk."""
+        bare = name.lstrip("".join(_SLASHES))
+        found = _matches(filter(lambda start: start.endswith(os.sep), self._starts), bare)
+        if not (bare.startswith("*") and (found or bare != name)):
+            found += _matches([""] if Path(name).anchor else (f"{at}{os.sep}" for at in self._homes), name)
+        return found + _matches(self._starts, f"*/{bare}")
+
+    def for_any_key(self) -> list[str]:
         """The working folder holds much else, so an ending alone is not enough. A dataset needs none."""
-        whole = [str(Path(escape(str(home)), end)) for home, end in product(self._homes, self._ends)]
-        parts = product(map(escape, self._starts), ("*", "*/", "*=*/*"), {*self._ends, ".parquet"})
-        for pattern in (*whole, *map("".join, parts)):
-            with suppress(ValueError):
-                yield from islice(iglob(pattern, recursive=True), _MOST_MATCHES)  # noqa: PTH207
+        found = self._whole + [name for end in self._ends for name in _matches(self._starts, f"*{end}")]
+        folders = [start for start in self._starts if start.endswith(os.sep)]
+        datasets = [each for each in folders if not any(name.startswith(each) for name in found)]
+        partitions = [name for end in {*self._ends, ".parquet"} for name in _matches(folders, f"*=*/*{end}")]
+        return found + partitions + _matches(datasets, "*.parquet")
 
     def for_key(self, value: object) -> list[str]:
         """It may be a whole name, or the middle of one."""
         ends = [""] if _DATA.fullmatch(str(value)) else self._ends
         starts = {"", *self._starts, *(f"{home}{os.sep}" for home in self._homes)}
         return [f"{start}{value}{end}" for start, end in product(starts, ends)]
+
+
+def _matches(starts: Iterable[str], pattern: str) -> list[str]:
+    found: list[str] = []
+    for start in starts:
+        with suppress(ValueError):
+            found += islice(iglob(escape(start) + pattern, recursive=True), _MOST_MATCHES)  # noqa: PTH207
+    return found

@@ -166,11 +166,11 @@ class FunctionMacro(CodeMacro):
 
     def _invoke(self, keys: Sequence[Key]) -> Any:
         """The function's reply as JSON, what to raise, or something to await."""
-        values = self._values(keys)
+        values, guessed = self._values(keys), []
         watching.set(self.opened)  # for this thread, or for this task of the pool's
         try:
             if self.opened and (names := self.opened.computed):
-                self.opened.guess(name for key in keys for value in key for name in names.for_key(value))
+                guessed = self.opened.guess(n for key in keys for value in key for n in names.for_key(value))
             if self._by_position:
                 result = self._code(*values)
             else:
@@ -180,6 +180,9 @@ class FunctionMacro(CodeMacro):
             return self._as_json(result)
         except BaseException as error:  # such as a panic in Polars, which would end the thread unheard
             return failure_from(error, self._credentials.hide)
+        finally:
+            if self.opened and guessed:
+                self.opened.note_writes(guessed)
 
     def _values(self, keys: Sequence[Key]) -> Sequence[Any]:
         return [list(column) for column in zip(*keys, strict=True)] if self._matcher else keys[0]

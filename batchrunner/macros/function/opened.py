@@ -24,6 +24,7 @@ _NO_DATA = re.compile(
 )
 _DATABASE = (".db", ".duckdb", ".sqlite", ".sqlite3")
 _SCRIPT = (".bat", ".cmd", ".jl", ".js", ".pl", ".ps1", ".py", ".r", ".rb", ".sh", ".sql")
+_COMMENT = re.compile(r"(?m)^[ \t]*# .*")
 _EVENTS = {"open", "os.rename", "os.system", "sqlite3.connect", "subprocess.Popen"}
 
 
@@ -36,7 +37,7 @@ class OpenedFiles:
         self._named, self.computed = named, None if texts is None else ComputedNames(texts, folder)
         self._of_the_job, self._scripts = list[Path](), set[Path]()
         self._seen, self._is_sure = set[tuple[str, bool]](), dict[str, bool]()
-        self._unsure, self._lately_unsure = deque[str](), deque[str](maxlen=300)  # there may be one a key
+        self._unsure, self._lately_unsure = list[str](), deque[str](maxlen=300)  # there may be one a key
         self.news: list[tuple[str, str | None]] = []
         """A file's name, with its digest as it was first read, or with None once the function writes it."""
         _listen()
@@ -44,16 +45,19 @@ class OpenedFiles:
     def begin(self, of_the_job: Iterable[object]) -> None:
         """Note what the code names. The job's own files, such as its keys, are never guessed to be read."""
         self._of_the_job = [Path(each).absolute() for each in of_the_job if isinstance(each, str | Path)]
-        self.guess(self.computed.for_any_key() if self.computed else (), unsure=self._unsure)
+        self._unsure += self.guess(self.computed.for_any_key() if self.computed else ())
 
     def take_news(self) -> list[tuple[str, str | None]]:
         named, self._named = self._named, []  # only now, when it shows which of them the calls write
         for path in _files(named, self._folder):
             self.note(str(path), False)
-        for name in {*self._unsure, *self._lately_unsure}:
+        self.note_writes({*self._unsure, *self._lately_unsure})
+        return [self.news.pop(0) for _ in range(len(self.news))]  # while threads add to it
+
+    def note_writes(self, guessed: Iterable[str]) -> None:
+        for name in guessed:
             if not self._is_sure[name] and any(self._is_in_run(at) for _, at in _stamps(self._path(name))):
                 self.note(str(self._path(name)), True)
-        return [self.news.pop(0) for _ in range(len(self.news))]  # while threads add to it
 
     def digest(self, name: str) -> str | None:
         """None if the file has gone. A database is not opened, since to close it would drop its locks."""
@@ -73,9 +77,9 @@ class OpenedFiles:
             elif self._is_data(path := Path(given)) and not self._is_in_run(path.stat().st_ctime):
                 self._add(path, is_sure=True)
 
-    def guess(self, names: Iterable[str], *folders: Any, unsure: deque[str] | None = None) -> None:
-        """Those that exist, and what the scripts among them name."""
-        unsure = self._lately_unsure if unsure is None else unsure
+    def guess(self, names: Iterable[str], *folders: Any) -> list[str]:
+        """Those that exist, and what the scripts among them name. Gives those that may yet be written."""
+        unsure = []
         for path in filter(self._is_data, _files(names, *folders)):
             if any(map(path.absolute().is_relative_to, self._of_the_job)):
                 continue
@@ -84,8 +88,10 @@ class OpenedFiles:
                 unsure.append(self._name(path))
             elif path.resolve() not in self._scripts:
                 self._scripts.add(path.resolve())
-                script = Context().run(path.read_text, errors="replace")
-                self.guess(words_in(script[:100_000]), path.parent, *folders, unsure=self._unsure)
+                script = _COMMENT.sub("", Context().run(path.read_text, errors="replace")[:100_000])
+                self._unsure += self.guess(words_in(script), path.parent, *folders)
+        self._lately_unsure += unsure
+        return unsure
 
     def _add(self, path: Path, *, is_sure: bool) -> None:
         was_sure = self._is_sure.get(name := self._name(path))
@@ -111,8 +117,9 @@ class OpenedFiles:
 
 
 def _files(names: Iterable[str], *folders: Any) -> list[Path]:
-    paths = (Path(folder, name) for name in names for folder in ("", *filter(None, folders)))
-    return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113 - which takes any text
+    """By `os.path`, which takes any text and is quick enough for every key."""
+    paths = (os.path.join(at, name) for name in names for at in ("", *filter(None, folders)))  # noqa: PTH118
+    return [*map(Path, filter(os.path.isfile, paths))]
 
 
 def _stamps(path: Path) -> list[tuple[int, float]]:
