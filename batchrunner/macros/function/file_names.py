@@ -13,7 +13,8 @@ _WORD = re.compile(r"""[^\s'"`=,;()<>|&\[\]]+""")
 _QUOTED = re.compile(r"""(?:^|['"]|:///)([^'"\n?]+)""")
 _IMPORT = re.compile(r"(?:from +\.*([\w.]*) +)?(?:import|-m) +([\w., ]+)")
 _DATA = re.compile(r"(?i).*\.([ct]sv|txt|(nd)?jsonl?|parquet|arrow|ipc|feather|xlsx|(duck)?db|sqlite3?|gz)")
-_SLASHES = ("/", "\\")
+_SLASHES = "/\\"
+_MOST_DEPTH = 3  # of texts that are joined, as in Path("data") / "raw" / f"rates_{id}.csv"
 _MOST_MATCHES = 200
 
 
@@ -35,23 +36,28 @@ class ComputedNames:
         names, self._homes = set(filter(_DATA.fullmatch, words)), {Path.cwd(), folder}
         listing = cache(lambda folder: "".join(f"/{each.name}" for each in folder.iterdir()))
         self._starts, self._ends, self._whole = set[str](), set[str](), list[str]()
-        for home, word in product(self._homes, words - names):
-            with suppress(OSError, ValueError):  # most texts are no file's name
-                path = home / word
-                if len(word) > 2 and path not in self._homes and f"/{path.name}" in listing(path.parent):
-                    self._starts.add(f"{path}{os.sep * path.is_dir()}")
+        parts = {each for word in words - names for each in (word, word.lstrip(_SLASHES)) if len(each) > 2}
+        paths = {home / part for home, part in product(self._homes, parts)}
+        for _ in range(_MOST_DEPTH):
+            for path in paths - self._homes:
+                with suppress(OSError, ValueError):  # most texts are no file's name
+                    if f"/{path.name}" in listing(path.parent):
+                        self._starts.add(f"{path}{os.sep * path.is_dir()}")
+            inner = [path for path in paths if f"{path}{os.sep}" in self._starts]
+            paths = {path / part for path, part in product(inner, parts)}
         for name in names:
             found = self._whole_name(name)
             self._whole += found
-            if not found or name.startswith(_SLASHES):
+            if not found or name[0] in _SLASHES:
                 self._ends.add(name)
 
     def _whole_name(self, name: str) -> list[str]:
         """As in DATA / "rates.csv" or f"{DATA}/*.csv", whose pattern is not for the root of the disk."""
-        bare = name.lstrip("".join(_SLASHES))
+        bare = name.lstrip(_SLASHES)
         found = _matches(filter(lambda start: start.endswith(os.sep), self._starts), bare)
         if not (bare.startswith("*") and (found or bare != name)):
-            found += _matches([""] if Path(name).anchor else (f"{at}{os.sep}" for at in self._homes), name)
+            found += _matches((f"{home}{os.sep}" for home in self._homes), bare)
+            found += _matches([""] if Path(name).anchor else [], name)
         return found + _matches(self._starts, f"*/{bare}")
 
     def for_any_key(self) -> list[str]:
