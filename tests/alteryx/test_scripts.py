@@ -29,6 +29,7 @@ from tests.alteryx.build import (
     file,
     formula,
     join_on,
+    multi_row,
     rows_xml,
     select,
     summarize,
@@ -294,6 +295,25 @@ def test_a_script_stops_if_a_step_was_written_for_another_type(flow, tmp_path, t
     script = flow.converted()
     save_workbook(book, ["a"], ["one"])
     with pytest.raises(script["InputError"], match="'a' is now text"):
+        script["main"]()
+
+
+@pytest.mark.parametrize("reference", ["Row-1:a", "Source_a2", "A"])
+def test_a_script_follows_a_field_s_type_under_another_name(flow, tmp_path, reference):
+    save_workbook(book := tmp_path / "in.xlsx", ["a"], ["one"])
+    table = read = flow.add("DbFileInput", file("in.xlsx", 25))
+    if reference == "A":
+        table = flow.add("Union", "", flow.rows("A; x"), read)
+    if reference == "Source_a2":
+        table = flow.add("AppendFields", "", flow.add("AppendFields", "", read, read), read)
+    flow.add(
+        "BrowseV2",
+        "",
+        flow.add("MultiRowFormula", multi_row(f"[Row-1:x] + [{reference}]", "V_WString"), table),
+    )
+    script = flow.converted()
+    save_workbook(book, ["a"], [1.5])
+    with pytest.raises(script["InputError"], match="'a' is now Double"):
         script["main"]()
 
 

@@ -15,13 +15,16 @@ from batchrunner.alteryx.rules.joining import join, unmatched
 from batchrunner.alteryx.rules.reshaping import reorder, set_types, transpose
 
 Origin = tuple[Code, str]  # a table that data has shaped, and a field of it
-# By a field's name, or its place until it has a new name. UNKNOWN stands for what other data may bring.
+# By a field's name in lower case, or its place until it has a new name.
 Lineage = dict[str | int, set[Origin]]
+OTHERS = UNKNOWN.lower()  # stands for what other data may bring
 
 # These take fields by name, whatever their types.
 ANY_TYPE_METHODS = ("drop", "select", "sort", "group_by")
 ANY_TYPE_RULES = (join, unmatched, reorder)
-PREFIX = re.compile(r"^(Right|Source|Input_.*?|Column_\d+)_")  # that a join or Make Columns adds
+# What a join, Make Columns or a Multi-Row Formula puts before a name, and what sets a repeated name apart.
+PREFIX = re.compile(r"^(?:(?:right|source|input_.*?|column_\d+)_|row[-+]\d+:)")
+NUMBER = re.compile(r"_?\d+$")
 
 
 class Assumptions:
@@ -61,31 +64,34 @@ class Assumptions:
             case Variable():
                 return self._lineages.get(code, {})
             case Statement(result=Variable() as result):
-                own = [*self._kinds.get(result, ()), *[UNKNOWN] * (result in self._fields)]
-                sources: Lineage = {name: {(result, name)} for name in own}
+                own = [*self._kinds.get(result, ()), *[OTHERS] * (result in self._fields)]
+                sources: Lineage = {name.lower(): {(result, name)} for name in own}
                 self._lineages[result] = _merged([self._follow(code.code), sources])
                 return self._lineages[result]
             case Table(code=Variable() as variable):
                 lineage = self._follow(variable)
-                places = [*enumerate(code.types), *[(-1, UNKNOWN)] * code.open]
-                return {name: _origins(lineage, name) | lineage.get(place, set()) for place, name in places}
+                places = [*enumerate(code.types), *[(-1, OTHERS)] * code.open]
+                return {
+                    name.lower(): _origins(lineage, name) | lineage.get(place, set())
+                    for place, name in places
+                }
             case Apply(function=Member(attribute="rename", owner=table), args=(dict() as names,)):
                 lineage = self._follow(table)
-                kept = {name: each for name, each in lineage.items() if name not in names}
-                return _merged([kept, *({new: _origins(lineage, old)} for old, new in names.items())])
+                moved = ({new.lower(): _origins(lineage, old)} for old, new in names.items())
+                return _merged([_without(lineage, names), *moved])
             case Apply(args=(table, dict() as types)) if code.function is set_types:
-                return {name: each for name, each in self._follow(table).items() if name not in types}
+                return _without(self._follow(table), types)
         lineage = _merged(map(self._follow, children(code)))
         if lineage and isinstance(code, Apply):
             self._relied_on.update(*(_origins(lineage, name) for name in _typed_names(code)))
-            for source, _ in lineage.get(UNKNOWN, ()):
+            for source, _ in lineage.get(OTHERS, ()):
                 self._added[source] |= dict.fromkeys(_added_names(code))
             if code.function is control_table:  # it takes the fields that it names, and no others
                 return {}
             if tables := _renamed_by_position(code):
-                return _merged([{UNKNOWN: lineage.get(UNKNOWN, set())}, *map(self._by_place, tables)])
+                return _merged([{OTHERS: lineage.get(OTHERS, set())}, *map(self._by_place, tables)])
             if code.function is transpose:
-                return {**lineage, "Value": {each for origins in lineage.values() for each in origins}}
+                return {**lineage, "value": {each for origins in lineage.values() for each in origins}}
         return lineage
 
     def _by_place(self, table: Table) -> Lineage:
@@ -100,8 +106,15 @@ def _merged(lineages: Iterable[Lineage]) -> Lineage:
     return merged
 
 
+def _without(lineage: Lineage, names: Iterable[str]) -> Lineage:
+    gone = set(map(str.lower, names))
+    return {name: each for name, each in lineage.items() if name not in gone}
+
+
 def _origins(lineage: Lineage, name: str) -> set[Origin]:
-    return lineage.get(name, set()) | lineage.get(PREFIX.sub("", name), set())
+    name = name.lower()
+    earlier = {PREFIX.sub("", name), name if name in lineage else NUMBER.sub("", name)} - {name}
+    return lineage.get(name, set()).union(*(_origins(lineage, each) for each in earlier))
 
 
 def _renamed_by_position(step: Apply) -> list[Table]:
