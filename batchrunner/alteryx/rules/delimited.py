@@ -101,7 +101,7 @@ def read_csv(
     source: Path | bytes = path
     can_be_padded = delimiter != " "
     is_plain, trims = survey_csv(path, encoding, delimiter, quote)
-    if not is_plain:
+    if not is_plain or (header and first_line > 1):  # Polars cannot skip both lines and a row
         text = path.read_bytes().decode(encoding, "replace").removeprefix("\ufeff")
         text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
         text = "".join(text.split("\n", first_line - 1)[first_line - 1 :])

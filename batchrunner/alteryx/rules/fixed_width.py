@@ -26,10 +26,11 @@ def read_fixed_width(
     """What a short line lacks is null, and the rest of a long one is dropped, if they are allowed."""
     data, length = path.read_bytes(), sum(widths.values())
     text = data.decode(marked_encoding(data) or encoding, "replace").removeprefix("\ufeff")
+    body = text.rstrip("\r\n")  # line ends at the end of a file start no record
     if line_ends:
-        records = re.split(r"\r\n?|\n", text.rstrip("\r\n")) if text else []
+        records = re.split(r"\r\n?|\n", body) if body else []
     else:
-        records = [text[start : start + length] for start in range(0, len(text), length)]
+        records = [text[start : start + length] for start in range(0, len(body), length)]
     lines = pl.Series("line", records, pl.String)
     sizes = lines.str.len_chars()
     if (
