@@ -1,9 +1,12 @@
+import datetime as dt
 import zipfile
 
 import openpyxl
 import polars as pl
 import pytest
+import xlsxwriter
 
+from batchrunner.alteryx.rules.sheet_ranges import write_range
 from batchrunner.alteryx.script.convert import convert_workflow
 from batchrunner.alteryx.workflow import run_workflow
 from batchrunner.model.errors import InputError
@@ -23,6 +26,7 @@ TYPED = "s|n|x|d|b; é日|1|1.5|2024-01-31|True; 007||||False"
         (b"a,b\r1,2\r", {}, "a|b; 1|2"),
         (b'a,a,\n"x,""y""",2\n', {}, 'a|a2|Field_3; x,"y"|2|'),
         (b'"a"",b",c\n1,2\n', {}, 'a",b|c; 1|2'),
+        (b"title\na,b\n1,2\n", {"ImportLine": 2}, "a|b; 1|2"),
         (b'title\n1,"2\n', {"ImportLine": 2, "HeaderRow": False, "Delimeter": r"\0"}, 'Field_1; 1,"2'),
         (b"a\nabcdef\n", {"FieldLen": 3}, "a; abc"),
         (b"a,b\n1,2,3\n", {"IgnoreErrors": True}, "a|b; 1|2"),
@@ -184,6 +188,7 @@ def fixed_width(flow, saved, **options):
         (b"007 2 1.5 \r\n\xe9  1012.25\r\n", "", {}, "007|2|1.50; é|10|12.25"),
         ("é   2 1.5 \n\n".encode("utf-8-sig"), "", {}, "é|2|1.50"),
         (b"007 2 1.5 b  10     ", 'eoltype="none"', {}, "007|2|1.50; b|10|"),
+        (b"007 2 1.5 \r\n", 'eoltype="none" allowShortLines="t"', {}, "007|2|1.50"),
         (b"007\nb  1012.25!", 'allowShortLines="t"', {"AllowLongLines": True}, "007||; b|10|12.25"),
     ],
 )
@@ -230,6 +235,63 @@ def test_a_range_is_filled_and_the_rest_of_a_template_stays(flow, template, plac
         ]
         assert [page["B2"].data_type, page["D2"].data_type, page["C2"].number_format] == ["s", "f", "0.0%"]
     assert template.read_bytes() == before
+
+
+@pytest.fixture
+def report(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "report.xlsx") as book:
+        page, other = book.add_worksheet("Bob's"), book.add_worksheet("Other")
+        for row in range(4):
+            page.write_row(row, 0, ["old"] * 3, book.add_format({"border": 1, "num_format": "0.0"}))
+        page.insert_textbox("F1", "A note")
+        page.merge_range("A7:B7", "merged")
+        other.write_formula("A1", "=1+1", None, 2)
+        other.write_array_formula("C1:C2", "{=A1:A2}")
+        other.add_table("E1:E3", {"columns": [{"header": "Amount"}]})
+        book.define_name("Cells", "='Bob''s'!$A$2:$C$3")
+        book.define_name("Lines", "='Bob''s'!$2:$3")
+        book.define_name("Other!Local", "='Bob''s'!$A$2:$C$3")
+        book.define_name("Moving", "=OFFSET(Other!$A$3,0,0,2,2)")
+    return path
+
+
+@pytest.mark.parametrize("name", ["Cells", "Lines", "Local"])
+def test_a_named_range_takes_values_as_they_are_and_no_other_part_changes(report, name):
+    def parts():
+        with zipfile.ZipFile(report) as book:
+            return [book.read(f"xl/{each}.xml") for each in ("drawings/drawing1", "worksheets/sheet2")]
+
+    before = parts()
+    write_range(pl.LazyFrame({"id": [2**62 + 1], "day": [dt.date(2026, 1, 2)]}), report, name)
+    page, _ = openpyxl.load_workbook(report)
+    filled = [("id", "day", None), (str(2**62 + 1), dt.datetime(2026, 1, 2), None)]
+    assert list(page.values)[:4] == [("old",) * 3, *filled, ("old",) * 3]
+    assert [cell.border.left.style for cell in page[3]] == ["thin"] * 3
+    assert parts() == before
+
+
+@pytest.mark.parametrize(
+    ("sheet", "area", "problem"),
+    [
+        ("Moving", "", "not one plain range"),
+        ("US", "AUD", "not a range of cells"),
+        ("Bob's", "B6:B7", "A7:B7 are merged"),
+        ("Other", "A1:C1", "C1:C2 share a formula"),
+        ("Other", "E1:E3", "lose its heading 'Amount'"),
+    ],
+)
+def test_a_range_that_would_damage_the_workbook_is_refused(report, sheet, area, problem):
+    before = report.read_bytes()
+    with pytest.raises(InputError, match=problem):
+        write_range(pl.LazyFrame({"a": [1]}), report, sheet, area, header=":C1" not in area)
+    assert report.read_bytes() == before
+
+
+def test_a_range_may_be_in_a_new_workbook_or_sheet(tmp_path):
+    for sheet in ("One", "Two"):
+        write_range(pl.LazyFrame({"a": [sheet]}), tmp_path / "new.xlsx", sheet, "B1:B")
+    found = [list(page.values) for page in openpyxl.load_workbook(tmp_path / "new.xlsx")]
+    assert found == [[(None, "a"), (None, sheet)] for sheet in ("One", "Two")]
 
 
 def test_rows_that_do_not_fit_a_range_leave_the_workbook_as_it_was(flow, template):

@@ -1,14 +1,37 @@
-"""Fill a range of a workbook, such as a report's template, and leave the rest as it is."""
+"""Fill a range of a workbook, such as a report's template.
 
-from itertools import chain
+Only that sheet's cells are edited, so pictures, charts and the saved values of formulas stay.
+"""
+
+import datetime as dt
+import re
+import zipfile
+from collections.abc import Iterator
+from html import unescape
 from pathlib import Path
+from xml.etree.ElementTree import ParseError
 
 import polars as pl
 
-from batchrunner.alteryx.rules.workbooks import corners_of
+from batchrunner.alteryx.rules.fields import as_text
 from batchrunner.model.errors import InputError
 from batchrunner.tables.atomic import replacing
-from batchrunner.tables.excel import check_sheet
+from batchrunner.tables.excel import blank_workbook, cell_xml, check_sheet, number_format
+from batchrunner.tables.workbook_copy.markup import (
+    ATTRIBUTES,
+    Area,
+    attributes,
+    column_letters,
+    column_number,
+    elements,
+    tag,
+)
+from batchrunner.tables.workbook_copy.package import WORKBOOK, Package
+from batchrunner.tables.workbook_copy.sheet import CELL, with_names
+
+WHOLE_SHEET = Area(1, 0, 1_048_576, 16_383)
+# By row and column: a cell's XML after its name and style, and the format that it needs if it is a date.
+CellContents = dict[tuple[int, int], tuple[str, str]]
 
 
 def write_range(
@@ -23,37 +46,122 @@ def write_range(
 
     If there is no file at `path` yet, it starts as a copy of `template`.
     """
-    import openpyxl
-
-    check_sheet(sheet, frame := table.collect())
-    source = path if path.exists() else template
-    book = openpyxl.load_workbook(source, rich_text=True) if source else openpyxl.Workbook()
-    if not source:
-        book.worksheets[0].title = sheet
-    pages = {each.title.lower(): each for each in book}
-    areas = {name.lower(): each for name, each in book.defined_names.items()}
-    if sheet.lower() not in pages and sheet.lower() in areas:
-        sheet, cells = next(areas[sheet.lower()].destinations, (sheet, cells))
-    page = pages[sheet.lower()] if sheet.lower() in pages else book.create_sheet(sheet)
-    rows = [*[frame.columns] * header, *frame.iter_rows()]
-    corners = corners_of(cells) or [(1, 1), (0, max(page.max_column, frame.width))]
-    (top, left), (bottom, right) = corners[0], corners[-1]
-    top = top or 1
-    bottom = bottom or max(page.max_row, top + len(rows) - 1)
-    if len(rows) > bottom - top + 1 or frame.width > right - left + 1:
+    frame = table.with_columns(as_text(pl.col(pl.Binary), pl.Binary())).collect()
+    if not (source := path if path.exists() else template):
+        check_sheet(sheet, frame)
+    data = source.read_bytes() if source else blank_workbook({sheet: pl.DataFrame()}).getvalue()
+    try:
+        book = Package(data)
+        sheet, cells = place_in(book, sheet, cells)
+        check_sheet(sheet, frame)
+        area, height = area_of(cells), frame.height + header
+        if height > area.bottom - area.top + 1 or frame.width > area.right - area.left + 1:
+            raise InputError(
+                f"{height:,} rows of {frame.width} fields do not fit in {sheet}!{cells}. Enlarge the range."
+            )
+        contents = cell_contents(frame, area, header, book.counts_from_1904)
+        if sheet in book.sheet_names:
+            check_headings(book, part := book.sheet_part(sheet), area, frame.columns * header)
+            book[part] = "".join(filled_sheet(book, book[part], area, contents))
+        else:
+            blank = tag("worksheet", {"xmlns": book.namespace}, "><sheetData/></worksheet>")
+            book.add_sheet(sheet, list(filled_sheet(book, blank, area, contents)))
+        book.recalculate()
+    except (zipfile.BadZipFile, LookupError, ValueError, ParseError) as error:
         raise InputError(
-            f"{len(rows):,} rows of {frame.width} fields do not fit in {sheet}!{cells}. Enlarge the range."
-        )
-    values = {(r, c): value for r, row in enumerate(rows, top) for c, value in enumerate(row, left)}
-    last = min(bottom, max(page.max_row, top + len(rows) - 1))
-    for cell in chain.from_iterable(page.iter_rows(top, last, left, right)):
-        value = values.get((cell.row, cell.column))
-        if isinstance(cell, openpyxl.cell.Cell):
-            cell.value = value
-            if isinstance(value, str):
-                cell.data_type = "s"  # never a formula
-        elif value is not None:
-            raise InputError(f"{sheet}!{cell.coordinate} is part of a merged cell. Unmerge it.")
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        book.save(file)
+            f"{source} cannot be edited. Save it from Excel as .xlsx, with no password."
+        ) from error
+    with replacing(path) as temporary:
+        book.save(temporary, is_huge=False, mark=b"")
     return [path]
+
+
+def place_in(book: Package, name: str, cells: str) -> tuple[str, str]:
+    """The sheet as the workbook spells it, and the cells. A name that is no sheet's may be a range's."""
+    sheets = {each.lower(): each for each in book.sheet_names}
+    defined = re.findall(rf"<definedName({ATTRIBUTES})>([^<]*)", book[WORKBOOK])
+    meant = [unescape(text) for own, text in defined if attributes(own)["name"].lower() == name.lower()]
+    if meant and not cells and name.lower() not in sheets:
+        if not (found := re.fullmatch(r"(?:'((?:[^']|'')+)'|([\w.]+))!([$A-Z\d:]+)", ",".join(meant))):
+            raise InputError(
+                f"the name {name!r} is not one plain range. Give the cells, as in Sheet1$B2:F20."
+            )
+        name, cells = (found[1] or found[2]).replace("''", "'"), found[3]
+    return sheets.get(name.lower(), name), cells
+
+
+def area_of(cells: str) -> Area:
+    """Such as B2:F20, B:F or 2:20. What is left out reaches the sheet's edge."""
+    both = re.sub(r"^[A-Z]+\d+$|^$", r"\g<0>:\g<0>", cells.upper().replace("$", ""))
+    if not (found := re.fullmatch(r"([A-Z]{0,3})(\d*):([A-Z]{0,3})(\d*)", both)):
+        raise InputError(f"{cells!r} is not a range of cells. Give one such as B2:F20.")
+    left, top, right, bottom = found.groups()
+    last = column_number(right) if right else WHOLE_SHEET.right
+    return Area(int(top or 1), column_number(left or "A"), int(bottom or WHOLE_SHEET.bottom), last)
+
+
+def check_headings(book: Package, part: str, area: Area, names: list[str]) -> None:
+    """Excel calls a file damaged if the headings of one of its tables are not those on record."""
+    written = {(area.top, place): name for place, name in enumerate(names, area.left)}
+    for xml in (book[each] for each in book.linked(part, "table").values()):
+        place = Area.of((table := elements(xml, "table")[0])["ref"])
+        if table.get("headerRowCount") != "0" and area.top <= place.top <= area.bottom:
+            for column, each in enumerate(elements(xml, "tableColumn"), place.left):
+                if area.left <= column <= area.right and written.get((place.top, column)) != each["name"]:
+                    raise InputError(
+                        f"the Excel table at {place} would lose its heading {each['name']!r}. "
+                        "Start the range below its headings, and skip field names."
+                    )
+
+
+def cell_contents(frame: pl.DataFrame, area: Area, header: bool, from_1904: bool) -> CellContents:
+    contents: CellContents = {}
+    for place, column in enumerate(frame, area.left):
+        row = area.top
+        for values in (*[pl.Series([column.name])] * header, column):
+            shown = shown if (shown := number_format(values)).startswith("yyyy") else ""
+            value = pl.first() - dt.timedelta(days=1462) if shown and from_1904 else pl.first()
+            texts = values.to_frame().select(cell_xml(value, values)).to_series()
+            contents |= {(n, place): (text, shown) for n, text in enumerate(texts, row) if text}
+            row += len(values)
+    return contents
+
+
+def filled_sheet(book: Package, xml: str, area: Area, contents: CellContents) -> Iterator[str]:
+    before, body, after = re.split(r"</?sheetData\s*>", re.sub(r"<sheetData\s*/>", "<sheetData>" * 2, xml))
+    for merged in (Area.of(each["ref"]) for each in elements(after, "mergeCell")):
+        rows, columns = range(merged.top, merged.bottom + 1), range(merged.left, merged.right + 1)
+        if any((r, c) in contents for r in rows for c in columns if (r, c) != merged[:2]):
+            raise InputError(f"the cells {merged} are merged, and would hide a value. Unmerge them.")
+    heads: dict[int, dict[str, str]] = {}
+    cells: dict[int, dict[int, str]] = {}
+    for head, inside in re.findall(rf"(?s)<row({ATTRIBUTES})(?:/>|>(.*?)</row>)", with_names(body)):
+        own = {name: value for name, value in attributes(head).items() if name != "spans"}
+        heads[row := int(own["r"])] = own
+        cells[row] = {column_number(letters): cell for cell, letters in CELL.findall(inside)}
+        if area.top <= row <= area.bottom:
+            cells[row] |= {c: emptied(x, area) for c, x in cells[row].items() if area.left <= c <= area.right}
+    spans = [(int(each["min"]) - 1, int(each["max"]), each.get("style")) for each in elements(before, "col")]
+    for (row, column), (text, shown) in contents.items():
+        own, line = heads.setdefault(row, {"r": str(row)}), cells.setdefault(row, {})
+        usual = own.get("s") or next((style for low, high, style in spans if low <= column < high), None)
+        style = int((attributes(line[column]).get("s") if column in line else usual) or 0)
+        name = f"{column_letters(column)}{row}"
+        line[column] = f'<c r="{name}" s="{book.style(shown, style) if shown else style}"{text}</c>'
+    bottom, right = max(cells, default=1), max((c for line in cells.values() for c in line), default=0)
+    yield re.sub(r"<dimension\s[^>]*/>", tag("dimension", {"ref": Area(1, 0, bottom, right)}), before)
+    yield "<sheetData>"
+    for row, line in sorted(cells.items()):
+        yield tag("row", heads[row], ">") + "".join(line[each] for each in sorted(line)) + "</row>"
+    yield f"</sheetData>{after}"
+
+
+def emptied(cell: str, area: Area) -> str:
+    """Only its format stays."""
+    for reach in (Area.of(each["ref"]) for each in elements(cell, "f") if "ref" in each):
+        if reach.bottom > area.bottom or reach.right > area.right or reach.left < area.left:
+            raise InputError(
+                f"the cells {reach} share a formula, and only some are in the range. Clear those."
+            )
+    own = elements(cell, "c")[0]
+    return tag("c", {"r": own["r"], "s": own["s"]}) if "s" in own else ""

@@ -6,8 +6,6 @@ from functools import cache
 from html import escape, unescape
 from typing import NamedTuple, Self
 
-from xlsxwriter.utility import xl_cell_to_rowcol, xl_col_to_name
-
 DECLARATION = '<?xml version="1.0" encoding="UTF-8" standalone="yes"?>\n'
 _ATTRIBUTE = re.compile(r"""([\w:]+)\s*=\s*(?:"([^"]*)"|'([^']*)')""")
 ATTRIBUTES = r"""(?:\s+[\w:]+\s*=\s*(?:"[^"]*"|'[^']*'))*+\s*"""
@@ -23,16 +21,25 @@ class Area(NamedTuple):
 
     @classmethod
     def of(cls, ref: str) -> Self:
+        from xlsxwriter.utility import xl_cell_to_rowcol
+
         (top, left), (bottom, right) = (xl_cell_to_rowcol(ref.split(":")[end]) for end in (0, -1))
         return cls(top + 1, left, bottom + 1, right)
 
     def __str__(self) -> str:
-        return f"{xl_col_to_name(self.left)}{self.top}:{xl_col_to_name(self.right)}{self.bottom}"
+        return f"{column_letters(self.left)}{self.top}:{column_letters(self.right)}{self.bottom}"
 
 
 @cache
 def column_number(letters: str) -> int:
-    return int(xl_cell_to_rowcol(f"{letters}1")[1])
+    return Area.of(f"{letters}1").left
+
+
+@cache
+def column_letters(number: int) -> str:
+    from xlsxwriter.utility import xl_col_to_name
+
+    return str(xl_col_to_name(number))
 
 
 def plain(data: bytes) -> str:

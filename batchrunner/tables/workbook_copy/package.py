@@ -19,12 +19,18 @@ _LINKS, _TYPES = "xl/_rels/workbook.xml.rels", "[Content_Types].xml"
 _TYPE = "application/vnd.openxmlformats-officedocument.spreadsheetml.{}+xml"
 _BUILT_IN_FORMATS = {"General": 0, "0": 1, "@": 49}
 _FIRST_CUSTOM_FORMAT = 164
+_STYLE = re.compile(r"(?s)<xf\b[^>]*+(?:(?<=/)>|>.*?</xf>)")
 _LEAST_STYLES = (
     '<fonts count="1"><font/></fonts><fills count="2"><fill><patternFill patternType="none"/></fill>'
     '<fill><patternFill patternType="gray125"/></fill></fills><borders count="1"><border/></borders>'
     '<cellStyleXfs count="1"><xf/></cellStyleXfs><cellXfs count="1"><xf/></cellXfs>'
     '<cellStyles count="1"><cellStyle name="Normal" xfId="0" builtinId="0"/></cellStyles></styleSheet>'
 )
+
+
+def _shows_dates(code: str, styles: str) -> bool:
+    custom = {each["numFmtId"]: each["formatCode"] for each in elements(styles, "numFmt")}
+    return 14 <= int(code) <= 22 or bool(re.search(r"(?i)yy|mm|dd|m\W+d|d\W+m", custom.get(code, "")))
 
 
 class Package:
@@ -35,7 +41,7 @@ class Package:
         self._names = {name.lower(): name for name in self._zip.namelist()}
         self._edited: dict[str, str] = {}
         self._streamed: dict[str, Iterable[str]] = {}
-        self._styles: dict[str, int] = {}
+        self._styles: dict[tuple[str, int | None], int] = {}
         self.namespace = elements(self[WORKBOOK], "workbook")[0]["xmlns"]
         # Strict workbooks have other namespaces than the usual ones.
         kinds = (link["Type"] for link in elements(self[_LINKS], "Relationship"))
@@ -93,30 +99,48 @@ class Package:
         self[WORKBOOK] = appended(self[WORKBOOK], "sheets", entry)
         self.stream(part, pieces)
 
-    def style(self, number_format: str) -> int:
-        """The number of a new, plain cell style with this format."""
-        if number_format in self._styles:
-            return self._styles[number_format]
+    def recalculate(self) -> None:
+        """Have Excel work out every formula on opening, and list them anew: a stale list counts as damage."""
+        for part in self.linked(WORKBOOK, "calcChain").values():
+            self._names.pop(part.lower(), None)
+            for listing in (_LINKS, _TYPES):
+                self[listing] = re.sub(r"<(\w+)\s[^>]*calcChain[^>]*>(</\1>)?", "", self[listing])
+        if not elements(xml := self[WORKBOOK], "calcPr"):
+            ends = re.finditer(
+                "</(sheets|functionGroups|externalReferences|definedNames)>|<definedNames ?/>", xml
+            )
+            end = max(each.end() for each in ends)
+            xml = f"{xml[:end]}<calcPr/>{xml[end:]}"
+        self[WORKBOOK] = changed(xml, "calcPr", {"fullCalcOnLoad": 1})
+
+    def style(self, number_format: str, like: int | None = None) -> int:
+        """The number of a cell style with this format: plain, or `like` another unless that shows dates."""
+        if (number_format, like) in self._styles:
+            return self._styles[number_format, like]
         if not self.linked(WORKBOOK, "styles"):
             new, _ = self._add("styles", "styles")
             self[new] = tag("styleSheet", {"xmlns": self.namespace}, ">") + _LEAST_STYLES
         xml = self[part := next(iter(self.linked(WORKBOOK, "styles").values()))]
         root = ElementTree.fromstring(xml)
+        model = "<xf/>" if like is None else _STYLE.findall(xml, xml.index("<cellXfs"))[like]
+        if like is not None and _shows_dates(elements(model, "xf")[0].get("numFmtId", "0"), xml):
+            return self._styles.setdefault((number_format, like), like)
         if (code := _BUILT_IN_FORMATS.get(number_format)) is None:
             code = max([_FIRST_CUSTOM_FORMAT, *(int(f["numFmtId"]) + 1 for f in elements(xml, "numFmt"))])
             xml = xml if elements(xml, "numFmts") else re.sub(">", "><numFmts/>", xml, count=1)
             xml = appended(xml, "numFmts", tag("numFmt", {"numFmtId": code, "formatCode": number_format}))
             xml = changed(xml, "numFmts", {"count": len(root.findall("{*}numFmts/*")) + 1})
-        number = self._styles[number_format] = len(root.findall("{*}cellXfs/*"))
+        number = self._styles[number_format, like] = len(root.findall("{*}cellXfs/*"))
         style = {"numFmtId": code, "fontId": 0, "fillId": 0, "borderId": 0, "applyNumberFormat": 1}
         style |= {"xfId": 0} if root.findall("{*}cellStyleXfs/*") else {}
-        self[part] = changed(appended(xml, "cellXfs", tag("xf", style)), "cellXfs", {"count": number + 1})
+        added = changed(model, "xf", style if like is None else {"numFmtId": code, "applyNumberFormat": 1})
+        self[part] = changed(appended(xml, "cellXfs", added), "cellXfs", {"count": number + 1})
         return number
 
-    def save(self, path: Path, *, is_huge: bool) -> None:
+    def save(self, path: Path, *, is_huge: bool, mark: bytes = MARK) -> None:
         written = {part: [xml] for part, xml in self._edited.items()} | self._streamed
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=2) as book:
-            book.comment = MARK
+            book.comment = mark
             for part in self._names.values():
                 with book.open(part, "w", force_zip64=is_huge and part in self._streamed) as file:
                     if part in written:

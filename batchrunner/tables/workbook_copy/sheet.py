@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from xlsxwriter.utility import xl_col_to_name
-
 from batchrunner.tables.workbook_copy.markup import (
     ATTRIBUTES,
     Area,
     attributes,
     changed,
+    column_letters,
     column_number,
     elements,
     tag,
@@ -17,14 +16,14 @@ from batchrunner.tables.workbook_copy.markup import (
 
 _UNNAMED = re.compile(r'<(?:c|row)(?! r=")[\s/>]')
 _FILLED = re.compile(r'<c r="([A-Z]+)[^>]*+(?<!/)>(?!\s*</c>)')
-_CELL = re.compile(r'(?s)(<c r="([A-Z]+)[^>]*+(?:(?<=/)>|>.*?</c>))')
+CELL = re.compile(r'(?s)(<c r="([A-Z]+)[^>]*+(?:(?<=/)>|>.*?</c>))')
 
 
 class Sheet:
     def __init__(self, xml: str, header: int) -> None:
         """`header` is the row that names the columns, or 0. What is above it may be as wide as it likes."""
         self.before, rows, self.after = re.split(r"</?sheetData\s*>", xml)
-        self._rows = _with_names(rows) if _UNNAMED.search(rows) else rows
+        self._rows = with_names(rows) if _UNNAMED.search(rows) else rows
         start = self._rows.index(f'<row r="{header}"') if header else 0
         filled = map(column_number, set(_FILLED.findall(self._rows, start)))
         merged = (Area.of(each["ref"]) for each in elements(self.after, "mergeCell"))
@@ -77,12 +76,12 @@ def _extended(row: str, new: str | None, *, has_blanks: bool) -> str:
         return row + new
     # Cells must stand in order, and ours take the place of empty ones that have a format.
     start = row.index(">", row.rindex('<row r="')) + 1
-    cells = {letters: cell for cell, letters in _CELL.findall(row[start:] + new)}
-    rest = _CELL.sub("", row[start:]) if "</extLst>" in row else ""
+    cells = {letters: cell for cell, letters in CELL.findall(row[start:] + new)}
+    rest = CELL.sub("", row[start:]) if "</extLst>" in row else ""
     return row[:start] + "".join(map(cells.__getitem__, sorted(cells, key=column_number))) + rest
 
 
-def _with_names(rows: str) -> str:
+def with_names(rows: str) -> str:
     """Each row and cell with its name as its first attribute. Without one, it follows the one before."""
     row, column = 0, -1
 
@@ -94,6 +93,6 @@ def _with_names(rows: str) -> str:
             row, column = int(name or row + 1), -1
             return tag("row", {"r": row, **values}, found[3])
         column = column_number(name.rstrip("0123456789")) if name else column + 1
-        return tag("c", {"r": f"{xl_col_to_name(column)}{row}", **values}, found[3])
+        return tag("c", {"r": f"{column_letters(column)}{row}", **values}, found[3])
 
     return re.sub(rf"<(row|c)({ATTRIBUTES})(/?>)", named, rows)
