@@ -12,7 +12,8 @@ from batchrunner.alteryx.rules.files import Files
 from batchrunner.alteryx.rules.guard import safe_part
 from batchrunner.alteryx.rules.iterations import ControlRow, control_rows
 from batchrunner.alteryx.rules.paths import path_and_sheet
-from batchrunner.alteryx.rules.writing import Write, write_csv, write_csv_files, write_excel
+from batchrunner.alteryx.rules.sheets import write_excel
+from batchrunner.alteryx.rules.writing import Write, write_csv, write_csv_files
 from batchrunner.model.errors import InputError
 from batchrunner.tables.atomic import replacing
 

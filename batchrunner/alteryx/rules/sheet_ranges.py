@@ -7,6 +7,7 @@ import datetime as dt
 import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from html import unescape
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
@@ -49,9 +50,7 @@ def write_range(
     frame = table.with_columns(as_text(pl.col(pl.Binary), pl.Binary())).collect()
     if not (source := path if path.exists() else template):
         check_sheet(sheet, frame)
-    data = source.read_bytes() if source else blank_workbook({sheet: pl.DataFrame()}).getvalue()
-    try:
-        book = Package(data)
+    with editing(source, path, sheet) as book:
         sheet, cells = place_in(book, sheet, cells)
         check_sheet(sheet, frame)
         area, height = area_of(cells), frame.height + header
@@ -64,8 +63,16 @@ def write_range(
             check_headings(book, part := book.sheet_part(sheet), area, frame.columns * header)
             book[part] = "".join(filled_sheet(book, book[part], area, contents))
         else:
-            blank = tag("worksheet", {"xmlns": book.namespace}, "><sheetData/></worksheet>")
-            book.add_sheet(sheet, list(filled_sheet(book, blank, area, contents)))
+            book.add_sheet(sheet, list(filled_sheet(book, book.blank_sheet(), area, contents)))
+    return [path]
+
+
+@contextmanager
+def editing(source: Path | None, path: Path, sheet: str) -> Iterator[Package]:
+    """The workbook at `source`, or else one with only this empty sheet. It is then saved at `path`."""
+    data = source.read_bytes() if source else blank_workbook({sheet: pl.DataFrame()}).getvalue()
+    try:
+        yield (book := Package(data))
         book.recalculate()
     except (zipfile.BadZipFile, LookupError, ValueError, ParseError) as error:
         raise InputError(
@@ -73,7 +80,6 @@ def write_range(
         ) from error
     with replacing(path) as temporary:
         book.save(temporary, is_huge=False, mark=b"")
-    return [path]
 
 
 def place_in(book: Package, name: str, cells: str) -> tuple[str, str]:
@@ -127,7 +133,10 @@ def cell_contents(frame: pl.DataFrame, area: Area, header: bool, from_1904: bool
     return contents
 
 
-def filled_sheet(book: Package, xml: str, area: Area, contents: CellContents) -> Iterator[str]:
+def filled_sheet(
+    book: Package, xml: str, area: Area, contents: CellContents, inherit: bool = True
+) -> Iterator[str]:
+    """With `inherit`, a new cell gets the format of its row or column."""
     before, body, after = re.split(r"</?sheetData\s*>", re.sub(r"<sheetData\s*/>", "<sheetData>" * 2, xml))
     for merged in (Area.of(each["ref"]) for each in elements(after, "mergeCell")):
         rows, columns = range(merged.top, merged.bottom + 1), range(merged.left, merged.right + 1)
@@ -145,11 +154,12 @@ def filled_sheet(book: Package, xml: str, area: Area, contents: CellContents) ->
     for (row, column), (text, shown) in contents.items():
         own, line = heads.setdefault(row, {"r": str(row)}), cells.setdefault(row, {})
         usual = own.get("s") or next((style for low, high, style in spans if low <= column < high), None)
-        style = int((attributes(line[column]).get("s") if column in line else usual) or 0)
+        style = int((attributes(line[column]).get("s") if column in line else inherit and usual) or 0)
         name = f"{column_letters(column)}{row}"
         line[column] = f'<c r="{name}" s="{book.style(shown, style) if shown else style}"{text}</c>'
-    bottom, right = max(cells, default=1), max((c for line in cells.values() for c in line), default=0)
-    yield re.sub(r"<dimension\s[^>]*/>", tag("dimension", {"ref": Area(1, 0, bottom, right)}), before)
+    used = [row for row, line in cells.items() if line] or [1]
+    extent = Area(min(used), 0, max(used), max((c for line in cells.values() for c in line), default=0))
+    yield re.sub(r"<dimension\s[^>]*/>", tag("dimension", {"ref": extent}), before)
     yield "<sheetData>"
     for row, line in sorted(cells.items()):
         yield tag("row", heads[row], ">") + "".join(line[each] for each in sorted(line)) + "</row>"

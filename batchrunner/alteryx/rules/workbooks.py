@@ -72,9 +72,8 @@ def sheet_rows(path: Path, sheet: str | None) -> tuple[str, list[list[Any]], str
     from python_calamine import CalamineError, CalamineWorkbook
 
     def named(names: Sequence[str]) -> str | None:
-        return next(
-            (name for name in names if not sheet or name.strip().lower() == sheet.strip().lower()), None
-        )
+        alike = (name for name in names if not sheet or name.strip().lower() == sheet.strip().lower())
+        return sheet if sheet in names else next(alike, None)
 
     names = None
     with contextlib.suppress(CalamineError):

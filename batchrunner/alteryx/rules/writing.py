@@ -10,9 +10,7 @@ from typing import Any, Literal
 import polars as pl
 
 from batchrunner.alteryx.rules.fields import as_text
-from batchrunner.model.errors import InputError
 from batchrunner.tables.atomic import replacing
-from batchrunner.tables.excel import check_sheet, write_sheets
 from batchrunner.tables.yxdb import write_yxdb as save_yxdb
 
 Quoting = Literal["necessary", "always", "never"]
@@ -113,48 +111,6 @@ def browse(table: pl.LazyFrame, path: Path) -> list[Path]:
     if path.suffix in (".parquet", ".json"):
         return (write_json if path.suffix == ".json" else write_parquet)(table, path)
     return write_csv(table, path, line_end="\n", encoding="utf-8", bom=False)
-
-
-def write_excel(
-    table: pl.LazyFrame, path: Path, sheet: str = "Sheet1", mode: str = "create", header: bool = True
-) -> list[Path]:
-    """Write one sheet. Unless the mode is "new file", the workbook's other sheets stay."""
-    frame = table.collect()
-    with replacing(path) as temporary:
-        is_new = mode == "new file" or not path.exists()
-        if is_new and header:
-            write_sheets(temporary, {sheet: frame})
-            return [path]
-        import openpyxl
-
-        check_sheet(sheet, frame)
-        book = openpyxl.Workbook() if is_new else openpyxl.load_workbook(path, rich_text=True)
-        if is_new:
-            book.remove(book.worksheets[0])
-        old = next((each for each in book if each.title.lower() == sheet.lower()), None)
-        if old and mode == "create":
-            raise InputError(
-                f"{path} already has a sheet {sheet!r}. Delete it, or set the tool to overwrite it."
-            )
-        rows = [*[frame.columns] * header, *frame.iter_rows()]
-        if old and mode == "append":
-            names = [str(cell.value) for cell in old[1]] if header else frame.columns
-            if missing := set(frame.columns) - set(names):
-                raise InputError(f"the sheet {sheet!r} has no columns {sorted(missing)} to append to.")
-            page, rows = old, [[row.get(name) for name in names] for row in frame.iter_rows(named=True)]
-        else:
-            position = book.index(old) if old else None
-            if old:
-                book.remove(old)
-            page = book.create_sheet(sheet, position)
-        for number, row in enumerate(rows, page.max_row + 1 if old and mode == "append" else 1):
-            for column, value in enumerate(row, 1):
-                cell = page.cell(number, column, value)
-                if isinstance(value, str):
-                    cell.data_type = "s"  # never a formula
-        with temporary.open("wb") as file:
-            book.save(file)
-    return [path]
 
 
 def write_parts(table: pl.LazyFrame, path: Path, write: Write, rows: int, **options: Any) -> list[Path]:

@@ -11,6 +11,7 @@ from batchrunner.alteryx.rules.files import Files
 from batchrunner.alteryx.rules.iterations import is_empty, rows_written_last
 from batchrunner.alteryx.rules.named_files import fed_file, write_each, write_fed, write_iterations
 from batchrunner.alteryx.rules.sheet_ranges import write_range
+from batchrunner.alteryx.rules.sheets import write_excel
 from batchrunner.alteryx.rules.sqlite_files import SqliteFile
 from batchrunner.alteryx.rules.workbooks import excel_part
 from batchrunner.alteryx.rules.writing import (
@@ -18,7 +19,6 @@ from batchrunner.alteryx.rules.writing import (
     browse,
     write_avro,
     write_csv,
-    write_excel,
     write_json,
     write_parquet,
     write_parts,

@@ -49,6 +49,12 @@ class Sheet:
         yield f"{rest}</sheetData>{self.after}"
 
 
+def last_row(xml: str) -> int:
+    """The last row of a sheet that has a cell, even a blank or merged one, or else 0."""
+    rows = re.findall(r'<c r="[A-Z]+(\d+)', with_names(xml) if _UNNAMED.search(xml) else xml)[-1:]
+    return max([0, *map(int, rows), *(Area.of(each["ref"]).bottom for each in elements(xml, "mergeCell"))])
+
+
 def with_widths(before: str, first: int, widths: Sequence[int]) -> str:
     """The head of a sheet, with these columns shown at these widths. No two ranges may overlap."""
     ours = range(first + 1, first + 1 + len(widths))
