@@ -134,10 +134,12 @@ class Health:
 
     def verdict(self, call: CallState, failure: Failure, alone: bool) -> bool | None:
         """For a call that is out of tries: is the key to blame? None if it is too early to say."""
-        if self.down or (self._down_at >= call.failed_at and not call.bad):
+        if self.down or self._up_at >= call.failed_at:  # a canary may pass because an outage has just ended
             return False
-        if call.bad or self.newest_answer > call.failed_at:
+        if call.bad:
             return True
+        if self.newest_answer > call.failed_at:  # with no answer during its retries, that was a short outage
+            return call.attempts == 1
         if not alone:
             return None
         of_the_job = isinstance(failure, Unreachable) or (

@@ -115,7 +115,7 @@ class LogJournal:
 
     def _show_an_empty_reply(self) -> None:
         """An error that we do not know, or a wrong path, may look like no records."""
-        if len(self._empty) == self.done:
+        if len(self._empty) == self.done and not self._any_done:
             first = excerpt(self._hide(self._empty[0].body[:20_000].decode(errors="replace")), 300)
             self.tell(f"The first {self.done} replies have no records. Is that right? One of them: {first}")
 

@@ -43,6 +43,14 @@ def test_an_outage_costs_no_key_when_few_calls_go_at_once_and_slowly(kind, laten
     assert (len(job.done), job.failed) == (60, {})
 
 
+@pytest.mark.parametrize("seconds", [5, 12, 20, 30, 45])
+@pytest.mark.parametrize("latency", [0.3, 2])
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_nor_does_one_that_ends_before_ten_keys_have_met_it(seconds, latency, concurrency):
+    job = Simulation(outage(lambda: 503, 20, seconds), 60, latency=latency).run(concurrency, 4)
+    assert (len(job.done), job.failed) == (60, {})
+
+
 @pytest.mark.parametrize(
     ("status", "headers"),
     [
