@@ -29,7 +29,9 @@ _LONGEST_COMMAND = 1_000_000
 @click.option(
     "--curl", metavar="COMMAND", help="A curl command or a URL, a file that holds one, or - to paste one."
 )
-@click.option("--keys", metavar="FILE", help="The key table. Its values in the command become placeholders.")
+@click.option(
+    "--keys", metavar="FILE", help=("Your input rows. Their values in the command become placeholders.")
+)
 def init(job: Path, curl: str | None, keys: str | None, sheet: str | None, output: str | None) -> None:
     """Write a commented job file, perhaps from a curl command.
 

@@ -79,13 +79,13 @@ def _load(job: StrPath | None, given: Mapping[str, Any]) -> Job:
     if any(
         str(each).lower().endswith(WORKFLOW_SUFFIXES) for each in (job and os.fspath(job), given.get("macro"))
     ):
-        raise InputError(f"An Alteryx workflow has no replies to shape. {_USE_LIMIT}")
+        raise InputError(f"An Alteryx workflow has no replies to show. {_USE_LIMIT}")
     if given.get("dry_run"):
         raise InputError("A trial makes calls. To see the first request and send nothing, use run --dry-run.")
     steps = load_steps(job, given)
     chosen = next(each for each in steps if given.get("step") in (None, each.name))
     if chosen.is_query or chosen.macro.takes_tables or str(chosen.code).lower().endswith(".yxmc"):
-        raise InputError(f"{chosen.name} has no replies to shape. {_USE_LIMIT}")
+        raise InputError(f"{chosen.name} has no replies to show. {_USE_LIMIT}")
     source = chosen.source
     has_own_keys = source.keys is not None and source.keys not in [each.name for each in steps]
     if chosen is not steps[0] and not has_own_keys:

@@ -226,4 +226,4 @@ class Gate:
             raise too_long(wait)
         if wait > _WORTH_ANNOUNCING and now > self._announced_until:
             self._announced_until = now + wait
-            self.traffic.tell(f"The rate limit holds the next call until {time_in(wait)}.")
+            self.traffic.tell(f"Because of the rate limit, the next call waits until {time_in(wait)}.")

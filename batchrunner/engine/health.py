@@ -109,8 +109,8 @@ class Health:
         if self._unusable == self._unusable_alarm:
             if not await self.canary():
                 raise Outage(
-                    f"{self._unusable} replies in a row were of no use: {failure.sentence} "
-                    "Mend the cause, then run again. The other keys are pending.",
+                    f"{self._unusable} replies in a row were of no use: {failure.sentence} Fix the cause, "
+                    "then run again. The other keys are pending.",
                     self,
                 )
             self._unusable_alarm *= 2
@@ -198,9 +198,9 @@ class Health:
             self._recover()
         elif denied and self.down:
             raise Outage(
-                f"The API refuses every call: {failure.sentence} "
-                "Check the credentials and the account's credit, then run again. "
-                "If only some keys are forbidden, just run again: they go last.",
+                f"The API refuses every call: {failure.sentence} Check the credentials and the account's "
+                "credit, then run again. If only some keys are forbidden, just run again, and they will be "
+                "called last.",
                 self,
             )
         elif sure and isinstance(failure, Misaddressed) and not self.has_answered:
@@ -223,8 +223,8 @@ class Health:
     def _sound_alarm(self, started: float) -> None:
         if isinstance(self._last, InDoubt):
             raise Outage(
-                f"{len(self._suspects)} calls in a row are in doubt: {self._last.sentence} Each further "
-                "call would be too, so the run has stopped. Run again when the API is back.",
+                f"{len(self._suspects)} calls in a row are in doubt: {self._last.sentence} The run has "
+                "stopped, so that no more end up in doubt. Run again when the API is back.",
                 self,
             )
         self.down, self._down_at, self._tipped_by, self._probes = True, self._now(), started, 0

@@ -128,8 +128,8 @@ class Refusals:
 
 def too_long(wait: float) -> Unavailable:
     return Unavailable(
-        f"The API asks us to wait {span(wait)}. Run again after {time_in(wait)}, "
-        "or sit it out with a longer --patience."
+        f"The API asks us to wait {span(wait)}. Run again after {time_in(wait)}, or wait for it with a "
+        "longer --patience."
     )
 
 

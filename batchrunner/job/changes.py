@@ -70,8 +70,8 @@ def refuse_change(macro: JobMacro, keys: KeyList | None, log: Checkpoint, *, kee
     if keep and keys:
         refuse_unmatchable(macro, keys, log)
     elif log.holds_work():
-        lines = [f"The job has changed since {log.path} was filled:", difference(old, new)]
-        lines.append("Add --keep to keep the finished keys, or --fresh to set them aside and start over.")
+        lines = [f"The job has changed since {log.path} was last used:", difference(old, new)]
+        lines.append("Add --keep if the old replies are still good, or --fresh to start over.")
         raise InputError("\n".join([*lines, *about_secrets(map(name_in, labels)), *macro.about_changes]))
     return files.accept(edited)
 
@@ -118,8 +118,9 @@ def refuse_forgotten_care(macro: JobMacro, log: Checkpoint) -> None:
     is_left_out = macro.settings.idempotent is None and log.recall("idempotent") is False
     if is_left_out and not macro.unsafe and (sent := log.count_sent()):
         raise InputError(
-            f"Calls that are unsafe to repeat have gone out for {counted(sent, 'key')}. To go on with the "
-            "same care, add idempotent = false (--no-idempotent). If a repeat does no harm, add --idempotent."
+            f"Calls that are unsafe to repeat have gone out for {counted(sent, 'key')}. To keep them from "
+            "being sent again, add idempotent = false (--no-idempotent). If a repeat does no harm, add "
+            "--idempotent."
         )
 
 
@@ -159,7 +160,8 @@ def start_over(macro: JobMacro, keys: KeyList, checkpoint: Location, facts: Mapp
         rename(new, path)
     if sent:
         notes.append(
-            f"Not sent again, being unsafe to repeat: {counted(sent, 'key')}. See batchrunner reset."
+            f"Not sent again, because they are unsafe to repeat: {counted(sent, 'key')}. See batchrunner "
+            "reset."
         )
     return notes
 

@@ -102,11 +102,10 @@ def refuse_doubtful_keys(keys: KeyList, checkpoint: Location) -> None:
             for key in (found[first], first)
         )
         raise InputError(
-            f"{counted(len(found), 'key')} that went out in unsafe calls seem{'s' * (len(found) == 1)} to be "
-            f"spelt anew, as when Excel saves a file or a cell is read as it is shown: "
-            f"{old} has gone, and {new} has come. Nothing was sent. "
-            "Put the old spelling back, or take those rows out. If it really is another call, forget the "
-            f'old one first: batchrunner reset {quoted(checkpoint)} --key "{old}"'
+            f"{counted(len(found), 'key')} that went out in unsafe calls seem{'s' * (len(found) == 1)} to "
+            f"be spelt differently now, as when Excel saves a file: {old} has gone, and {new} has come. "
+            "Nothing was sent. Put the old spelling back, or take those rows out. If it really is another "
+            f'call, forget the old one first: batchrunner reset {quoted(checkpoint)} --key "{old}"'
         )
 
 

@@ -58,8 +58,9 @@ def _western(data: bytes, name: str) -> str:
         assert other, "the data is not UTF-8"
         lines = data.count(b"\n", 0, unicode.start()) + 1, text.count("\n", 0, other.start()) + 1
         raise InputError(
-            f"{name} mixes encodings: line {lines[0]} looks like UTF-8, and line {lines[1]} is not. Mend the "
-            "odd lines and save it as UTF-8. If all of it is in one encoding, name that: --encoding cp1252."
+            f"{name} mixes encodings: line {lines[0]} looks like UTF-8, and line {lines[1]} is not. Correct "
+            "the odd lines and save it as UTF-8. If all of it is in one encoding, name that: --encoding "
+            "cp1252."
         )
     try:
         return data.decode(WESTERN)

@@ -61,7 +61,7 @@ def add_file(name: str, content: bytes) -> str:
     """Keep a file that the user has picked, under a name that replaces nothing."""
     path = Path(re.sub(r'[\x00-\x1f\\/:*?"<>|{}$]', "_", name).lstrip(".~- "))
     if path.suffix.lower() not in {*KEY_FILES, *WORKFLOW_SUFFIXES}:
-        raise InputError(f"{name} is no table that can be read. Save it as .xlsx or .csv, and add that.")
+        raise InputError(f"{name} cannot be read as a table. Save it as .xlsx or .csv, and add that.")
     with os_errors(f"write {path}", "Start batchrunner ui in a folder that you may write to."):
         if is_inside(path) and path.is_file() and path.read_bytes() == content:
             return path.name

@@ -97,7 +97,7 @@ def test_a_quota_by_the_hour_is_used_up_each_hour_with_no_refusal():
 
     job = Simulation(answer, 1800).run(patience=2 * HOUR)
     assert (len(job.done), list(used.values())) == (1800, [500, 500, 500, 300])
-    assert sum("holds the next call" in notice for notice in job.notices) == 3
+    assert sum("the next call waits" in notice for notice in job.notices) == 3
 
 
 @pytest.mark.parametrize("status", [429, 503])

@@ -70,7 +70,7 @@ def test_a_reply_that_a_guess_rewrote_is_fetched_again(api):
 @pytest.mark.parametrize(("row", "shown"), [(0, "ID007"), (0, "2026-007"), (2, "A")])
 def test_a_payment_whose_cell_is_now_read_as_it_is_shown_is_not_sent_again(api, row, shown):
     keys = [key | {"id": shown} if at == row else key for at, key in enumerate(PAID)]
-    with pytest.raises(InputError, match=f"spelt anew.* id={shown}, n={row + 1} has come"):
+    with pytest.raises(InputError, match=f"spelt differently now.* id={shown}, n={row + 1} has come"):
         resume("payments", keys=keys)
     assert (resume("payments", keys=PAID).done, api.seen) == (3, [])
 

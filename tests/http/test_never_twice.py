@@ -50,7 +50,7 @@ def test_a_key_that_is_spelt_anew_is_not_sent_again(serve, fetch, old, new):
     api = serve()
     pay(fetch, api, old, "other")
     for more in ({}, {"keep": True}, {"fresh": True}, {"dry_run": True}):
-        with pytest.raises(InputError, match="spelt anew"):
+        with pytest.raises(InputError, match="spelt differently now"):
             pay(fetch, api, new, "other", "third", **more)
     assert len(api.seen) == 2
 
@@ -151,6 +151,6 @@ def test_the_first_of_february_is_no_new_spelling_of_the_second_of_january(serve
     api = serve(lambda seen: {"ok": True})
     for day in ("2026-01-02", "2026-02-01"):
         assert fetch(api.url + "/{id}", [day], method="POST").ok
-    with pytest.raises(InputError, match="spelt anew"):
+    with pytest.raises(InputError, match="spelt differently now"):
         fetch(api.url + "/{id}", ["2/1/2026"], method="POST")
     assert api.keys == ["2026-01-02", "2026-02-01"]

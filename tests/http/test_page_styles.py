@@ -187,6 +187,35 @@ def test_a_header_that_ends_the_pages_is_believed_by_the_next_run_too(serve, fet
     assert [fetch(url, paginate="cursor:header('X-Onward')=after").calls for _ in range(2)] == [1, 0]
 
 
+def filtering(total):
+    """An API whose cursor goes in `after`, and that takes any other parameter for a filter."""
+
+    def answer(seen):
+        start = total if seen.query.keys() - {"after"} else int(seen.query.get("after", 0))
+        rows = [{"n": n} for n in range(start, min(total, start + 20))]
+        return {"data": rows, "next": f"{start + 20}" if rows else None}
+
+    return answer
+
+
+def test_a_guessed_parameter_that_finds_nothing_is_no_end(serve, fetch):
+    url = serve(filtering(50)).url + "/{id}"
+    for _ in range(2):
+        with pytest.raises(Stopped, match=r"first page of 20 records.*something else"):
+            fetch(url, records="data", paginate="cursor:next=cursor")
+    assert fetch(url, records="data", paginate="cursor:next=after", fresh=True).rows == 50
+
+
+def test_but_the_first_page_may_be_all_that_there_is(serve, fetch):
+    job = {"records": "data", "paginate": "cursor:next=cursor"}
+    assert fetch(serve(filtering(13)).url + "/{id}", **job).rows == 13
+    url = serve(filtering(20)).url + "/{id}"
+    with pytest.raises(Stopped, match='add stop_if = "!data", and run with --keep'):
+        fetch(url, **job, fresh=True)
+    result = fetch(url, **job, stop_if="!data", keep=True)
+    assert (result.rows, result.calls) == (20, 0)
+
+
 def test_lists_that_all_end_alike_show_that_the_pointer_is_misnamed(serve, fetch):
     job, keys = {"paginate": "cursor:header('X-Aftr')=after"}, list(map(str, range(20)))
     with pytest.raises(Stopped, match="exactly 10 records"):

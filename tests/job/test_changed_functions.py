@@ -449,7 +449,7 @@ def test_what_a_run_does_to_a_cache_or_a_tally_is_no_change_but_what_the_user_do
         cell("unrelated = calls", names)
     assert run(cell(NOTEBOOK)).calls == 1  # after a restart
     names["PARAMS"]["year"] = 2026
-    with pytest.raises(InputError, match="filled:\n  definition PARAMS has changed\n"):
+    with pytest.raises(InputError, match="last used:\n  definition PARAMS has changed\n"):
         run(macro)
 
 

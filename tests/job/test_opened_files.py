@@ -174,7 +174,18 @@ def test_what_native_code_opens_by_a_computed_name_counts(name, source):
     table(name, 2025), table("other.csv", 1), table("other.parquet", 1)
     assert run().calls == 0
     table(name, 2026), table("other.csv", 2), table("other.parquet", 2)
-    with pytest.raises(InputError, match=f"filled:\n  file {Path(name).name} has changed\nAdd"):
+    with pytest.raises(InputError, match=f"last used:\n  file {Path(name).name} has changed\nAdd"):
+        run()
+
+
+def test_so_does_a_pattern_for_the_macros_own_folder():
+    write(
+        f"{IMPORTS}import polars\nD = Path(__file__).parent\nf = lambda id: polars.read_csv(f'{{D}}/*.tsv')"
+    )
+    Path("b.tsv").write_text("year\n2025")
+    assert (run().done, run().calls) == (1, 0)
+    Path("b.tsv").write_text("year\n2026")
+    with pytest.raises(InputError, match=r"file b\.tsv has changed"):
         run()
 
 

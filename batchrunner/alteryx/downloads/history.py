@@ -109,7 +109,7 @@ class History:
                 f"earlier runs sent {counted(len(gone), source.method)} that this run does not "
                 f"ask for, and {len(new):,} would go now that may be the same calls: {doubt}. "
                 "A call might be sent twice, so these were not sent.",
-                "If they really are new calls, add --keep. Take out first any row that has been sent.",
+                "If they really are new calls, add --keep. First take out any row that has been sent.",
                 *about_secrets(name for name, _ in requests[0].suspected),
             ]
             for tool in (name for name in source.fresh.split() if name not in ("clock", source.name)):

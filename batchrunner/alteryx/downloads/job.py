@@ -158,7 +158,7 @@ class DownloadJob:
         """The run's limit and rate span all its tables, and it starts over only once."""
         run, rate = self._job.run, self._job.pace.rate
         if result.reused and self._macro.unsafe and not (self.source.in_batch_macro or self._follows_a_stop):
-            held = f"Not sent again, being unsafe to repeat: {counted(result.reused, 'request')}."
+            held = f"Not sent again, because they are unsafe to repeat: {counted(result.reused, 'request')}."
             result = replace(result, notes=[*result.notes, f"{held} See --idempotent and batchrunner reset."])
         self.results.append(replace(result, checkpoint=self._checkpoint))  # without a store's local copy
         self._tables.append(keys)

@@ -224,6 +224,6 @@ class Graph:
         if problems := list(dict.fromkeys(self.problems)):
             listed = "".join("\n  " + problem.replace("\n", "\n    ") for problem in problems)
             raise InputError(
-                f"{self.document.path.name} cannot be run:{listed}\n"
-                "Mend these, or put the tools in a disabled container. See `batchrunner list-tools`."
+                f"{self.document.path.name} cannot be run:{listed}\nFix these, or put the tools in a "
+                "disabled container. See `batchrunner list-tools`."
             )

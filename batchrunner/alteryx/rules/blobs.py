@@ -47,7 +47,7 @@ def decode_blob(text: pl.Expr, encoding: str) -> pl.Expr:
             digits = digits.str.pad_end((digits.str.len_chars() + 3) // 4 * 4, "=")
         blobs = digits.str.decode("hex" if encoding == "hex" else "base64", strict=False)
         if blobs.null_count() > batch.null_count():
-            raise InputError(f"a value is not valid {encoding}. Filter it out, or mend it.")
+            raise InputError(f"a value is not valid {encoding}. Filter it out, or correct it.")
         return blobs
 
     return text.map_batches(decode, pl.Binary, is_elementwise=True)

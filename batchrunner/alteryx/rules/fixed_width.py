@@ -37,8 +37,8 @@ def read_fixed_width(
         unfit := ((sizes < length) & (not allow_short) | (sizes > length) & (not allow_long)).arg_true()
     ).len():
         raise InputError(
-            f"line {unfit[0] + 1:,} of {path} has {sizes[unfit[0]]} characters, not {length}. "
-            "Mend its layout, or allow short or long lines."
+            f"line {unfit[0] + 1:,} of {path} has {sizes[unfit[0]]} characters, not {length}. Correct its "
+            "layout, or allow short or long lines."
         )
     values = []
     for (name, width), end in zip(widths.items(), accumulate(widths.values()), strict=True):

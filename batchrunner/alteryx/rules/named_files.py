@@ -104,7 +104,7 @@ def path_beside(files: Files, folder: Path, name: str) -> Path:
     given = PureWindowsPath(name)
     is_elsewhere = bool(given.drive) and not Path(name).drive
     if not given.name or (is_elsewhere and not (files.output_dir or files.strays)):
-        raise InputError(f"{name!r} is no file on this system. Gather the files with --output-dir.")
+        raise InputError(f"{name!r} is not a file on this system. Gather the files with --output-dir.")
     return folder / (given.name if files.output_dir or is_elsewhere else given.as_posix())
 
 

@@ -12,7 +12,7 @@ from batchrunner.model.units import quoted
 _OWN_HELP = {
     "headers": "The request's headers. Keep credentials in environment variables.",
     "form": "The fields of the form that is sent.",
-    "json": "The JSON body. Placeholders stand inside strings; {{ and }} there are literal braces.",
+    "json": "The JSON body. Put placeholders inside strings; {{ and }} there are literal braces.",
     "idempotent": "This call is taken to change something, so it is never repeated unasked. "
     "If it only reads, take away the # below, and it will be retried.",
     "paginate": "How to reach a reply's further pages: " + ABOUT["paginate"].help,

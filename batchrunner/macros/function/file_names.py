@@ -55,9 +55,10 @@ class ComputedNames:
         """As in DATA / "rates.csv" or f"{DATA}/*.csv", whose pattern is not for the root of the disk."""
         bare = name.lstrip(_SLASHES)
         found = _matches(filter(lambda start: start.endswith(os.sep), self._starts), bare)
-        if not (bare.startswith("*") and (found or bare != name)):
+        is_wild = bare.startswith("*")
+        if not (is_wild and found):
             found += _matches((f"{home}{os.sep}" for home in self._homes), bare)
-            found += _matches([""] if Path(name).anchor else [], name)
+            found += _matches([""] if Path(name).anchor and not is_wild else [], name)
         return found + _matches(self._starts, f"*/{bare}")
 
     def for_any_key(self) -> list[str]:

@@ -127,9 +127,7 @@ class FunctionMacro(CodeMacro):
 
     async def __call__(self, call: Call) -> Sequence[Outcome]:
         if self._threads.are_short:
-            call.tell(
-                "The system's limits allow fewer threads than --concurrency, so fewer calls run at once."
-            )
+            call.tell("The system allows fewer threads than --concurrency, so fewer calls run at once.")
         attempt = self._try if self._timeout is None else self._try_in_time
         if self.unsafe:
             reply = await send_once(call, attempt, call, call.keys)

@@ -1,6 +1,7 @@
 """Paging: from one page's response, the request for the next. Pages end only on evidence."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 from urllib.parse import parse_qs
 
@@ -17,6 +18,7 @@ from batchrunner.macros.http.unseen_pointer import UnseenPointer
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.macros.signs.fields import HEADERS
 from batchrunner.macros.signs.pages import Sign, Signs, read_signs
+from batchrunner.model.errors import Stopped
 from batchrunner.model.outcomes import Busy, ErrorReply, Failure, Key, Throttled, Transient, Unsettled
 from batchrunner.tables.records import has_star, items_in, records_in
 from batchrunner.tables.replies import MISSING, grouped, lookup
@@ -195,17 +197,34 @@ class Paginator:
                 return
 
         def sole_pages() -> Iterator[Page]:
-            for bodies in stored:
+            for bodies in (rest := iter(stored)):
                 page = self.page(bodies[0], None)
                 if len(bodies) > 1 or self.style.pointer(page.document, None) is not MISSING:
                     self.unseen = None
+                    self._refuse_a_dead_end(chain([bodies], rest))
                     return
                 if not (self._stops_at(page) or self._signs(page).is_last):
                     yield page
 
-        longest = max(sole_pages(), key=lambda page: page.size, default=None) if self.unseen else None
+        longest = max(sole_pages(), key=lambda page: page.size, default=None)
         if self.unseen and longest:
             self.unseen.refuse_a_full_page(longest)
+
+    def _refuse_a_dead_end(self, stored: Iterable[Sequence[bytes]]) -> None:
+        """Some APIs take an unknown parameter for a filter, and `cursor` may be no more than our guess."""
+        if self.style.parameter != "cursor" or "cursor" in str(self.style.path).lower() or self._stop_if:
+            return
+        sizes = set()
+        for bodies in (bodies for bodies in stored if len(bodies) > 1):
+            if len(bodies) > 2 or not self.page(bodies[1], None).is_empty:
+                return
+            sizes.add(self.page(bodies[0], None).size)
+        if len(sizes) == 1 and (size := sizes.pop()) >= 10 and size % 5 == 0:  # as a full page would be
+            raise Stopped(
+                f"After a first page of {size} records, ?cursor= gave none. The API may call that parameter "
+                "something else: look it up, correct --paginate, and run with --fresh. If the name is right, "
+                f'add stop_if = "!{self._rules.records or "@"}", and run with --keep.'
+            )
 
     def _pointer(self, page: Page) -> Any:
         pointer = self.style.pointer(page.document, page.response)

@@ -162,7 +162,7 @@ def _without_repeated_headers(frame: pl.DataFrame, lines: pl.Series, reading: Re
         elif all(str(frame[row, name]).removeprefix("\ufeff") == name for name in keys):
             doubtful.append(row)
     if doubtful:
-        reading.suspect(f"Line {lines[doubtful[0]]} repeats the header. If it is no key, delete it.")
+        reading.suspect(f"Line {lines[doubtful[0]]} repeats the header. If it is not a key, delete it.")
     if not repeats:
         return frame, lines
     reading.notes.append(f"Line {lines[repeats[0]]} repeats the header; every such line was skipped.")

@@ -28,7 +28,7 @@ def fault_of(cell: str, *, is_settled: bool) -> str | None:
         )
     if cell.count('"') % 2:
         return (
-            "opens a quote and never closes it. Mend it. Or say --quotes none if quotes are ordinary "
+            "opens a quote and never closes it. Correct it. Or say --quotes none if quotes are ordinary "
             'characters in this file, or --quotes backslash if it writes them as \\".'
         )
     return None

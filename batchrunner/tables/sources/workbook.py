@@ -78,7 +78,7 @@ def read_workbook(data: bytes, reading: Reading) -> tuple[pl.DataFrame, pl.Serie
         if hidden:
             reading.suspect(
                 f"Row {hidden[0]} of {reading.source} is hidden, and hidden rows are read too "
-                f"({len(hidden):,} in all). Delete those that are no keys."
+                f"({len(hidden):,} in all). Delete any that you do not want called."
             )
     elif not reading.options.keys_as_is and any({int, float} & set(map(type, raw[index])) for index in keys):
         _refuse_unread_formats(data, reading)
