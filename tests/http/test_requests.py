@@ -37,7 +37,7 @@ def test_numbers_raw_json_and_literal_braces(serve, fetch):
     body = {"query": "{{ user(id: $id) {{ name }} }}", "n": "{n:number}", "tags": "{tags:json}", "t": 0.5}
     result = fetch(api.url, [{"n": "1.50", "tags": '["a"]'}, {"n": "007", "tags": "1"}], json=body)
     assert api.seen[0].body == b'{"query":"{ user(id: $id) { name } }","n":1.50,"tags":["a"],"t":0.5}'
-    assert "'007' is not a number" in result.errors["error"].item()
+    assert "'007' is not a plain number" in result.errors["error"].item()
 
 
 def test_a_form_and_basic_credentials(serve, fetch, monkeypatch):

@@ -74,7 +74,7 @@ def test_no_file_of_anyone_elses_is_destroyed(serve, fetch):
     api = serve(pdfs)
     Path("pdfs").mkdir()
     Path("pdfs/B.pdf").write_text("mine")
-    with pytest.raises(InputError, match=r"B\.pdf is there already"):
+    with pytest.raises(InputError, match=r"B\.pdf already exists"):
         fetch(api.url + "/{id}", list("AB"), save=SAVE)
     assert not api.seen
     fetch(api.url + "/{id}", save=SAVE)

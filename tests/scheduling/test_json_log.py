@@ -119,7 +119,7 @@ def test_steps_are_announced_and_each_is_in_the_summary(api, cli):
 
 
 def test_a_fault_in_the_program_still_ends_in_a_summary(job, folder):
-    code = "import batchrunner.api as a, batchrunner.cli as c; a.run_job = lambda *_: 1 / 0; c.main()"
+    code = "import batchrunner.driver as a, batchrunner.cli as c; a.run_job = lambda *_: 1 / 0; c.main()"
     done = subprocess.run(
         [sys.executable, "-c", code, "run", job, "--log=json"], capture_output=True, text=True
     )

@@ -67,7 +67,7 @@ def in_python(function: Callable[..., Any], dtype: Any, *values: pl.Expr) -> pl.
     """For what Polars cannot do. A row with a null gives null, and one that repeats is worked out once."""
 
     def of_batch(batch: pl.Series) -> pl.Series:
-        rows = batch.struct.unnest()
+        rows = batch.struct.unnest() if len(values) > 1 else batch.to_frame("0")
         is_repeated = all(map(repeats, rows)) and repeats(rows.hash_rows())
         needed = rows.drop_nulls().unique() if is_repeated else rows.drop_nulls()
         results = pl.Series("result", list(map(function, *(each.to_list() for each in needed))), dtype=dtype)
@@ -78,5 +78,6 @@ def in_python(function: Callable[..., Any], dtype: Any, *values: pl.Expr) -> pl.
         is_known = pl.all_horizontal(pl.all().is_not_null())
         return results.gather(rows.select(pl.when(is_known).then(is_known.cum_sum() - 1)).to_series())
 
-    packed = pl.struct(value.alias(str(n)) for n, value in enumerate(values))
+    # A lone value may stand for several columns, which a struct would not keep apart.
+    packed = pl.struct(each.alias(str(n)) for n, each in enumerate(values)) if values[1:] else values[0]
     return packed.map_batches(of_batch, dtype, is_elementwise=True)
