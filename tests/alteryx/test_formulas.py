@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from batchrunner.alteryx.formula.functions import FUNCTIONS
@@ -187,6 +187,7 @@ def test_date_time_now_gives_one_row(flow):
 
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.integers(-(10**9), 10**9).map(lambda n: (n * 10 + 5) / 1000) | st.floats(-1e13, 1e13)))
+@example([5629499534213.125])
 def test_a_fixed_decimal_rounds_the_exact_value(numbers):
     found = pl.select(
         fixed_point(pl.lit(pl.Series(numbers, dtype=pl.Float64)), pl.Decimal(19, 2))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from decimal import ROUND_HALF_UP, Decimal, localcontext
 from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
@@ -116,7 +117,8 @@ def fixed_point(number: pl.Expr, dtype: Any) -> pl.Expr:
         if not (long := (product.abs() >= 2**49).arg_true()).len():
             return (units / scale).cast(dtype, strict=False)
         limit = 10.0 ** (dtype.precision - dtype.scale)  # the product has lost digits of these
-        texts = [f"{each:.{dtype.scale}f}" if abs(each) < limit else None for each in batch[long]]
+        with localcontext(rounding=ROUND_HALF_UP):
+            texts = [f"{Decimal(n):.{dtype.scale}f}" if abs(n) < limit else None for n in batch[long]]
         short = (units / scale).scatter(long, None).cast(dtype, strict=False).cast(pl.String)
         return short.scatter(long, pl.Series(texts, dtype=pl.String)).cast(dtype, strict=False)
 
