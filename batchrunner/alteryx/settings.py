@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from batchrunner.macros.http.settings import ConnectionSettings
 from batchrunner.model.errors import InputError
-from batchrunner.model.job import CodeSettings, KeySettings, OutputSettings
+from batchrunner.model.job import CodeSettings, KeySettings, MeteredSettings, OutputSettings
 from batchrunner.model.settings import File, Pairs, setting
 
 _OF_OTHER_MACROS = ("empty_if", "records_optional", "paginate", "batch_size")
@@ -18,7 +18,7 @@ class DownloadTool(NamedTuple):
 
 
 # fmt: off
-class WorkflowSettings(ConnectionSettings):
+class WorkflowSettings(ConnectionSettings, MeteredSettings):
     group, purpose = "Workflow", "an Alteryx workflow"
     without = (*_OF_OTHER_MACROS, *((KeySettings.about() | OutputSettings.about()).keys() - {"params"}))
     output_dir: File | None = setting(
@@ -43,6 +43,6 @@ class WorkflowSettings(ConnectionSettings):
 
 class AlteryxMacroSettings(WorkflowSettings):
     group, purpose = "Macro", "an Alteryx macro"
-    without = (*_OF_OTHER_MACROS, "parents", "refresh_on")
+    without = (*_OF_OTHER_MACROS, "parents")
     not_inherited, takes_tables = ("idempotent",), True
     macro: Any = setting(CodeSettings.about()["macro"].help, "NAME")

@@ -1,6 +1,7 @@
 """Load a workflow and run it."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -149,6 +150,8 @@ class Workflow:
                 self.files.guard.protect(path)
         for title in self.graph.skipped:
             self.tell(f"{title} is skipped: nothing reaches its input.")
+        if self.job.macro.budget and len(self.downloads) > 1:
+            self.tell(f"Each Download tool has a budget of {self.job.macro.budget} to itself.")
         if following := self.graph.document.next_app:
             advice = ", from a folder that you have unzipped the package into" * bool(self.files.package)
             self.tell(f"Designer would open {following} next. To go on, run the apps in turn{advice}.")
@@ -178,6 +181,7 @@ class Workflow:
 
         given = self.job.macro.as_given() | self.job.pace.as_given() | self.job.run.as_given()
         given |= {"checkpoint": shown(self.checkpoint), "records": None, "tools": len(self.downloads)}
+        given["refresh_on"] = self.job.source.refresh_on
         downloads = (DryDownloads if is_dry else Downloads)(
             watcher=self.watcher, execute=self.execute, **given
         )
@@ -213,6 +217,8 @@ class Workflow:
         downloads, spared = (self.session.end(), self.session.spared) if self.session else ({}, {})
         parts = downloads.values()
         more |= {name: sum(getattr(part, name) for part in parts) for name in _COUNTS}
+        for name in ("meters", "unconfirmed"):
+            more[name] = dict(sum((Counter(getattr(part, name)) for part in parts), Counter[str]()))
         notes = [f"{path} was left as it is: {reason}." for path, reason in spared.items()]
         return WorkflowResult(
             ok=all(part.ok for part in parts),

@@ -159,9 +159,9 @@ class Calling:
         )
 
     def notes(self) -> list[str]:
-        return [*self._costs(), *map(self._macro.secrets.hide, self._bottleneck)]
+        return list(map(self._macro.secrets.hide, self._bottleneck))
 
-    def _costs(self) -> list[str]:
+    def costs(self) -> list[str]:
         """The summary's lines on what the job has used, and will."""
         if not self.ledger:
             return []

@@ -40,6 +40,8 @@ class Result:
     """In a job with meters or a budget: what all its runs have used, with `calls`."""
     unconfirmed: Mapping[str, float] = field(default_factory=dict)
     """What the budget counts beside that, for calls that gave no cost."""
+    costs: Sequence[str] = field(default=(), repr=False)
+    """The summary's lines on those."""
     rows: int | None = None
     """In the output; None if it was not written."""
     input_rows: InputRows = field(default_factory=InputRows)
@@ -133,7 +135,7 @@ class Result:
         if self.rows is not None:
             where = f"The table {self.server_table} of {self.output}" if self.server_table else self.output
             lines.append(f"{where} holds {counted(self.rows, 'row')}.")
-        return "\n".join([*lines, *self.notes, *self._next_steps()])
+        return "\n".join([*lines, *self.costs, *self.notes, *self._next_steps()])
 
     def _next_steps(self) -> list[str]:
         job = quoted(self.checkpoint)

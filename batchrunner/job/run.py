@@ -154,6 +154,7 @@ class Run:
             first_error=next(unfinished(log))["error"] if troubled else None,
             no_match=no_match_advice(row["error"] for row in unfinished(log)) if troubled else None,
             held=log.count_held() if troubled else 0,
+            costs=calling.costs(),
             notes=notes,
             cut_short=calling.cut_short,
             shape=self.output.form,

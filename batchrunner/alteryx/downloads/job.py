@@ -107,7 +107,8 @@ class DownloadJob:
         facts = (
             self._history.facts | {"ending": ending} | ({"written_from": self._done} if wrote_files else {})
         )
-        job = self._job.changed(keys=pl.concat(self._tables, how="diagonal"), limit=0, refresh=None)
+        keys = pl.concat(self._tables, how="diagonal")
+        job = self._job.changed(keys=keys, limit=0, refresh=None, refresh_on=None)
         last = run_job(
             job, Watcher(), self._shared.execute, self._macro, self._amendment._replace(facts=facts)
         )
@@ -126,6 +127,7 @@ class DownloadJob:
             fetched_between=(min(ages), max(ages)) if ages else None,
             cut_short=self.cut_short,
             input_rows=InputRows(),  # only the workflow knows what records a reply has
+            costs=(results[0] if len(results) == 1 else last).costs,  # one table of several foretells nothing
             notes=notes,
         ).excusing(self._max_failed, self.lost)
 
@@ -148,7 +150,7 @@ class DownloadJob:
             )
         facts = history.facts | {"ending": "stopped"}  # until `finish` says otherwise
         self._amendment = self._amendment._replace(facts=facts, renamed=renamed)
-        return key_table(rows, requests, credentials, job_keys)
+        return key_table(rows, requests, credentials, job_keys, self._job.source.refresh_on)
 
     def _run(self, keys: pl.DataFrame) -> Result:
         job = self._job.changed(keys=keys, **({"refresh": 0} if self._macro.signs_in else {}))

@@ -48,7 +48,7 @@ class DownloadMacro(HttpMacro):
         signs = sign_in_signs([each.request for each in requests.values()])
         self.signs_in, self._may_sign_in = signs if said is None else (said, False)
         own: dict[str, Any] = {"url": f"{{{KEY}}}", "method": source.method, "paginate": "none"}
-        own |= {"idempotent": True} if self.signs_in else {}
+        own |= {"idempotent": True, "meters": {}, "budget": None} if self.signs_in else {}  # as a [login] is
         super().__init__(HttpSettings.of(settings.as_given() | own), credentials.secrets)
         if self.unsafe and self._may_sign_in:
             raise InputError(_IS_IT_A_SIGN_IN.format(source.method, source.name))
@@ -80,7 +80,7 @@ class DownloadMacro(HttpMacro):
         self._responses: dict[Key, Response] = {}
         self._client.trusts = credentials.trusts
         if source.handles_errors or source.reads:
-            self._client.overhear = lambda call, response: self._responses.update({call.keys[0]: response})
+            self._client.overhear = self._keep_response
             self._page = self._page_or_error  # type: ignore[method-assign, assignment]
 
     def check(self, keys: Iterable[tuple[int, Key]]) -> None:
@@ -141,6 +141,11 @@ class DownloadMacro(HttpMacro):
     def _lines(self, headers: tuple[tuple[str, str], ...], origin: str) -> str:
         given = [*headers, *(self._headers.items() if self._credentials.trusts(origin) else ())]
         return header_lines(dict({name.lower(): (name, value) for name, value in given}.values()))
+
+    def _keep_response(self, call: Call, response: Response) -> None:
+        self._responses[call.keys[0]] = response
+        if self.meters:
+            self.meters.count(call, response.as_reply())
 
     async def _page_or_error(self, call: Call, request: Request) -> tuple[Response | None, Reply]:
         """One try. An error that the workflow sees to is no reason to stop, and no sign of an outage."""

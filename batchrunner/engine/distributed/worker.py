@@ -37,7 +37,7 @@ class Answer(NamedTuple):
     opened: list[tuple[str, str | None]]
 
 
-class _Lane:
+class _LaneState:
     def __init__(self, recipe: bytes) -> None:
         settings, columns, identity = pickle.loads(recipe)
         self.macro: JobMacro = build_macro(kind_for(settings).of(settings))
@@ -98,7 +98,7 @@ class _Call:
     attempts = 0
     permit: asyncio.Future[None]
 
-    def __init__(self, lane: _Lane, ticket: int, keys: Sequence[Key]) -> None:
+    def __init__(self, lane: _LaneState, ticket: int, keys: Sequence[Key]) -> None:
         self.keys = keys
         self._lane, self._ticket, self._turn = lane, ticket, asyncio.Lock()
         self.task = lane.loop.create_task(self._run())
@@ -152,7 +152,7 @@ class _Call:
 
 
 # An executor's tasks share nothing but their process, and a lane keeps its connections between them.
-_lanes: dict[str, _Lane] = {}
+_lanes: dict[str, _LaneState] = {}
 
 
 def exchange(chunk: Chunk) -> Answer | None:
@@ -164,7 +164,7 @@ def exchange(chunk: Chunk) -> Answer | None:
             if time.monotonic() - lane.used_at > _FORGOTTEN_AFTER:
                 retire(name)
         try:
-            _lanes[chunk.lane] = _Lane(chunk.recipe)
+            _lanes[chunk.lane] = _LaneState(chunk.recipe)
         except Exception as error:
             raise Stopped(f"A worker cannot run this job: {error}") from None
     lane = _lanes[chunk.lane]
