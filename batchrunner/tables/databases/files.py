@@ -78,7 +78,7 @@ def sqlite_columns(sqlite: Database, table: str) -> Columns:
             columns[name] = _HELD.get(sqlite.execute(sql)[0][0], "TEXT")
         else:
             found = (kind for kind, letters in _ACTS.items() if re.search(letters, declared.upper()))
-            columns[name] = next(found, "NUMBER_OR_TEXT")
+            columns[name] = next(found, "NUMBER_OR_STRING")
     return columns
 
 

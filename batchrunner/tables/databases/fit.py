@@ -87,7 +87,7 @@ def fitted(value: pl.Expr, dtype: pl.DataType, declared: str, *, has_zones: bool
         is_padded = "VAR" not in kind and "VARYING" not in traits  # so that it loses spaces at the end
         is_short_enough = text.str.len_chars() <= sizes[0]
         return pl.when(is_short_enough & ~(text.str.ends_with(" ") & is_padded)).then(text)
-    if kind == "NUMBER_OR_TEXT":  # SQLite makes a number of any text that looks like one
+    if kind == "NUMBER_OR_STRING":  # SQLite makes a number of any text that looks like one
         is_number = text.str.contains(r"^\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*$")
         return (
             pl.when(~is_number).then(text).when(_float(text, pl.Float64()).is_not_null()).then(_decimal(text))
