@@ -98,6 +98,14 @@ def test_values_are_read_back_with_their_types(path, from_1904):
     assert parts(path)["xl/styles.xml"] == styles
 
 
+@pytest.mark.parametrize("long", [1234567890123456789, Decimal("-1234567890.123456")])
+def test_a_number_that_excel_would_round_is_text(book, path, long):
+    book.close()
+    for mode in ("create", "append"):
+        write_excel(pl.LazyFrame({"id": [long, None]}), path, "New", mode)
+    assert rows(path, "New") == [(str(long),), (None,)] * 2
+
+
 def test_a_date_that_excel_cannot_count_is_text(book, path):
     book.close()
     write_excel(pl.LazyFrame({"day": [dt.date(1850, 1, 2), None, dt.date(2026, 1, 2)]}), path, "New")

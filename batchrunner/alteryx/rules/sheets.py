@@ -103,7 +103,7 @@ def contents_of(column: pl.Series) -> pl.Series:
 
 
 def stored_values(column: pl.Series, from_1904: bool) -> pl.Series:
-    """Every number, date and time as one of Excel's numbers, so that each cell of a column has its type."""
+    """Numbers, dates and times as Excel's numbers. A column that those would round is left, to be text."""
     if column.dtype == pl.Time:
         return column.cast(pl.Int64) / 86_400e9
     if column.dtype in (pl.Date, pl.Datetime):
@@ -111,6 +111,14 @@ def stored_values(column: pl.Series, from_1904: bool) -> pl.Series:
         days = (column.cast(pl.Datetime("ms")) - start).dt.total_milliseconds() / 86_400_000
         # Excel counts a 29 February 1900.
         return days if from_1904 else days - days.is_between(1, 61, closed="left").cast(pl.Int8)
-    if column.dtype.is_float() or (column.dtype.is_numeric() and number_format(column) == "@"):
+    if column.dtype.is_float() or (number_format(column) == "@" and fits_excel(column)):
         return column.cast(pl.Float64).set(~column.cast(pl.Float64).is_finite().fill_null(True), None)
     return column
+
+
+def fits_excel(column: pl.Series) -> bool:
+    """Whether it is numbers that 15 digits hold, the zeros at their ends aside."""
+    if not column.dtype.is_numeric():
+        return False
+    digits = column.cast(pl.String).str.replace(".", "", literal=True).str.strip_chars("-0")
+    return bool((digits.str.len_bytes() <= 15).all())
