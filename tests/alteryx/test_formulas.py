@@ -1,6 +1,8 @@
 import datetime as dt
 import re
+import sys
 from decimal import ROUND_HALF_UP, Decimal
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -130,6 +132,14 @@ def nested(template, innermost="[s]", depth=98):
 )
 def test_a_deep_or_long_formula_runs_and_converts(flow, text, expected):
     assert flow.result(flow.add("Formula", formula(text), flow.rows("s|n; a|499")))[1][2] == expected
+
+
+def test_converting_a_deep_formula_leaves_the_recursion_limit_as_it_was(flow, request):
+    request.addfinalizer(partial(sys.setrecursionlimit, sys.getrecursionlimit()))
+    sys.setrecursionlimit(1001)
+    flow.add("BrowseV2", "", flow.add("Formula", formula(nested("Trim({})")), flow.rows("s; a")))
+    assert flow.script().count("ayx.trim(") == 98
+    assert sys.getrecursionlimit() == 1001
 
 
 def test_nesting_does_not_multiply_the_script(flow):

@@ -1,6 +1,5 @@
 """From a formula's text to a Polars expression over a table's fields."""
 
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,6 +11,7 @@ import polars as pl
 from batchrunner.alteryx.code import Code, P, Subexpression, evaluate
 from batchrunner.alteryx.formula.functions import CLOCKS, FUNCTIONS, SETTINGS
 from batchrunner.alteryx.formula.operators import chain, operate
+from batchrunner.alteryx.formula.stack import deepen_stack
 from batchrunner.alteryx.formula.syntax import FormulaError, Tree, parse
 from batchrunner.alteryx.formula.terms import (
     NULL,
@@ -32,8 +32,7 @@ from batchrunner.model.errors import InputError, did_you_mean
 Fields = Mapping[str, FieldType | Term]
 ARITHMETIC = ("+", "-", "*", "/")
 NESTING_IN_A_LINE = 10
-DEEP, DEEP_STACK = 30, 5000  # a formula that nests so deep needs so many of Python's frames
-TOO_DEEP = 300
+DEEP, TOO_DEEP = 30, 300
 STARTED = "engine.started"
 
 
@@ -104,7 +103,7 @@ class Formula:
             if depth > TOO_DEEP:  # as AND and OR in turn can be, with no brackets
                 raise RecursionError
             if depth == DEEP:  # for all who walk through its code
-                sys.setrecursionlimit(max(sys.getrecursionlimit(), DEEP_STACK))
+                deepen_stack()
             term = translate(tree, depth)
             is_deep = depth % NESTING_IN_A_LINE == 0 and tree.operands and term.constant is None
             return replace(term, code=Subexpression(term.code, "part"), floating=None) if is_deep else term

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from batchrunner.alteryx.code import Global, Variable, call, walk
+from batchrunner.alteryx.formula.stack import restoring_stack
 from batchrunner.alteryx.plan import DOWNLOADS, FILES, Block, Deferred, Statement
 from batchrunner.alteryx.planning.planner import Planner
 from batchrunner.alteryx.read.actions import configure
@@ -61,6 +62,7 @@ class Conversion:
         return list(files)
 
 
+@restoring_stack()
 def convert_workflow(
     path: StrPath, script: StrPath | None = None, *, single_file: bool = False, **given: Any
 ) -> Conversion:
