@@ -1,5 +1,6 @@
 """Delimited text, read with the settings that a workflow gives. Nothing is guessed."""
 
+import codecs
 import csv
 import io
 import re
@@ -16,8 +17,13 @@ from batchrunner.model.errors import InputError
 FIELD_LENGTH = 254
 
 
+def holds_bytes(lines: bytes, wanted: bytes) -> bool:
+    """Polars searches several times as fast as `in`."""
+    return bool(pl.Series([lines]).bin.contains(wanted).item())
+
+
 def is_padded(lines: bytes, delimiter: str) -> bool:
-    """Whether an unquoted value may end in a space. Polars searches ten times as fast as `in`."""
+    """Whether an unquoted value may end in a space."""
     pattern = "|".join(f" \\x{{{ord(end):x}}}" for end in (delimiter, "\r", "\n"))
     return lines.endswith(b" ") or pl.Series([lines]).cast(pl.String).str.contains(pattern).item()
 
@@ -39,19 +45,16 @@ def survey_csv(path: Path, encoding: str, delimiter: str, quote: str | None) -> 
     with path.open("rb") as file:
         if b"\r" in file.readline(1 << 16).rstrip():  # lines end as on an old Mac
             return False, False
-    mark, edge = (quote or "").encode(), re.escape(f"{delimiter}{quote}\r\n").encode()
-    after_text = b"%s(?<=[^%s\xbf].)" % (mark, edge)
-    stray, stray_or_spaced = (
-        re.compile(after_text + each % edge) for each in (b"[^%s]", b"(?:[^%s]|(?<= .))")
-    )
+    mark, edges = (quote or "").encode(), f"{delimiter}{quote or ''}\r\n".encode()
+    outline = bytes(each if each in edges else 0xFF for each in range(256))  # all text becomes one byte
     quotes, has_space, has_quoted_space = 0, False, False
     for block in blocks_of(path):
         if not block.isascii() and (encoding != "utf-8" or "\ufffd" in block.decode(errors="replace")):
             return False, False
         if mark and mark in block:
-            has_quoted_space = has_quoted_space or bool(stray_or_spaced.search(block))
-            if has_quoted_space and stray.search(block):
+            if holds_bytes(block.removeprefix(codecs.BOM_UTF8).translate(outline), b"\xff%s\xff" % mark):
                 return False, False
+            has_quoted_space = has_quoted_space or (delimiter != " " and holds_bytes(block, b" " + mark))
             quotes += block.count(mark)
         has_space = has_space or b" " in block
     if has_quoted_space:
