@@ -70,20 +70,20 @@ def cross_tab(
     cells = cross_tab_cells(table, group_by, pl.col(header), summaries)
     if total_row:
         last = cross_tab_cells(table, [], pl.col(header), summaries).with_columns(
-            pl.lit(-1).alias("row group")
+            pl.lit(cells["row group"].n_unique()).alias("row group")
         )
         cells = pl.concat([cells, last], how="diagonal_relaxed")
     totals = [] if total_column is None else [pl.col("row Total").sum()]
     groups = cells.group_by("row group", *group_by, maintain_order=True).agg(totals)
-    parts = cells.partition_by("row header", as_dict=True)
+    parts = cells.drop(group_by).partition_by("row header", as_dict=True)
     is_bare = len(summaries) + total_row == 1 and set(methods) <= set(BARE_METHODS)
     columns = []
     for value, name in header_names([str(value) for (value,) in parts], keep_characters).items():
-        filled = groups.select("row group").join(
-            parts[(value,)], on="row group", how="left", maintain_order="left"
-        )
+        part = parts[(value,)]
         for method in methods:
-            column = filled[f"row {method}"].alias(name if is_bare else f"{method}_{name}")
+            found = part.get_column(f"row {method}")
+            column = found.clear(groups.height).scatter(part.get_column("row group"), found)
+            column = column.alias(name if is_bare else f"{method}_{name}")
             columns.append(column.fill_null("") if method == "Concat" else column)
     columns += [groups["row Total"].alias("Total")] if totals else []
     names = distinct_names((column.name for column in columns), group_by)
