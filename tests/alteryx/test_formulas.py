@@ -31,6 +31,12 @@ def test_every_formula_gives_its_value_in_a_run_and_in_a_script(flow):
     assert {text: value or "null" for (text, _), value in zip(CASES, row, strict=True)} == dict(CASES)
 
 
+def test_reversing_keeps_nulls_and_texts_that_hold_a_zero_byte():
+    for texts in (["ab", None, "", "é😀"], ["a\0b", None, ""], [], [""]):
+        found = pl.DataFrame({"s": texts}, {"s": pl.String}).select(rules.reversed_text(pl.col("s")))
+        assert found["s"].to_list() == [each and each[::-1] for each in texts]
+
+
 def test_a_dates_format_and_unit_may_differ_from_row_to_row(flow):
     table = flow.rows(
         "s|f|u; 31/01/2024|%d/%m/%Y|month; 2024 02 03 04|%Y %m %d %H|Hours; x||; 1/2/24|%m/%d/%y|month"

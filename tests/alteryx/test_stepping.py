@@ -71,6 +71,7 @@ def queries(monkeypatch):
         ("IIF(id = 0, d, DateTimeAdd([Row-1:x], 1, 'month'))", "Date"),
         ("IIF(id = 0 OR [Row-1:x] < d, d, DateTimeAdd([Row-1:x], v, 'hours'))", "DateTime"),
         ("Right([Row-1:x] + ToString(v), 50)", "V_WString"),
+        ("ReverseString([Row-1:x] + ToString(v))", "V_WString"),
         ("IIF([Row-1:x] = 'Black', 'white', 'black')", "V_WString"),
         ("PadLeft(ToString(ToNumber([Row-1:x]) + 1), 6, '0')", "V_WString"),
         ("ATan([Row-1:x]) + [Row-1:x] + v", "Double"),
@@ -104,6 +105,39 @@ def test_common_recurrences_are_guessed_right(text, type, queries):
 def test_common_loops_are_guessed_right(first, condition, following, type, queries):
     assert loop(first, condition, following, type, table(3)).height > 1200
     assert len(queries) < 25
+
+
+@pytest.mark.parametrize(
+    ("first", "condition", "following", "type"),
+    [
+        ("id + 2", "x != 1", "IIF(Mod(x, 2) = 0, x / 2, 3 * x + 1)", "Int32"),
+        ("1", "x < 50 + v", "x * 1.05", "Double"),
+    ],
+)
+def test_many_loops_at_once_give_what_each_gives_alone(first, condition, following, type):
+    rows = table(90, nulls=0.1)
+    few = [loop(first, condition, following, type, rows.slice(start, 30)) for start in (0, 30, 60)]
+    assert loop(first, condition, following, type, rows).equals(pl.concat(few))
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "step"),
+    [
+        (pl.lit(0.0), pl.col("v") / 9, 0.1),
+        (pl.lit(250, pl.UInt8), 240 + pl.col("v"), 2),
+        (pl.col("d"), pl.col("d") + pl.duration(days="v"), dt.timedelta(days=3)),
+    ],
+)
+def test_a_fixed_step_gives_the_same_in_a_wide_loop(first, last, step, monkeypatch):
+    def made():
+        return generating.generate_steps(
+            table(40, nulls=0.1), "x", first, pl.col("x") <= last, step
+        ).collect()
+
+    narrow = made()
+    monkeypatch.setattr(generating, "WIDE_STEP", 10)
+    assert narrow.height > 40
+    assert made().equals(narrow)
 
 
 def any_number(draw, own, depth=3):

@@ -146,7 +146,7 @@ GROUPS: dict[str, list[Function]] = {
         F("Replace", "text text text", calls.replace_all),
         F("ReplaceChar", "text text text", rule(TEXT, text.replace_characters)),
         F("ReplaceFirst", "text text text", rule(TEXT, text.replace_first)),
-        F("ReverseString", "text", plain(TEXT, lambda value: value.str.reverse())),
+        F("ReverseString", "text", rule(TEXT, text.reversed_text)),
         F("StripQuotes", "text", rule(TEXT, text.strip_quotes)),
         F("STRSPN", "text text", rule(COUNT, text.span_of)),
         F("STRCSPN", "text text", rule(COUNT, text.span_without)),

@@ -10,6 +10,7 @@ import polars as pl
 from batchrunner.alteryx.rules.stepping import (
     FAILED_GUESS,
     FEWEST_GUESSED_STEPS,
+    MOST_GUESSED_ROWS,
     RowFunction,
     Stride,
     identical,
@@ -22,6 +23,8 @@ from batchrunner.model.errors import InputError
 MAX_COUNTED_ROWS = 1_000_000_000
 MAX_LOOP_ROWS = 50_000_000
 MAX_LOOP_STEPS = 2_000_000
+ROWS_A_LOOP_STEP = 64  # that Python works out in the time of one of the `_steps_ahead`
+WIDE_STEP = 2000  # rows
 CANDIDATE_ROWS = 2_000_000  # that are held against the condition at once
 
 
@@ -64,14 +67,19 @@ def generate_steps(
     dtype, value, number = frame.schema[name], pl.col(name), pl.col("__number")
     read = dict.fromkeys([name, *holds.meta.root_names()])
     rows = frame.with_columns(__step=step).select(*read, "__step").with_row_index("__row")
+    added = pl.col("__step").cast(pl.Int128) if dtype.is_integer() else pl.col("__step")
     if dtype.is_float():  # rounding errors add up as they would one step at a time
         candidate = pl.when(number == 0).then(value).otherwise("__step").cum_sum().over("__row")
     else:
-        added = pl.col("__step").cast(pl.Int128) if dtype.is_integer() else pl.col("__step")
         candidate = pl.when(number == 0).then(value).otherwise(value + added * number)
     made, steps, total = [rows.select("__row", name).clear()], 0, 0
     while rows.height:
         _check_loop(steps, total)
+        if rows.height >= WIDE_STEP:  # so a step's query is worth its cost, and no candidate is wasted
+            made.append((rows := rows.filter(holds)).select("__row", name))
+            rows = rows.with_columns((value + added).cast(dtype, strict=False))
+            steps, total = steps + 1, total + rows.height
+            continue
         width = max(min(steps, CANDIDATE_ROWS // rows.height, MAX_LOOP_STEPS - steps), 4)
         numbers = pl.LazyFrame({"__number": pl.int_range(width + 1, eager=True)})
         place = pl.int_range(pl.len())
@@ -104,14 +112,17 @@ def generate_rows(
     made, total, following = [rows.clear()], 0, following.alias(name)
     marked, is_blind = rows.clear(), name not in holds.meta.root_names()
     guesses = RowFunction(following, [name]), RowFunction(holds, [name])
-    steps, stride, has_circled = 0, Stride(*guesses), False
+    grows = frame.schema[name] in (pl.String, pl.Binary)  # so steps beyond the end could fill the memory
+    stride = Stride(*guesses) if grows else Stride(*guesses, rows_a_step=ROWS_A_LOOP_STEP)
+    steps, has_circled = 0, False
     while rows.height:
         # A loop that comes back to a value never ends. Marks lie ever further apart, to catch any circle.
         is_endless = is_blind or has_circled or rows.equals(marked)
         _check_loop(MAX_LOOP_STEPS if is_endless and not random else steps, total)
         marked = rows if len(made).bit_count() == 1 else marked
         taken, after, count = rows, None, 1
-        most = 1 if random or steps < FEWEST_GUESSED_STEPS else stride.steps(rows.height)
+        looks_ahead = not random and steps >= FEWEST_GUESSED_STEPS
+        most = stride.steps(rows.height) if looks_ahead else 1
         if most > 1:
             with suppress(*FAILED_GUESS):
                 tried = _guessed_steps(rows, name, *guesses, min(most, MAX_LOOP_STEPS - steps))
@@ -124,10 +135,27 @@ def generate_rows(
                     > rows.height
                 )
             stride.note(most * rows.height if after is None or after.height else 0, count)
+        elif looks_ahead and not grows and (most := min(steps // 4, MOST_GUESSED_ROWS // rows.height)) > 1:
+            with suppress(*FAILED_GUESS):  # a value beyond the loop's end may be one that the formula refuses
+                (taken, after), count = _steps_ahead(rows, following, holds, most), most
         made.append(taken)
         steps, total = steps + count, total + taken.height
         rows = one_pass(rows.lazy().with_columns(following).filter(holds)) if after is None else after
     return _repeated_rows(frame, made)
+
+
+def _steps_ahead(
+    rows: pl.DataFrame, following: pl.Expr, holds: pl.Expr, count: int
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows of so many steps, and of the step after. The condition costs most, so it is tested once."""
+    ahead = [rows]
+    for _ in range(count):
+        ahead.append(one_pass(ahead[-1].lazy().with_columns(following)))
+    tried = pl.concat(ahead, rechunk=True).with_columns(__holds=holds.fill_null(False))
+    if not tried["__holds"].all():
+        tried = tried.with_columns(pl.col("__holds").cum_min().over("__row"))
+    taken, after = (each.filter("__holds") for each in (tried.head(-rows.height), tried.tail(rows.height)))
+    return taken.drop("__holds"), after.drop("__holds")
 
 
 def _guessed_steps(

@@ -178,14 +178,15 @@ def multi_row(
         0,
         *rows["__place"].rle().struct.field("len").cum_sum().to_list(),
     ]  # where each place's rows start
-    rows = rows.select(*dict.fromkeys([*read, *earlier]))
+    places = [rows[label].cast(pl.UInt32) for label in earlier]
+    rows = rows.select("__row", *(label for label in read if label not in earlier))
 
     guess, done, start, depth = RowFunction(formula, list(earlier)), [known], 0, max(earlier.values())
     stride, groups, dropped = Stride(guess), known.len(), 0
     while start < len(ends) - 1:
         stop = min(start + (1 if random else stride.steps(ends[start + 1] - ends[start])), len(ends) - 1)
         window = rows.slice(ends[start], ends[stop] - ends[start])
-        reads = [(window[label] - dropped).alias(label) for label in earlier]
+        reads = [each.slice(ends[start], window.height) - dropped for each in places]
         values = known.clear()
         if stop - start > 1:
             values = _guessed(window, formula, reads, known, guess)
@@ -204,8 +205,8 @@ def multi_row(
 
 def _applied(window: pl.DataFrame, formula: pl.Expr, reads: list[pl.Series], results: pl.Series) -> pl.Series:
     """`reads` say where in the results each row finds its earlier ones."""
-    found = {each.name: pl.lit(results).gather(pl.lit(each)) for each in reads}
-    return one_pass(window.lazy().with_columns(**found).with_columns(__value=formula))["__value"]
+    found = window.hstack([results[each].alias(each.name) for each in reads])
+    return one_pass(found.lazy().with_columns(__value=formula))["__value"]
 
 
 def _guessed(

@@ -20,6 +20,7 @@ from typing import Any
 
 import polars as pl
 
+NO_PLANNING = pl.QueryOptFlags.none()
 FAILED_GUESS = (Exception, pl.exceptions.PanicException)
 # In the time of one step in Polars, Python works out about this many rows, or asks for this many values.
 ROWS_A_STEP, QUESTIONS_A_STEP = 256, 4
@@ -53,7 +54,7 @@ NODES_OF_VALUES = {
     "OffsetBy": "months_on({all})", "ToString": "{0}.strftime({o}.removesuffix('%.f'))",
     "Strptime": "dt.datetime.fromisoformat({0})", "LenBytes": "len({0}.encode())", "LenChars": "len({0})",
     "Head": "{0}[:{1}]", "Tail": "{0}[-{1}:] if {1} else ''", "Slice": "{0}[{1}:][:{2}]",
-    "Uppercase": "{0}.upper()", "Lowercase": "{0}.lower()", "Reverse": "{0}[::-1]", "HexEncode": "{0}.hex()",
+    "Uppercase": "{0}.upper()", "Lowercase": "{0}.lower()", "HexEncode": "{0}.hex()",
     "StripChars": "str.strip({all})", "StripCharsStart": "str.lstrip({all})",
     "StripCharsEnd": "str.rstrip({all})", "StartsWith": "{0}.startswith({1})",
     "EndsWith": "{0}.endswith({1})", "PadStart": "{0}.rjust({1}, {o}['fill_char'])",
@@ -69,17 +70,21 @@ NODES_OF_VALUES = {
     "Find": "None if (n := {0}.encode().find({1}.encode())) < 0 else n", "ToInteger": "int({0}, {1})",
     "CountMatches": "len(pattern({1}).findall({0}, timeout=0.001))",
     "in_python": "{o}['function']({all})", "RoundSF": "float(format({0}, '.15g'))",
-    "to_string": "format({0}, f'.{{{1}}}f')", "fixed_point": "round_away({0}, {o}['dtype'].scale)",
+    "reversed_text": "{0}[::-1]", "to_string": "format({0}, f'.{{{1}}}f')",
+    "fixed_point": "round_away({0}, {o}['dtype'].scale)",
 }  # fmt: skip
 NODES_OF_NULLS = {
     "IsNull": "{0} is None", "IsNotNull": "{0} is not None", "EqValidity": "{0} == {1}",
     "NotEqValidity": "{0} != {1}", "FillNull": "{1} if {0} is None else {0}",
     "And": "False if {0} is False or {1} is False else None if {0} is None or {1} is None else {0} & {1}",
     "Or": "True if {0} is True or {1} is True else None if {0} is None or {1} is None else {0} | {1}",
-    "AnyHorizontal": "any([{all}]) or (None if None in [{all}] else False)",
-    "Coalesce": "[*{known}, None][0]", "MinHorizontal": "min({known} or [None])",
-    "MaxHorizontal": "max({known} or [None])", "SumHorizontal": "sum({known})",
-    "ConcatHorizontal": "''.join({known})",
+}  # fmt: skip
+# These take any number of inputs, two at a time.
+NODES_OF_MANY = {
+    "AnyHorizontal": NODES_OF_NULLS["Or"], "Coalesce": NODES_OF_NULLS["FillNull"],
+    "MinHorizontal": "{1} if {0} is None or {1} is not None and {1} < {0} else {0}",
+    "MaxHorizontal": "{1} if {0} is None or {1} is not None and {1} > {0} else {0}",
+    "SumHorizontal": "({0} or 0) + ({1} or 0)", "ConcatHorizontal": "({0} or '') + ({1} or '')",
 }  # fmt: skip
 
 
@@ -202,9 +207,12 @@ class RowFunction:
         result, listed = f"value{len(self._lines)}", ", ".join(inputs)
         asked = f"{self._constant(self._question(node, list(varying)))}({', '.join(varying.values())})"
         imitated = (NODES_OF_VALUES.get(kind) or NODES_OF_NULLS.get(kind) or asked).format(
-            *inputs, all=listed, known=f"[a for a in [{listed}] if a is not None]", o=self._constant(options)
+            *inputs, all=listed, o=self._constant(options)
         )
-        if kind not in NODES_OF_NULLS:
+        if kind in NODES_OF_MANY:
+            pairs = (NODES_OF_MANY[kind].format(result, each) for each in inputs[1:])
+            imitated = f"; {result} = ".join([inputs[0], *pairs])
+        elif kind not in NODES_OF_NULLS:
             imitated = f"None if {' is None or '.join(varying.values())} is None else ({imitated})"
         self._lines += [
             f"{indent}try: {result} = {imitated}",
@@ -292,26 +300,29 @@ def _kind(node: Any) -> tuple[str, Any]:
 class Stride:
     """How many steps of a loop to guess at a time. After a guess that did not pay, Polars steps alone."""
 
-    def __init__(self, *guesses: RowFunction) -> None:
+    def __init__(self, *guesses: RowFunction, rows_a_step: int = ROWS_A_STEP) -> None:
+        self._rows_a_step = rows_a_step
         self._guesses, self._steps, self._rest, self._last_rest = guesses, 4 * FEWEST_GUESSED_STEPS, 0, 0
 
     def steps(self, rows: int) -> int:
         """For a loop with so many rows in a step. One step needs no guess."""
         self._rest -= 1
-        return 1 if rows > ROWS_A_STEP or self._rest >= 0 else min(self._steps, MOST_GUESSED_ROWS // rows)
+        if rows > self._rows_a_step or self._rest >= 0:
+            return 1
+        return min(self._steps, MOST_GUESSED_ROWS // rows)
 
     def note(self, rows: int, right_steps: int) -> None:
         questions = sum(each.questions for each in self._guesses)
         for each in self._guesses:
             each.questions = 0
-        paid = right_steps >= max(STEPS_A_GUESS, rows / ROWS_A_STEP, questions / QUESTIONS_A_STEP)
+        paid = right_steps >= max(STEPS_A_GUESS, rows / self._rows_a_step, questions / QUESTIONS_A_STEP)
         self._steps = max(4 * right_steps * paid, FEWEST_GUESSED_STEPS)
         self._rest = self._last_rest = 0 if paid else max(2 * self._last_rest, FEWEST_GUESSED_STEPS)
 
 
 def one_pass(query: pl.LazyFrame) -> pl.DataFrame:
     """Planning would take longer than the work."""
-    return query.collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
+    return query.collect(engine="in-memory", optimizations=NO_PLANNING)
 
 
 def to_values(results: pl.Series) -> list[Any]:

@@ -266,3 +266,16 @@ def file_extension(path: pl.Expr) -> pl.Expr:
 
 def file_stem(path: pl.Expr) -> pl.Expr:
     return path.str.extract(r"([^\\/]*?)(?:\.[^.\\/]*)?$")
+
+
+def reversed_text(text: pl.Expr) -> pl.Expr:
+    """Character by character. Polars' own keeps CR LF in its order, and an accent after its letter."""
+
+    def of_batch(batch: pl.Series) -> pl.Series:
+        whole = batch.fill_null("").str.join("\0")  # one long text is far quicker than many
+        parts = pl.Series([whole.item()[::-1]]).str.split("\0").item()
+        if len(parts) != len(batch):
+            return pl.Series([each and each[::-1] for each in batch], dtype=pl.String)
+        return parts.reverse().zip_with(batch.is_not_null(), batch)  # type: ignore[no-any-return]
+
+    return text.map_batches(of_batch, pl.String, is_elementwise=True)
