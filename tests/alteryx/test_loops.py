@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from batchrunner.alteryx.rules import recurrences
+from batchrunner.alteryx.rules.recurrences import other_row
 from batchrunner.model.errors import InputError
 from tests.alteryx.build import cells, multi_row
 from tests.alteryx.tool_settings import generate
@@ -90,6 +91,18 @@ def test_a_random_walk_starts_each_step_where_the_last_ended(flow):
     assert {after - before for before, after in pairwise(values)} == {0, 1}
 
 
+@pytest.mark.parametrize("dtype", [pl.UInt8(), pl.Int16(), pl.Float32(), pl.Decimal(9, 2), pl.Date()])
+@pytest.mark.parametrize("missing", ["empty", "null", "nearest"])
+def test_another_row_of_a_group_keeps_its_type(dtype, missing):
+    rows = pl.DataFrame({"g": [None, None, 1, 2, 2], "v": range(1, 6)}).cast({"v": dtype})
+    for offset in (-2, -1, 1):
+        expected = [
+            each.select(v=other_row(pl.col("v"), offset, dtype, missing)) for each in rows.partition_by("g")
+        ]
+        found = rows.select(v=other_row(pl.col("v"), offset, dtype, missing, ["g"]))
+        assert (found.schema["v"], found.rows()) == (dtype, pl.concat(expected).rows())
+
+
 def test_another_rows_value_is_one_call_in_a_script(flow):
     flow.add(
         "BrowseV2",
@@ -98,7 +111,7 @@ def test_another_rows_value_is_one_call_in_a_script(flow):
             "MultiRowFormula", multi_row("[Row-1:s]", "V_String", edges="NULL", group="g"), flow.rows(ROWS)
         ),
     )
-    assert 'row_in_group(pl.col("s"), -1, pl.String, ["g"], missing="null")' in flow.script()
+    assert 'shift_in_group(pl.col("s"), 1, by=["g"])' in flow.script()
 
 
 @pytest.mark.parametrize(

@@ -33,32 +33,42 @@ def _missing_value(dtype: pl.DataType, missing: MissingRows) -> str | int | None
     return None if missing != "empty" else "" if dtype == pl.String else 0 if dtype.is_numeric() else None
 
 
-def other_row(column: Column, offset: int, dtype: pl.DataType, missing: MissingRows) -> Column:
-    """The values `offset` rows on."""
-    fill: Any = _missing_value(dtype, missing)
-    if missing == "nearest":
-        fill = column.first() if offset < 0 else column.last()
-    shifted: Column = column.shift(-offset) if fill is None else column.shift(-offset, fill_value=fill)
+def other_row(
+    column: Column, offset: int, dtype: pl.DataType, missing: MissingRows, group_by: Sequence[str] = ()
+) -> Column:
+    """The values `offset` rows on, in a table that is sorted by group."""
+    fill, nearest = _missing_value(dtype, missing), missing == "nearest"
+    filling: dict[str, Any] = {} if fill is None else {"fill_value": fill}
+    shifted: Column
+    if group_by or (nearest and dtype.is_decimal()):  # Polars 2.0 misplaces the point of such a fill value
+        shifted = column.pipe(shift_in_group, -offset, by=group_by, nearest=nearest, **filling)
+    elif nearest:
+        shifted = column.shift(-offset, fill_value=column.first() if offset < 0 else column.last())
+    else:
+        shifted = column.shift(-offset, **filling)
     return shifted
 
 
-def row_in_group(
-    column: pl.Expr, offset: int, dtype: pl.DataType, group_by: Sequence[str], missing: MissingRows = "empty"
+def shift_in_group(
+    column: pl.Expr, n: int, by: Sequence[str], fill_value: str | int | None = None, nearest: bool = False
 ) -> pl.Expr:
-    """`other_row` within each group, of a table sorted by group. `over` would take the groups one by one."""
+    """As `shift(n).over(by)` in a table that is sorted by group, where `over` would take them one by one.
+
+    With `nearest`, the group's first or last value stands in for those beyond it.
+    """
 
     def shares_group(distance: int) -> pl.Expr:
-        return pl.all_horizontal(pl.col(key).eq_missing(pl.col(key).shift(-distance)) for key in group_by)
+        return pl.all_horizontal(True, *(pl.col(key).eq_missing(pl.col(key).shift(distance)) for key in by))
 
-    if missing != "nearest":
-        other = pl.when(shares_group(offset)).then(other_row(column, offset, dtype, missing))
-        return other.otherwise(pl.lit(_missing_value(dtype, missing), dtype))
+    if not nearest:
+        fill = pl.lit(fill_value).cast(pl.dtype_of(column))
+        return pl.when(shares_group(n)).then(column.shift(n, fill_value=fill)).otherwise(fill)
     row = pl.int_range(pl.len())
-    if offset < 0:
-        first = pl.when(~shares_group(-1)).then(row).forward_fill().fill_null(0)
-        return column.gather((row + offset).clip(first))
-    last = pl.when(~shares_group(1)).then(row).backward_fill().fill_null(pl.len() - 1)
-    return column.gather((row + offset).clip(None, last))
+    if n > 0:
+        first = pl.when(~shares_group(1)).then(row).forward_fill().fill_null(0)
+        return column.gather((row - n).clip(first))
+    last = pl.when(~shares_group(-1)).then(row).backward_fill().fill_null(pl.len() - 1)
+    return column.gather((row - n).clip(None, last))
 
 
 def _with_other_rows(
@@ -78,10 +88,7 @@ def _with_other_rows(
     schema, others = table.collect_schema(), {}
     for label in {label for each in formulas for label in each.meta.root_names()}:
         if (found := ROW_REFERENCE.fullmatch(label)) and not (found[2] == name and int(found[1]) < 0):
-            wanted = pl.col(found[2]), int(found[1]), schema[found[2]]
-            others[label] = (
-                row_in_group(*wanted, group_by, missing) if group_by else other_row(*wanted, missing)
-            )
+            others[label] = other_row(pl.col(found[2]), int(found[1]), schema[found[2]], missing, group_by)
     edge = pl.col(name) if missing == "nearest" else pl.lit(_missing_value(dtype, missing), dtype)
     row = pl.int_range(pl.len())
     changes = [pl.col(key).ne_missing(pl.col(key).shift()) for key in group_by]

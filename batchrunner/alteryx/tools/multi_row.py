@@ -21,7 +21,6 @@ from batchrunner.alteryx.rules.recurrences import (
     fill_down,
     multi_row,
     other_row,
-    row_in_group,
     running_sum,
 )
 from batchrunner.alteryx.tools.configuration import Configuration
@@ -73,12 +72,7 @@ class MultiRowFormula(Tool):
             kind = after.types[field]
             term = fields[key] = column(f"Row{offset:+}:{field}" if own else field, kind)
             if not own:
-                wanted = term.code, offset, kind.dtype
-                other = (
-                    call(row_in_group, *wanted, groups, missing=self.missing)
-                    if groups
-                    else other_row(*wanted, self.missing)
-                )
+                other = other_row(term.code, offset, kind.dtype, self.missing, groups)
                 fields[key] = replace(term, code=other)
         if own:
             return typed(self.recurrence(table, name, to, fields, own, group_by=groups), after.types)
