@@ -10,7 +10,7 @@ import pytest
 from batchrunner import InputError
 from batchrunner.alteryx.rules.fields import DTYPES, FieldType, convert
 from batchrunner.alteryx.rules.rows import sample_rows
-from tests.alteryx.build import answers, cells, fields, file, join_on, select, tags
+from tests.alteryx.build import answers, cells, fields, file, formula, join_on, select, summarize, tags
 from tests.alteryx.macros import BatchMacro
 from tests.alteryx.tool_settings import sort
 
@@ -238,6 +238,27 @@ def test_random_sample(flow, by_number, count):
     settings = {"Number": by_number, "NNumber": 7, "Percent": not by_number, "NPercent": 30}
     settings |= {"Deterministic": True, "Seed": 5}
     assert len(drawn(flow, flow.add("RandomRecords.yxmc", answers(settings), hundred(flow)))) == count
+
+
+def oversampled(flow, value, percent):
+    rows = flow.add("Formula", formula("IIF(Mod(n, 10) = 0, 'Yes', 'No')"), hundred(flow))
+    settings = {"Selected_Field": "out", "Oversample_Value": value, "Desired_Pct": percent}
+    return flow.add("Predictive Tools\\Oversample_Field.yxmc", answers(settings), rows)
+
+
+def test_oversampling_keeps_every_row_with_the_value(flow):
+    counts = flow.add("Summarize", summarize("GroupBy out", "CountDistinct n"), oversampled(flow, "Yes", 40))
+    assert flow.result(counts)[1:] == [["No", "15"], ["Yes", "10"]]
+    flow.run(dry_run=True)
+
+
+@pytest.mark.parametrize(
+    ("value", "percent", "problem"),
+    [("Yes", 5, "10 of its 100 rows"), ("Maybe", 50, "0 of its 100 rows"), ("Yes", 0, "more than 0")],
+)
+def test_a_share_that_oversampling_cannot_reach(flow, value, percent, problem):
+    with pytest.raises(InputError, match=problem):
+        flow.result(oversampled(flow, value, percent))
 
 
 def test_create_samples_puts_each_row_in_one_share(flow):

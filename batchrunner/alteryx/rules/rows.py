@@ -85,6 +85,20 @@ def random_share(table: pl.LazyFrame, start: float, end: float, seed: int) -> pl
     return table.filter(place > pl.len() * float(start), place <= pl.len() * float(end))
 
 
+def oversample(table: pl.LazyFrame, is_wanted: pl.Expr, percent: float) -> pl.LazyFrame:
+    """All the wanted rows, and so many others, drawn by lot, that the wanted make up this share."""
+    frame = table.collect()
+    chosen = frame.select(is_wanted.fill_null(False)).to_series()
+    others, wanted = (~chosen).arg_true(), int(chosen.sum())
+    needed = round(wanted * (100 - percent) / percent)
+    if (frame.height and not wanted) or needed > len(others):
+        raise InputError(
+            f"{wanted:,} of its {frame.height:,} rows have the value, so leaving others out cannot make them "
+            f"{percent:g}%. Check the value, or raise the percentage."
+        )
+    return frame.filter(chosen.scatter(others.sample(needed), True)).lazy()
+
+
 def number_rows(
     table: pl.LazyFrame,
     name: str,

@@ -7,6 +7,8 @@ from typing import Any
 import polars as pl
 
 from batchrunner.alteryx.code import Code, P, call
+from batchrunner.alteryx.formula.syntax import quoted
+from batchrunner.alteryx.formula.terms import column
 from batchrunner.alteryx.plan import Table, typed
 from batchrunner.alteryx.rules.fields import distinct_names
 from batchrunner.alteryx.rules.rows import (
@@ -14,6 +16,7 @@ from batchrunner.alteryx.rules.rows import (
     dictionary_order,
     in_row_ranges,
     number_rows,
+    oversample,
     random_rows,
     random_share,
     rank_rows,
@@ -151,6 +154,25 @@ class CreateSamples(Tool):
             anchor: call(random_share, table, *self.bounds[n : n + 2], seed=self.seed)
             for n, anchor in enumerate(self.outputs)
         }
+
+
+class OversampleField(Tool):
+    """The rows with a value, and enough others, drawn by lot, to give it its percentage."""
+
+    name, category, plugins = "Oversample Field", "Preparation", ("Oversample_Field.yxmc",)
+    options = "Selected_Field Oversample_Value Desired_Pct"
+
+    def read(self, settings: Configuration) -> None:
+        self.percent = settings.number("Value[@name='Desired_Pct']", 50)
+        if not 0 < self.percent <= 100:
+            raise InputError(f"its percentage is {self.percent:g}. Make it more than 0, and 100 at most.")
+        self.test = settings.parsed(f"[field] = {quoted(settings.answer('Oversample_Value'))}")
+
+    def plan(self, table: Table) -> Code:
+        name = table.field(self.settings.answer("Selected_Field"))
+        return call(
+            oversample, table, self.test.condition({"field": column(name, table.types[name])}), self.percent
+        )
 
 
 class RecordID(Tool):
