@@ -99,6 +99,11 @@ def test_a_result_is_stored_in_its_fields_type(flow, type, size, text, expected)
         ("1 +\n  [Nmae]", r"Tool 2 \(Formula\).*\[out\], line 2, column 3: there is no field.*'Name'"),
         ("IF 1 THEN 2 ENDIF", "column 13: expected ELSE"),
         ("'open", "never closed"),
+        (
+            "DateTimeParse([Name], '%B', 'Polish')",
+            "language Polish is not supported here, only English, French",
+        ),
+        ("DateTimeFormat([Name], '%B', 'French')", r"language French is not supported here, only English\."),
         ("Left([Name])", "Left takes 2 arguments, not 1"),
         ("ST_Area([Name]) + ST_MD5([Name])", "ST_Area, ST_MD5 is not supported"),
         ("[Name] + 1", "text on one side and a number on the other"),
@@ -192,10 +197,14 @@ def test_a_formula_for_many_fields_is_printed_once(flow):
     assert 'for name in ["a", "b", "c"]' in flow.script()
 
 
-def test_date_time_now_gives_one_row(flow):
+@pytest.mark.parametrize(
+    ("macro", "output"),
+    [(r"DateTimeNow\Supporting_Macros\DTNEngine.yxmc", "DTN"), ("DateTimeNow.yxmc", "Output")],
+)
+def test_date_time_now_gives_one_row(flow, macro, output):
     before = dt.date.today()
-    now = flow.add(r"DateTimeNow\Supporting_Macros\DTNEngine.yxmc", answers({"OutputFormat": "dd/MM/yyyy"}))
-    header, (text,) = flow.result(now["DTN"], script=False)
+    now = flow.add(macro, answers({"OutputFormat": "dd/MM/yyyy"}))
+    header, (text,) = flow.result(now[output], script=False)
     assert header == ["DateTimeNow"]
     assert before <= dt.datetime.strptime(text, "%d/%m/%Y").date() <= dt.date.today()
     assert len(next(flow.run_script().glob("browse_*.csv")).read_text().split()) == 2

@@ -1,6 +1,7 @@
 """The formula functions of dates and times."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +22,15 @@ from batchrunner.alteryx.rules import date_formats, dates, program
 
 UNITS = {"years": "1y", "months": "1mo", "days": "1d", "hours": "1h", "minutes": "1m", "seconds": "1s"}
 UNITS |= {"milliseconds": "1ms", "microseconds": "1us"}
+# Each with its English name, its own name and its codes.
+LANGUAGES = {
+    "English": "en.*",
+    "French": "french|fran[cç]ais|fr[ae]?",
+    "German": "german|deutsch|deu?|ger",
+    "Italian": "italiano?|ita?",
+    "Portuguese": "portuguese|portugu[eê]s|pt|por",
+    "Spanish": "spanish|espa[nñ]ol|esp?|spa",
+}
 
 
 def moment(term: Term) -> Code:
@@ -51,25 +61,30 @@ def _with_setting(rule: Callable[..., pl.Expr], gives: Term, setting: Term, *val
     return replace(gives, code=call(dates.per_setting, rule, KIND_DTYPES[gives.kind], setting.code, *values))
 
 
-def _check_language(format: Term, language: Term) -> None:
+def _language(format: Term, language: Term, known: Collection[str] = ("English",)) -> str:
+    """Its English name. It matters only to a format that has names of days or months."""
     parts = date_formats.format_parts("%B" if format.constant is None else format.constant)
-    has_names = {"a", "A", "b", "B"} & {part[-1] for part in parts if part[1:]}
-    if has_names and not language.constant.lower().startswith("en"):
-        raise FormulaError(f"the language {language.constant} is not supported")
+    if not {"a", "A", "b", "B"} & {part[-1] for part in parts if part[1:]}:
+        return "English"
+    for name in known:
+        if re.fullmatch(LANGUAGES[name], language.constant.strip().lower()):
+            return name
+    raise FormulaError(f"the language {language.constant} is not supported here, only {', '.join(known)}")
 
 
 def format_date(value: Term, format: Term, language: Term) -> Term:
-    _check_language(format, language)
+    _language(format, language)
     date_formats.written_format(format.constant or "")
     return _with_setting(date_formats.format_date, Term(P, "text"), format, moment(value))
 
 
 def parse_date(value: Term, format: Term, language: Term) -> Term:
-    _check_language(format, language)
     if format.constant is None:
+        _language(format, language)
         return _with_setting(date_formats.parse_to_iso, Term(P, "text"), format, value.code)
     kind = kind_of(date_formats.parsed_type(format.constant))
-    return Term(call(date_formats.parse_date, value.code, format.constant), kind)
+    name = _language(format, language, LANGUAGES)
+    return Term(call(date_formats.parse_date, value.code, format.constant, name), kind)
 
 
 def _spelled_out(unit: Term) -> Term:

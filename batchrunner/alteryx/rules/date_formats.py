@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+import unicodedata
 from typing import Any
 
 import polars as pl
@@ -20,12 +21,20 @@ DATE_SHORTHANDS = {
     "%x": "%d %B, %Y",
     "%c": "%a %b %e %H:%M:%S %Y",
 }
-MONTH_NAMES = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+# The first three letters of each month, with no accents. French needs four for June and July.
+MONTH_NAMES = {
+    "English": "jan feb mar apr may jun jul aug sep oct nov dec",
+    "French": "jan fev mar avr mai juin juil aou sep oct nov dec",
+    "German": "jan feb mar|mae|mrz apr mai jun jul aug sep okt nov dez",
+    "Italian": "gen feb mar apr mag giu lug ago set ott nov dic",
+    "Portuguese": "jan fev mar abr mai jun jul ago set out nov dez",
+    "Spanish": "ene feb mar abr may jun jul ago sep|set oct nov dic",
+}
 # What each specifier reads: the part of the date that it gives, and a pattern with one group.
 DATE_PARTS = {
     **dict.fromkeys("Yy", ("year", "([0-9]{4}|[0-9]{2})")),
-    **dict.fromkeys("bB", ("month_name", "([a-z]{3})[a-z]*")),
-    **dict.fromkeys("aA", ("weekday", "([a-z]+)")),
+    **dict.fromkeys("bB", ("month_name", "(jui[nl]|[a-z]{3})[a-z]*")),
+    **dict.fromkeys("aA", ("weekday", "([a-z]+(?:-feira)?)")),
     **dict.fromkeys("de", ("day", "([0-9]{1,2})")),
     **dict.fromkeys("HkIl", ("hour", "([0-9]{1,2})")),
     **dict.fromkeys("pP", ("half", r"([ap])\.?m?\.?")),
@@ -71,14 +80,20 @@ def parsed_type(format: str) -> Any:
     return pl.Datetime("us") if has_date and has_time else pl.Time() if has_time else pl.Date()
 
 
-def parse_date(text: pl.Expr, format: str) -> pl.Expr:
+def parse_date(text: pl.Expr, format: str, language: str = "English") -> pl.Expr:
     """Reading is lax: any separator matches any other, and what follows the date is ignored."""
     dtype = parsed_type(format)
 
     def read(value: pl.Expr) -> pl.Expr:
         patterns = dict.fromkeys(date_pattern(format, long_year) for long_year in (True, False))
-        return pl.coalesce(once(moment_of, value.str.extract_groups(each), each) for each in patterns)
+        if language != "English":
+            value = value.str.normalize("NFD").str.replace_all(r"\p{M}", "")
+        return pl.coalesce(once(moment_of, value.str.extract_groups(p), p, language) for p in patterns)
 
+    if language != "English":
+        format = "".join(
+            each for each in unicodedata.normalize("NFD", format) if not unicodedata.combining(each)
+        )
     return per_distinct(text, read, dtype)
 
 
@@ -107,7 +122,7 @@ def date_pattern(format: str, long_year: bool) -> str:
     return pattern + "(?P<end>)"
 
 
-def moment_of(found: pl.Expr, pattern: str) -> pl.Expr:
+def moment_of(found: pl.Expr, pattern: str, language: str) -> pl.Expr:
     """From the groups of a `date_pattern`. A date that does not exist is null."""
     names = re.findall(r"<(\w+)>", pattern)
 
@@ -121,7 +136,10 @@ def moment_of(found: pl.Expr, pattern: str) -> pl.Expr:
         year = pl.when(is_short).then(earliest + (year - earliest) % 100).otherwise(year)
     if "month_name" in names:
         name = found.struct.field("month_name").str.to_lowercase()
-        month = name.replace_strict(MONTH_NAMES, range(1, 13), default=None, return_dtype=pl.Int32)
+        months = {
+            key: n for n, keys in enumerate(MONTH_NAMES[language].split(), 1) for key in keys.split("|")
+        }
+        month = name.replace_strict(months, default=None, return_dtype=pl.Int32)
     if "half" in names:
         hour = hour % 12 + 12 * (found.struct.field("half").is_in(["p", "P"]) | (hour > 12))
     numbers = year, month, number("day", 1), hour, number("minute", 0), number("second", 0)

@@ -29,7 +29,8 @@ def today() -> dt.date:
 def time_unit(word: str) -> str:
     """In full, from its first three letters or its symbol."""
     word, units = word.strip().lower(), [*MONTHS_IN, *MICROSECONDS_IN]
-    start = {"ms": "mil", "msec": "mil", "msecs": "mil", "usec": "mic", "usecs": "mic"}.get(word, word[:3])
+    symbols = dict.fromkeys(("ms", "msec", "msecs"), "mil") | dict.fromkeys(("us", "usec", "usecs"), "mic")
+    start = symbols.get(word, word[:3])
     if unit := next((each for each in units if start == each[:3]), None):
         return unit
     raise InputError(f"{word!r} is not a unit of time. Use one of: {', '.join(u[:-1] for u in units)}")

@@ -25,7 +25,9 @@ def date_formula(settings: Configuration, call: str, written: str, language: str
 
 
 class DateTime(Tool):
-    """Text to date and date to text, in English, with the tool's tokens or % specifiers."""
+    """Text to date and date to text, with the tool's tokens or % specifiers. It writes English, and also
+    reads French, German, Italian, Portuguese and Spanish.
+    """
 
     name, category, plugins = "DateTime", "Parse", ("DateTime",)
     options = "IsFrom InputFieldName Language Format OutputFieldName"
@@ -48,11 +50,16 @@ class DateTime(Tool):
 class DateTimeNow(Tool):
     """One row with the date and time as text, in English."""
 
-    name, category, plugins = "Date Time Now", "In and out", ("DTNEngine.yxmc", "DateTimeNow")
+    name, category, plugins = (
+        "Date Time Now",
+        "In and out",
+        ("DTNEngine.yxmc", "DateTimeNow.yxmc", "DateTimeNow"),
+    )
     options = "OutputFormat Language"
-    inputs, outputs = (), ("DTN",)
 
     def read(self, settings: Configuration) -> None:
+        self.take_any_anchors()
+        self.inputs = ()
         written = settings.answer("OutputFormat") or "yyyy-MM-dd hh:mm:ss"
         language = settings.answer("Language") or "English"
         self.formula = date_formula(settings, "DateTimeFormat(DateTimeNow()", written, language)
