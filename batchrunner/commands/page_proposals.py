@@ -10,7 +10,7 @@ from batchrunner.macros.base import JobMacro
 from batchrunner.macros.documents import excerpt
 from batchrunner.macros.http.settings import HttpSettings
 from batchrunner.macros.signs.pages import read_signs
-from batchrunner.macros.signs.request import PageCounter, counter_in
+from batchrunner.macros.signs.request import SMALLEST_PAGE, PageCounter, counter_in
 from batchrunner.model.job import MacroSettings
 from batchrunner.tables.records import items_in
 
@@ -31,9 +31,10 @@ def for_pages(
     counter = counter_in(macro.identity.shown.get(part, "") for part in ("url", "form", "json"))
     sign = next((each.more for each in replies if each.more and (each.reply or is_paged)), None)
     if sign:
-        how, why = sign.paginate, f"There are more pages: {excerpt(macro.secrets.hide(sign.words), 100)}."
+        words = excerpt(macro.secrets.hide(sign.words), 100)
+        how, why = sign.paginate, f"There {'are' if sign.is_sure else 'may be'} more pages: {words}."
         if counter and not sign.is_pointer:
-            how = _by(counter)
+            how = counter.paginate
         elif check and how == check.guess:
             if not check.found:
                 return
@@ -41,10 +42,8 @@ def for_pages(
         elif not how.startswith(("link", "next:")):
             why += f" {A_GUESS}"
     elif counter and any(_may_be_full(each, settings.records, macro) for each in replies):
-        how, why = (
-            _by(counter),
-            f"The request has {counter.name}={counter.first}, so there may be more pages.",
-        )
+        how = counter.paginate
+        why = f"The request has {counter.name}={counter.first}, so there may be more pages."
     else:
         return
     if counter and counter.first > 1:
@@ -66,8 +65,16 @@ def starts_late(counter: PageCounter) -> str:
     )
 
 
-def _by(counter: PageCounter) -> str:
-    return f"{counter.style}:{counter.name}"
+def about_a_limit(settings: MacroSettings, replies: Sequence[TriedKey], macro: JobMacro) -> Iterator[str]:
+    """No proposal, since the request may mean just those records."""
+    size = macro.rules.asked.size or 0
+    full = (each for each in replies if _may_be_full(each, settings.records, macro))
+    sizes = (len(items_in(each.body, settings.records)) for each in full)
+    if settings.paginate is None and size >= SMALLEST_PAGE and size in sizes:
+        yield (
+            f"The request asks for at most {size} records and got exactly that many, so there may be more. "
+            'For all of them, set paginate as the API\'s docs say, such as "offset:offset".'
+        )
 
 
 def _may_be_full(tried: TriedKey, records: str | None, macro: JobMacro) -> bool:
@@ -75,4 +82,4 @@ def _may_be_full(tried: TriedKey, records: str | None, macro: JobMacro) -> bool:
     items, asked = items_in(tried.body, records), macro.rules.asked
     if not tried.reply or type(items) is not list or read_signs(tried.body, records, asked=asked).is_last:
         return False
-    return len(items) >= min(asked.size or 10, 10)
+    return len(items) >= min(asked.size or SMALLEST_PAGE, SMALLEST_PAGE)

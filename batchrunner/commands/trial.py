@@ -12,7 +12,7 @@ import polars as pl
 
 from batchrunner.commands import proposals
 from batchrunner.commands.cursor_check import CursorCheck, can_check, check_cursor, has_turned
-from batchrunner.commands.page_proposals import for_pages
+from batchrunner.commands.page_proposals import about_a_limit, for_pages
 from batchrunner.commands.proposals import Proposal
 from batchrunner.commands.trial_replies import CHECKS, TriedKey, Verdicts, table_of
 from batchrunner.job.sampling import Sampled, sample
@@ -71,7 +71,9 @@ def try_job(
         refusal.step = loaded.name if loaded.is_step else None
         raise refusal
     trial = Trial(loaded, macro, sample(loaded, macro, count))._with_any_table()
-    return trial if may_change else trial._with_cursor_checked()
+    trial = trial if may_change else trial._with_cursor_checked()
+    trial.notes += about_a_limit(trial.as_proposed._job.macro, trial.as_proposed.replies, macro)
+    return trial
 
 
 def _load(job: StrPath | None, given: Mapping[str, Any]) -> Job:

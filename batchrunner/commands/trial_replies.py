@@ -95,7 +95,7 @@ class Verdicts:
         if paginate == "none" or (self._was_paged and sample.state == "done"):
             return None
         if paginate is None and more:
-            return f"The reply is one page of several: {self._rules.words(more)}."
+            return f"{more.claim}: {self._rules.words(more)}."
         says_last = read_signs(body, self._rules.records, asked=self._rules.asked).is_last
         may_go_on = more or self._was_paged or not (reply.empty or says_last)
         if paginate and may_go_on:

@@ -22,6 +22,8 @@ def no_match_advice(errors: Iterable[str]) -> str | None:
     for error in errors:
         if gone := re.match(r"HTTP (404|410)\b", error):  # not of a later page, which starts otherwise
             tests[f"add empty_if = {gone[1]} (--empty-if {gone[1]})"] += 1
+        elif error.startswith("The reply has no '"):
+            tests["add records_optional = true (--records-optional)"] += 1
         elif says_nothing_found(error.partition(IF_IT_IS_DATA)[2]):
             tests["use batchrunner try, which proposes an empty_if"] += 1
     for remedy, keys in tests.most_common(1):

@@ -25,7 +25,7 @@ from batchrunner.macros.documents import (
 )
 from batchrunner.macros.formats import XML, format_of
 from batchrunner.macros.signs.errors import reported_error
-from batchrunner.macros.signs.pages import Sign, read_signs
+from batchrunner.macros.signs.pages import Sign, full_page, read_signs
 from batchrunner.macros.signs.request import Asked
 from batchrunner.macros.skim import check_text, reader_of_its_like
 from batchrunner.model.errors import InputError
@@ -273,7 +273,7 @@ class ReplyRules:
             return _dismissed(reply)
         if self.expects_one_page and (sign := self.sign_of_more(document, head, headers, not is_of_a_batch)):
             raise self._keeping(self.unfetched(sign, status), reply, headers)
-        if self._may_learn and not empty:
+        if self._may_learn and not empty and not (self.expects_one_page and self.asked.is_a_first_page):
             self._usual, self._may_learn = reader_of_its_like(document, self.records), False
         return reply
 
@@ -328,9 +328,12 @@ class ReplyRules:
         self, document: Any, head: Reply, headers: Mapping[str, str], counts: bool
     ) -> Sign | None:
         is_rooted = head.media_type == XML and not self.records
-        return read_signs(
+        signs = read_signs(
             document, self.records, asked=self.asked, counts=counts, headers=headers, is_rooted=is_rooted
-        ).more
+        )
+        if self.asked.is_a_first_page and not (self._batched or signs.more or signs.is_last):
+            return full_page(document, self.records, self.asked)
+        return signs.more
 
     def _is_read_by_empty_if(self, field: str) -> bool:
         return any(field in path for test, kind in self.tests if kind is None for path in test.paths)
@@ -391,7 +394,7 @@ class ReplyRules:
 
     def unfetched(self, sign: Sign, status: int | None) -> Unsettled:
         """The failure of a reply that announces a page which the job does not fetch."""
-        announced = f"The reply is one page of several: {self.words(sign)}."
+        announced = f"{sign.claim}: {self.words(sign)}."
         if not self.can_page:
             advice = 'Fetch every page for each key, or accept the first alone with paginate = "none".'
             return Unsettled(f"{announced} {advice}", status=status)

@@ -194,9 +194,10 @@ def _from(home: Path, name: str) -> str:
 
 def _output_for(job: Path, settings: Settings) -> Settings:
     """Under a name that no file, and no other job, has."""
-    ending = _copy_ending(settings)
-    stem = folder.unused(result_stem(job, settings.get("keys")), ending or ".csv", CHECKPOINT_ENDING)
-    return {"output": stem + (ending or ".csv"), "write": "beside" if ending else None}
+    of_a_copy, keys = _copy_ending(settings), settings.get("keys")
+    ending = of_a_copy or (".csv" if keys else ".xlsx")  # Excel garbles a CSV file that it opens by a click
+    stem = folder.unused(result_stem(job, keys), ending, CHECKPOINT_ENDING)
+    return {"output": stem + ending, "write": "beside" if of_a_copy else None}
 
 
 def _copy_ending(settings: Settings) -> str | None:

@@ -501,3 +501,18 @@ def test_the_command_asks_before_an_unsafe_call(serve, cli, answer, code, calls)
     for end in ours, theirs:
         os.close(end)
     assert (process.returncode, len(api.seen)) == (code, calls)
+
+
+def test_a_list_as_long_as_its_limit_gets_a_note_and_no_proposal(serve):
+    trial = try_job(**job_for(serve(lambda seen: ROWS), "/{id}?limit=10"))
+    assert (proposed(trial), "at most 10 records" in trial.notes[-1]) == ({}, True)
+
+
+def test_the_records_after_a_header_are_proposed(serve):
+    trial = try_job(**job_for(serve(lambda seen: [{"page": 1, "pages": 9}, ROWS])))
+    assert proposed(trial) == {"records": "1", "paginate": "page:page"}
+
+
+def test_a_run_says_how_to_keep_the_keys_whose_replies_lack_the_list(serve):
+    api = serve(lambda seen: {"ms": 1} if seen.key == "none" else {"results": ROWS})
+    assert "records_optional = true" in str(batchrunner.run(**job_for(api, records="results")))

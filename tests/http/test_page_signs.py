@@ -510,3 +510,42 @@ def test_auto_asks_if_it_cannot_tell_where_the_pages_start(serve, fetch):
 def test_offsets_that_count_from_1_double_no_record(serve, fetch):
     result = fetch(serve(scim).url + "/{id}?count=10", records="results", paginate="offset:startIndex")
     assert "offset:startIndex=1" in result.first_error
+
+
+@pytest.mark.parametrize("records", [None, "items"])
+@pytest.mark.parametrize(
+    ("query", "how"),
+    [
+        ("per_page=10", "page:page=auto"),
+        ("page_size=10", "page:page=auto"),
+        ("skip=0&limit=10", "offset:skip"),
+    ],
+)
+def test_a_full_page_that_says_nothing_stops_a_request_that_speaks_of_pages(
+    serve, fetch, query, how, records
+):
+    def silent(seen):
+        start = int(seen.query.get("skip", 0)) + 10 * (int(seen.query.get("page", 1)) - 1)
+        items = ITEMS[: int(seen.key)][start:][:10]
+        return {records: items} if records else items
+
+    job = partial(fetch, f"{serve(silent).url}/{{id}}?{query}", [3, 25], records=records, concurrency=1)
+    with pytest.raises(Stopped, match=f'(?s)may be one page.*"{how}"'):
+        job()
+    assert job(paginate=how, keep=True).rows == 28
+
+
+@pytest.mark.parametrize(
+    ("query", "size", "beside"),
+    [
+        ("limit=10", 10, {}),
+        ("per_page=5", 5, {}),
+        ("per_page=20", 10, {}),
+        ("per_page=10&page={id}", 10, {}),
+        ("per_page=10", 10, {"total_count": 10}),
+        ("per_page=10", 10, {"next": None}),
+    ],
+)
+def test_a_list_that_only_looks_like_a_full_page_is_done(serve, fetch, query, size, beside):
+    api = serve(lambda seen: {"items": ITEMS[:size], **beside})
+    assert fetch(f"{api.url}/{{id}}?{query}", [1], records="items").rows == size

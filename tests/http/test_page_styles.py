@@ -1,6 +1,7 @@
 """The next page's value comes from any expression, and pages end as real APIs end them."""
 
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -139,6 +140,29 @@ def test_a_header_ends_the_pages_only_by_what_it_says(serve, fetch, test):
     api = serve(lambda seen: reply(numbered(seen), x_more=seen.query["page"] < "3"))
     result = fetch(api.url + "/{id}", paginate="page:page", stop_if=test)
     assert all_rows(result) and result.calls == (4 if "Mor'" in test else 3)
+
+
+@pytest.mark.parametrize("query", ["", "?page=1"])
+def test_pages_that_end_one_short_of_their_count_began_too_late(serve, fetch, query):
+    def from_zero(seen):
+        number = int(seen.query["page"])
+        counts = {"number": number, "totalPages": 3, "totalElements": 25, "last": number == 2}
+        return {"content": [{"n": n} for n in range(25)][10 * number :][:10], **counts}
+
+    job = partial(fetch, serve(from_zero).url + "/{id}" + query, records="content", stop_if="last")
+    with pytest.raises(Stopped, match="page:page=0"):
+        job(paginate="page:page")
+    assert job(paginate="page:page=0").frame["n"].to_list() == list(range(25))
+
+
+def test_a_list_after_a_header_must_be_named(serve, fetch):
+    api = serve(
+        lambda seen: [{"page": seen.query.get("page", 1), "pages": 3}, numbered(seen) if seen.query else [{}]]
+    )
+    with pytest.raises(Stopped, match='records = "1"'):
+        fetch(api.url + "/{id}")
+    assert "--records" in fetch(api.url + "/{id}", paginate="page:page").first_error
+    assert all_rows(fetch(api.url + "/{id}", records="1", paginate="page:page"))
 
 
 def test_a_first_page_that_says_it_is_not_stops_the_run(serve, fetch):

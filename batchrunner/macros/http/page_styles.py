@@ -52,6 +52,8 @@ class PageStyle:
         self.step = int(match["step"]) if match["step"] else None
         start = match["start"] or match["from"] or self.name == "page"
         self.first = int(start) if self.is_counted and start != "auto" else None
+        self._overruled = {"0", "1"} if (match["start"] or match["from"]) in ("0", "1") else set()
+        """A copied request has one of these, and the setting knows better where the API starts counting."""
         self._template, self._expression = template, None
         if self.path and _OF_JMESPATH.search(self.path):
             from batchrunner.macros.conditions import Expression
@@ -106,7 +108,8 @@ class PageStyle:
 
     def start(self, keys: Sequence[Key], request: Request) -> tuple[Request, Any]:
         """The first page's request and position. The request itself may name that."""
-        if self.parameter and (given := _get(self._searched(request), self.parameter)) is not None:
+        given = _get(self._searched(request), self.parameter) if self.parameter else None
+        if given is not None and str(given) not in self._overruled:
             return request, given
         first = self._template.first_page if self.first is None else self.first
         return (request if first is None else self.at(first, keys, request)), first

@@ -16,8 +16,8 @@ from batchrunner.macros.http.page_styles import PageStyle, next_link
 from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.http.unseen_pointer import UnseenPointer
 from batchrunner.macros.replies import ReplyRules
-from batchrunner.macros.signs.fields import HEADERS
-from batchrunner.macros.signs.pages import Sign, Signs, read_signs
+from batchrunner.macros.signs.fields import HEADERS, is_header_and_list
+from batchrunner.macros.signs.pages import FROM_0, Sign, Signs, read_signs
 from batchrunner.model.errors import Stopped
 from batchrunner.model.outcomes import Busy, ErrorReply, Failure, Key, Throttled, Transient, Unsettled
 from batchrunner.tables.records import has_star, items_in, records_in
@@ -109,6 +109,7 @@ class Paginator:
         self._refuse_a_late_start(page)
         self._refuse_an_overlap(page)
         if (page.is_empty and self._is_the_end(page, position)) or self._stops_at(page):
+            self._refuse_a_lost_first_page(page)
             return None
         if style.is_counted and not page.is_empty:
             position = self._counted(page)
@@ -157,8 +158,6 @@ class Paginator:
                 status=empty.status,
             )
         signs = self._signs(empty)
-        if signs.more and signs.more.paginate.endswith("=0"):
-            self._refuse_an_early_end(empty)  # whatever the stop test says: the first page is missing
         return pointer is not None and (
             signs.is_last or (pointer == empty.position and not signs.promises_more)
         )
@@ -170,6 +169,7 @@ class Paginator:
             page = self.page(body, page)
         assert page is not None
         if self._stops_at(page):
+            self._refuse_a_lost_first_page(page)
             return
         signs, test = self._signs(page, counts=counts), self._stop_if
         came_back = page.is_empty and page.before and self._pointer(page) == self._pointer(page.before)
@@ -273,13 +273,19 @@ class Paginator:
             status=page.status,
         )
 
+    def _refuse_a_lost_first_page(self, last: Page) -> None:
+        """Whatever the stop test says."""
+        signs = self._signs(last) if self.style.name == "page" else Signs()
+        if signs.more and signs.more.paginate == FROM_0 and (last.is_empty or not signs.promises_more):
+            self._refuse_an_early_end(last)
+
     def _refuse_a_late_start(self, page: Page) -> None:
-        is_ours = page.before is None and page.position == self.style.first == 1
+        is_ours = page.before is None and page.position in (1, "1") and self.style.first == 1
         if is_ours and self.style.name == "page" and (flag := _says_one_came_before(page.document)):
             raise self._rules.unfetched(Sign(f"{flag} on page 1", self.style.spelt("=0")), page.status)
 
     def _counted(self, page: Page) -> int:
-        if type(page.records) is not list and not self._stop_if:
+        if (type(page.records) is not list or is_header_and_list(page.records)) and not self._stop_if:
             raise Failure(
                 "The pages end when their list is empty, so say where that list is, with --records."
             )

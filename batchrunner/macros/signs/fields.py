@@ -180,7 +180,7 @@ def paging_fields(
             _search(root if type(root) is dict else {}, "", f"{name}.", found)
     elif type(document) is dict:
         _search(document, records or "", "", found)
-    elif type(document) is list and len(document) == 2 and type(document[0]) is dict and is_list(document[1]):
+    elif is_header_and_list(document):
         _search(document[0], "", "0.", found, about=True)
     if has_star(records):
         found += _within_items(document, between_stars(records), "")
@@ -191,6 +191,13 @@ def paging_fields(
             role = _role_beside(field.name, lists)
             found[at : at + 1] = [field._replace(role=role)] if role else []
     return found
+
+
+def is_header_and_list(document: Any) -> bool:
+    """As in [{"page": 1, "pages": 9}, [...]]."""
+    return (
+        type(document) is list and len(document) == 2 and type(document[0]) is dict and is_list(document[1])
+    )
 
 
 def _within_items(value: Any, parts: Sequence[str], path: str) -> Iterator[PagingField]:
@@ -268,7 +275,9 @@ def _holds_the_records(reply: dict[str, Any], inner: dict[str, Any]) -> bool:
 
 def lists_in(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
     """The lists that may hold the records, with their paths."""
-    if is_list(value):
+    if not path and is_header_and_list(value):
+        yield "1", value[1]
+    elif is_list(value):
         yield path, value
     elif type(value) is dict and depth < _DEEPEST:
         for name, item in islice(value.items(), _MOST_FIELDS):

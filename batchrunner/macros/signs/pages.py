@@ -14,6 +14,7 @@ from batchrunner.macros.signs.fields import HEADERS, OF_RECORDS, PagingField, Ro
 from batchrunner.macros.signs.request import Asked
 from batchrunner.tables.records import has_star, items_in, records_in
 
+FROM_0 = "page:page=0"
 _INSIDE_A_POINTER = re.compile(r"href|ur[il]|link|(starting)?after|page|offset|cursor|token|startindex")
 _URL = re.compile(r"https?://|[/?]")
 _PAGING_QUERY = re.compile(r"[?&][^=&]{0,40}(page|offset|cursor|after|skip|start)", re.IGNORECASE)
@@ -41,6 +42,11 @@ class Sign(NamedTuple):
     is_pointer: bool = False
     records: str | None = None
     """The list that paging by numbers needs to be told of."""
+    is_sure: bool = True
+
+    @property
+    def claim(self) -> str:
+        return f"The reply {'is' if self.is_sure else 'may be'} one page of several"
 
 
 class Signs(NamedTuple):
@@ -92,6 +98,8 @@ def read_signs(
         total, records_left = None, False
     if records_left and pages and page.size == 0 and page.number == pages.number:
         return Signs(page.counter(total))  # its last page is empty, so it counts from 0 and we did not
+    if flag and records_left and pages and page.number == pages_before + 1 == (pages.number or 0) - 1:
+        return Signs(page.counter(total)._replace(paginate=FROM_0))  # as it does if its last is one short
     if flag or (pages and not pages_left):
         return _LAST
 
@@ -106,6 +114,15 @@ def read_signs(
     if is_short:
         return Signs(page.counter(pages if pages_left else total), promises_more=True)
     return Signs(page.lone_cursor())
+
+
+def full_page(document: Any, records: str | None, asked: Asked) -> Sign | None:
+    """For a reply that is silent on pages: its request was not, and the page that it asked for is full."""
+    page = _Page([], document, records, asked, None, is_first=True)
+    if not (asked.paginate and asked.is_a_first_page and page.size == asked.size):
+        return None
+    sign = page.counter(None)._replace(paginate=asked.paginate, is_sure=False)
+    return sign._replace(words=f"it has all the {asked.size} records that the request allows a page")
 
 
 def pages_in_all(first: Any, records: str | None, headers: Mapping[str, str]) -> int | None:
@@ -324,7 +341,7 @@ class _Page:
         elif self._is_a_view(field):
             how = "offset:skip"
         elif self.number == 0 or (self.size == 0 and self.number):
-            how = "page:page=0"
+            how = FROM_0
         elif offset is None or self._having(Role.PAGES):
             how = "page:page" if self.number else "page:page=auto"
         elif self._is_ahead(offset):

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import unquote
 
+SMALLEST_PAGE = 10
 _IS = r"""(?:\]?=|":\s*"?)"""
 _SIZE = re.compile(
-    rf"(?i)(?<![a-z])(?:limit|(?:page)?size|count|rows|per_?page|max_?results|top){_IS}([1-9]\d{{0,8}})"
+    rf"(?i)(?<![a-z])(?:limit|(?:page_?)?size|count|rows|per_?page|max_?results|top){_IS}([1-9]\d{{0,8}})"
 )
 _STARTS_LATE = re.compile(
     rf"(?i)(?<![a-z_])(page(_?(number|no|token))?|offset|skip|start(_?at|_?index)?|cursor|after){_IS}"
@@ -20,6 +21,13 @@ class Asked(NamedTuple):
     """The most records to a page."""
     starts_late: bool = False
     """It names a page or an offset beyond the first."""
+    paginate: str | None = None
+    """The likeliest way on, if it speaks of pages itself. A mere `limit` may ask for the top few."""
+
+    @property
+    def is_a_first_page(self) -> bool:
+        """Of a size that a whole list would seldom have by chance."""
+        return bool(self.paginate and not self.starts_late and (self.size or 0) >= SMALLEST_PAGE)
 
 
 _COUNTER = re.compile(
@@ -37,6 +45,10 @@ class PageCounter(NamedTuple):
     name: str
     first: int
 
+    @property
+    def paginate(self) -> str:
+        return f"{self.style}:{self.name}"
+
 
 def counter_in(templates: Iterable[str]) -> PageCounter | None:
     found = _COUNTER.search(unquote("\n".join(templates)))
@@ -45,5 +57,7 @@ def counter_in(templates: Iterable[str]) -> PageCounter | None:
 
 def asked_in(templates: Iterable[str]) -> Asked:
     text = "\n".join(templates)
-    size = _SIZE.search(text)
-    return Asked(int(size[1]) if size else None, bool(_STARTS_LATE.search(text)))
+    size, counter = _SIZE.search(text), counter_in([text])
+    by_size = "page:page=auto" if size and "page" in size[0].lower() else None
+    paginate = counter.paginate if counter else by_size
+    return Asked(int(size[1]) if size else None, bool(_STARTS_LATE.search(text)), paginate)
