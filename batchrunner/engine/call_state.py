@@ -23,6 +23,8 @@ class CallState:
     """Its place among the calls of this run."""
     number = 0
     """The place of its latest request among all that were sent to its host."""
+    sent = False
+    """It has committed to a request that is unsafe to repeat."""
     last_failure: Failure | None = None
     probes: Any = None
     """The `Health` for which it last was the prober."""

@@ -79,6 +79,8 @@ class Health:
         self.answers = self._probes = self._unusable = 0
         self._unusable_alarm, self._newest_unusable = _ALARM_FOR_UNUSABLE_REPLIES, math.inf
         self._last = Failure()
+        self.usable = 0
+        self._usable_elsewhere = whole.usable if whole else 0
 
     @property
     def has_answered(self) -> bool:
@@ -89,10 +91,11 @@ class Health:
         """More keys have failed since the last answer than are likely to be bad."""
         return len(self._suspects) >= FEW_KEYS
 
-    def answered(self, started: float) -> None:
+    def answered(self, started: float, *, is_usable: bool = True) -> None:
         self.answers += 1
+        self.usable += is_usable
         if self._whole:
-            self._whole.answered(started)
+            self._whole.answered(started, is_usable=is_usable)
         if started > self.newest_answer:
             self.newest_answer = started
         # A straggler from before the outage does not end it.
@@ -102,18 +105,26 @@ class Health:
     async def answered_badly(self, call: CallState, failure: Failure, started: float) -> None:
         """An answer that fails its key. A login page or a spent quota can do so for all, with status 200."""
         in_a_row = self.newest_answer == self._newest_unusable
-        self.answered(started)
+        self.answered(started, is_usable=False)
         if not failure.came_as_success or call.repeats(failure) or isinstance(failure, RecordsMissing):
             return
         self._unusable, self._newest_unusable = self._unusable + 1 if in_a_row else 1, self.newest_answer
         if self._unusable == self._unusable_alarm:
-            if not await self.canary():
+            if not await self._is_no_outage(call):
                 raise Outage(
                     f"{self._unusable} replies in a row were of no use: {failure.sentence} Fix the cause, "
                     "then run again. The other keys are pending.",
                     self,
                 )
             self._unusable_alarm *= 2
+
+    async def _is_no_outage(self, call: CallState) -> bool:
+        """A host that has given nothing of use is a dead link, if the other hosts work."""
+        if self.usable or not (whole := self._whole):
+            return bool(await self.canary())
+        before, self._usable_elsewhere = self._usable_elsewhere, whole.usable
+        # An unsafe call that fails is not sent again, so the rest are better left pending.
+        return not call.sent and (whole.usable > before or bool(await whole.canary()))
 
     async def excuses(self, call: CallState, failure: Failure, started: float) -> bool:
         """Take note of a failure. True if the API is down, so that it does not count against the key."""

@@ -83,7 +83,7 @@ class PoolCall(CallState):
     """The engine's side of `model.contract.Call`."""
 
     note: Any = None
-    sent = left_running = _is_aside = False
+    left_running = _is_aside = False
 
     def __init__(self, pool: "Pool", ids: Sequence[int], keys: Sequence[Key], gate: Gate) -> None:
         self._pool = pool

@@ -3,9 +3,11 @@
 from itertools import pairwise
 
 import pytest
+from aiohttp import web
 
 from batchrunner import Stopped
-from batchrunner.model.outcomes import Transient
+from batchrunner.model.contract import Safety
+from batchrunner.model.outcomes import Transient, Unreadable
 from tests.engine.simulation import HOUR, MINUTE, Simulation, bucket, response
 from tests.support import free_port, reply
 
@@ -63,6 +65,39 @@ def test_the_keys_of_a_host_that_never_answers_fail(theirs, fault):
         assert sorted(job.run().failed) == list(theirs) and job.seconds < MINUTE
 
 
+def web_page():
+    return Unreadable("It is a web page.", status=200)
+
+
+@pytest.mark.parametrize("theirs", [range(0, 800, 2), range(1, 800, 2), range(400), range(400, 800)])
+def test_the_keys_of_a_host_that_gives_nothing_of_use_fail(theirs):
+    job = links(lambda seen: web_page() if seen.key % 100 else 404, 800, theirs)
+    for _ in range(2):
+        assert sorted(job.run().failed) == list(theirs) and len(job.seen) < 810
+
+
+def test_so_they_do_where_no_call_may_be_repeated_to_test_the_others():
+    job = links(lambda _: web_page(), 800, range(1, 800, 2))
+    job.safety = Safety.IDEMPOTENT
+    assert (len(job.run().failed), len(job.done), len(job.seen)) == (400, 400, 800)
+
+
+def test_a_host_that_worked_and_then_shows_a_login_page_keeps_most_keys_pending():
+    job = links(lambda seen: web_page() if seen.number > 200 else 200, 2000, range(0, 2000, 2))
+    with pytest.raises(Stopped, match=r"troubled: .* of no use"):
+        job.run(concurrency=8)
+    assert job.done >= set(range(1, 2000, 2)) and len(job.failed) < 40
+
+
+@pytest.mark.parametrize("hosts", [1, 3])
+def test_the_run_stops_if_no_host_gives_anything_of_use(hosts):
+    job = Simulation(lambda _: web_page(), 2000)
+    job.host_of = lambda key: str(key[0] % hosts)
+    with pytest.raises(Stopped, match="of no use"):
+        job.run(concurrency=8)
+    assert len(job.seen) <= (25 + 2 * 8) * hosts  # the alarm, and the calls that go out until it is confirmed
+
+
 @pytest.mark.parametrize("host_of", [lambda key: key[0] // 5, lambda key: key[0] % 60])
 def test_dead_hosts_are_waited_for_all_at_once(host_of):
     job = Simulation(lambda seen: 200 if host_of([seen.key]) % 3 else Transient("Cannot connect."), 360)
@@ -116,3 +151,13 @@ def test_dead_links_fail_and_the_output_is_written(serve, fetch):
     well, dead = serve().url, f"http://127.0.0.1:{free_port()}"
     result = fetch("{id}", [f"{well if n % 5 else dead}/{n}" for n in range(100)], retries=0, patience=0.5)
     assert (result.done, result.failed, result.rows) == (80, 20, 80)
+
+
+def test_a_parked_domain_costs_its_own_keys_but_gets_few_unsafe_calls(serve, fetch):
+    well, parked = serve(), serve(lambda _: web.Response(text="<html>For sale"))
+    urls = [f"{(well if n % 2 else parked).url}/{n}" for n in range(400)]
+    result = fetch("{id}", urls, max_failed="60%")
+    assert (result.ok, result.done, result.failed, result.rows) == (True, 200, 200, 200)
+    with pytest.raises(Stopped, match="of no use"):
+        fetch("{id}", urls, method="POST", concurrency=4, output="posted.csv")
+    assert len(parked.seen) < 240
