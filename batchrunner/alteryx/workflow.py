@@ -181,7 +181,6 @@ class Workflow:
 
         given = self.job.macro.as_given() | self.job.pace.as_given() | self.job.run.as_given()
         given |= {"checkpoint": shown(self.checkpoint), "records": None, "tools": len(self.downloads)}
-        given["refresh_on"] = self.job.source.refresh_on
         downloads = (DryDownloads if is_dry else Downloads)(
             watcher=self.watcher, execute=self.execute, **given
         )

@@ -4,7 +4,6 @@ A key's revision is its value in the column `refresh_on`. That of a step with no
 """
 
 import math
-from collections.abc import Iterable
 
 import polars as pl
 
@@ -36,7 +35,7 @@ class Revisions:
                     "refresh_on names a column of the keys, and this job has none. Use --refresh 0s."
                 )
             refuse_unsafe_refresh(job, unsafe)
-            refuse_merge_by_revision(job, keys.names.values())
+            _refuse_merge_by(self._column, job, keys)
             self._source, self._values = folded(self._column), _spelt_one_way(_column(self._column, keys))
 
     def refuse_unknown(self, log: Checkpoint) -> None:
@@ -121,9 +120,8 @@ def refuse_unsafe_refresh(job: Job, unsafe: bool) -> None:
         )
 
 
-def refuse_merge_by_revision(job: Job, key_columns: Iterable[str]) -> None:
-    column = job.source.refresh_on
-    if column and job.sink.write == "merge" and folded(column) in map(folded, key_columns):
+def _refuse_merge_by(column: str, job: Job, keys: KeyList) -> None:
+    if job.sink.write == "merge" and folded(column) in map(folded, keys.names.values()):
         raise InputError(
             f"The call reads {column}, so each new value makes a new key, and --write merge would keep the "
             f"old key's rows beside the new. Take {column} out of the request or the function's parameters "

@@ -1,7 +1,6 @@
 """A workflow under a scheduler's settings, and a macro over keys from pandas."""
 
 import json
-from itertools import count
 
 import pandas as pd
 import pytest
@@ -46,53 +45,23 @@ def test_a_batch_macro_keeps_the_index(api):
 
 @pytest.fixture
 def shop(serve, folder):
-    """An API whose every reply costs two credits, and says how many calls it has had."""
+    """An API whose every reply costs two credits."""
     regions(folder, [])
-    numbers = count(1)
-    return serve(lambda seen: {"id": seen.key, "credits": 2, "call": next(numbers)})
+    return serve(lambda seen: {"id": seen.key, "credits": 2})
 
 
-def over_regions(shop, versions, column="version", **settings):
-    keys = [{"region_id": key, column: version} for key, version in versions.items()]
+def over_regions(shop, ids, **settings):
     given = {"macro": "fetch_region.yxmc", "params": {"api": shop.url}, "output": "out.csv", "quiet": True}
-    return batchrunner.run(keys=keys, **given | settings)
-
-
-def call_numbers(frame):
-    return {row["region_id"]: int(row["value"]) for row in frame.to_dicts() if row["name"] == "call"}
-
-
-def test_a_batch_macro_asks_again_for_the_keys_that_have_changed(shop):
-    before = over_regions(shop, {"R1": "a", "R2": "a"}, refresh_on="version").frame
-    assert over_regions(shop, {"R1": "a", "R2": "a"}, refresh_on="version").calls == 0
-    after = over_regions(shop, {"R1": "a", "R2": "b", "R3": "a"}, refresh_on="version")
-    assert sorted(seen.key for seen in shop.seen[2:]) == ["R2", "R3"]
-    old, new = (call_numbers(frame) for frame in (before, after.frame))
-    assert new["R1"] == old["R1"] and new["R2"] > 2
-
-
-def test_a_batch_macro_with_done_keys_asks_before_it_takes_refresh_on(shop):
-    over_regions(shop, {"R1": "a"})
-    with pytest.raises(batchrunner.InputError, match="refresh_on is new"):
-        over_regions(shop, {"R1": "a"}, refresh_on="version")
-    assert over_regions(shop, {"R1": "a"}, refresh_on="version", keep=True).calls == 0
-    assert over_regions(shop, {"R1": "b"}, refresh_on="version").calls == 1
-
-
-@pytest.mark.parametrize("column", ["token", "Request"])
-def test_a_column_that_a_download_does_not_keep_cannot_make_a_key_due(shop, column):
-    with pytest.raises(batchrunner.InputError, match="another name"):
-        over_regions(shop, {"R1": "a"}, column, refresh_on=column)
-    assert not shop.seen
+    return batchrunner.run(keys={"region_id": list(ids)}, **given | settings)
 
 
 @pytest.mark.parametrize("budget", ["3 calls", "6 credits"])
 def test_a_download_keeps_to_a_budget_over_all_its_runs(shop, budget):
-    versions, meters = dict.fromkeys("ABCDE", ""), {"credits": "credits"}
+    meters = {"credits": "credits"}
     for _ in range(2):
         with pytest.raises(batchrunner.Stopped, match="budget"):
-            over_regions(shop, versions, meters=meters, budget=budget)
+            over_regions(shop, "ABCDE", meters=meters, budget=budget)
         assert len(shop.seen) == 3
-    result = over_regions(shop, versions, meters=meters, budget="10 credits")
+    result = over_regions(shop, "ABCDE", meters=meters, budget="10 credits")
     assert (result.ok, result.meters) == (True, {"calls": 5, "credits": 10})
     assert "10 credits" in str(result)

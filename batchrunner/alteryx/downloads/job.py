@@ -108,7 +108,7 @@ class DownloadJob:
             self._history.facts | {"ending": ending} | ({"written_from": self._done} if wrote_files else {})
         )
         keys = pl.concat(self._tables, how="diagonal")
-        job = self._job.changed(keys=keys, limit=0, refresh=None, refresh_on=None)
+        job = self._job.changed(keys=keys, limit=0, refresh=None)
         last = run_job(
             job, Watcher(), self._shared.execute, self._macro, self._amendment._replace(facts=facts)
         )
@@ -150,7 +150,7 @@ class DownloadJob:
             )
         facts = history.facts | {"ending": "stopped"}  # until `finish` says otherwise
         self._amendment = self._amendment._replace(facts=facts, renamed=renamed)
-        return key_table(rows, requests, credentials, job_keys, self._job.source.refresh_on)
+        return key_table(rows, requests, credentials, job_keys)
 
     def _run(self, keys: pl.DataFrame) -> Result:
         job = self._job.changed(keys=keys, **({"refresh": 0} if self._macro.signs_in else {}))

@@ -8,9 +8,8 @@ import polars as pl
 from batchrunner.alteryx.downloads.credentials import RunCredentials
 from batchrunner.alteryx.downloads.keys import KEY, Keyed
 from batchrunner.alteryx.downloads.messages import Rows
-from batchrunner.model.errors import InputError
 from batchrunner.model.secrets import HIDDEN, MAY_HOLD_ONE, SHORTEST, without_suspects
-from batchrunner.tables.columns import find_column, unique_names
+from batchrunner.tables.columns import unique_names
 from batchrunner.tables.sources.keys import KeyTable
 
 _LONGEST = 2000  # a longer value is mostly an earlier reply, repeated on each of its rows
@@ -19,11 +18,7 @@ _UNMASKED = re.compile(r"""(?i)(?:passw\w*|secret|key|token|cookie|authorization
 
 
 def key_table(
-    rows: Rows,
-    requests: list[Keyed],
-    credentials: RunCredentials,
-    job_keys: KeyTable | None,
-    refresh_on: str | None,
+    rows: Rows, requests: list[Keyed], credentials: RunCredentials, job_keys: KeyTable | None
 ) -> pl.DataFrame:
     keys, numbers = pl.Series([each.key for each in requests]), pl.Series("row", rows.numbers, pl.UInt32)
     if job_keys and job_keys.frame.width:  # shown as in any job
@@ -38,14 +33,8 @@ def key_table(
         columns = [_storable(column, urls, credentials) for column in given]
     if keys.str.contains("=$", literal=True).any():
         columns.append(numbers + 1)
-    masked = [each.name for each in columns if credentials.may_be_one(each.name)]
-    if refresh_on and find_column(refresh_on, [KEY, *masked]):
-        raise InputError(
-            f"A Download does not keep the values of a column named {refresh_on}, so refresh_on could not "
-            "see them change. Give the column another name, such as version."
-        )
     names = unique_names([KEY, *(each.name for each in columns)])[1:]
-    shown = {n: HIDDEN if c.name in masked else c for n, c in zip(names, columns, strict=True)}
+    shown = {n: HIDDEN if credentials.may_be_one(c.name) else c for n, c in zip(names, columns, strict=True)}
     return pl.DataFrame({KEY: keys, **shown}).select(pl.exclude(KEY), KEY)
 
 
