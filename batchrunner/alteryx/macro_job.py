@@ -95,8 +95,8 @@ class MacroJob:
         """Write the output, and give what that adds to the result."""
         form, destination, downloads = output.form, output.destination, flow.session
         found = tables["Rows"].collect() if tables else pl.DataFrame(schema={ITERATION: pl.UInt32})
-        unanswered = downloads.unanswered if downloads else {}
-        rows = MacroRows(keys.frame if self.is_batch else None, found, unanswered)
+        unanswered, outdated = (downloads.unanswered, downloads.outdated) if downloads else ({}, {})
+        rows = MacroRows(keys.frame if self.is_batch else None, found, unanswered, outdated)
         table, written = rows.table(form), Written(None)
         is_all_lost = unanswered and not rows.is_answered.any()
         why = downloads and ("no row was answered" if is_all_lost else downloads.shortfall())

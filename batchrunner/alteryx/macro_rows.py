@@ -22,8 +22,10 @@ class MacroRows:
         keys: pl.DataFrame | None,
         output: pl.DataFrame,
         unanswered: Mapping[int, tuple[str, str | None]],
+        outdated: Mapping[int, tuple[str, str | None]],
     ) -> None:
-        """`unanswered` has the state and the error of each key that lacks a reply.
+        """`unanswered` has the state and the error of each key that lacks a reply. The `outdated` keys
+        have failed too, but keep the rows of an old one.
 
         Only a batch macro has `keys`. Any other has one with no columns, which is done if there are rows.
         """
@@ -32,13 +34,15 @@ class MacroRows:
                 pl.DataFrame(height=1),
                 output.with_columns(pl.repeat(0, pl.len(), dtype=pl.UInt32).alias(ITERATION)),
             )
-            unanswered = {} if output.height else {0: ("pending", None)}
+            unanswered, outdated = {} if output.height else {0: ("pending", None)}, {}
         self._keys, self._output = keys, output.filter(~pl.col(ITERATION).is_in(list(unanswered)))
         given, schema = set(self._output[ITERATION].unique()), {_STATE: pl.String, _ERROR: pl.String}
-        each = [unanswered.get(n) or ("done" if n in given else "empty", None) for n in range(keys.height)]
+        troubled = {**outdated, **unanswered}
+        self._has_old_rows = pl.col(ITERATION).is_in(list(outdated.keys() & given))
+        each = [troubled.get(n) or ("done" if n in given else "empty", None) for n in range(keys.height)]
         self._states = pl.DataFrame(each, schema, orient="row").with_row_index(ITERATION)
         self.counts = InputRows(*(int(self._states[_STATE].eq(state).sum()) for state in _STATES))
-        self.is_answered = self._states[_STATE].is_in(_KEPT["answered"])
+        self.is_answered = self._states.select(self._is_kept("answered")).to_series()
 
     def input_rows(self, form: Shape) -> pl.Series:
         """For each row of the table, the number of its key."""
@@ -66,6 +70,9 @@ class MacroRows:
         table = table.hstack([joined[column].alias(name) for name, column in ours.items()])
         return form.apply(FlatTable(table.lazy(), table.height, [], self._output.height > 0), list(ours))
 
+    def _is_kept(self, rows: str) -> pl.Expr:
+        return pl.col(_STATE).is_in(_KEPT[rows]) | self._has_old_rows
+
     def _joined(self, form: Shape) -> pl.DataFrame:
-        kept = self._states.filter(pl.col(_STATE).is_in(_KEPT[form.rows]))
+        kept = self._states.filter(self._is_kept(form.rows))
         return kept.join(self._output, on=ITERATION, how="left", maintain_order="left_right")

@@ -114,7 +114,7 @@ class Workflow:
 
     def __post_init__(self) -> None:
         self.downloads = [site for site in self.graph.walk() if isinstance(site.tool, Download)]
-        names = list(map(job_name, self.downloads))
+        self.download_names = names = list(map(job_name, self.downloads))
         if unknown := [name for name in self.job.macro.sign_in if name not in names]:
             raise InputError(
                 f"--sign-in {unknown[0]} names no Download tool. There are: {', '.join(names) or 'none'}."
@@ -180,7 +180,7 @@ class Workflow:
         from batchrunner.alteryx.downloads.session import Downloads, DryDownloads
 
         given = self.job.macro.as_given() | self.job.pace.as_given() | self.job.run.as_given()
-        given |= {"checkpoint": shown(self.checkpoint), "records": None, "tools": len(self.downloads)}
+        given |= {"checkpoint": shown(self.checkpoint), "records": None, "tools": self.download_names}
         downloads = (DryDownloads if is_dry else Downloads)(
             watcher=self.watcher, execute=self.execute, **given
         )

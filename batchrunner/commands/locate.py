@@ -1,6 +1,5 @@
 """From what the user names (a job file, an output, a checkpoint, or nothing) to the job's checkpoints."""
 
-import glob
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -8,7 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from batchrunner.job.files import JobFiles, checkpoint_errors, recalled
+from batchrunner.job.files import (
+    JobFiles,
+    checkpoint_errors,
+    checkpoints_in,
+    checkpoints_of_downloads,
+    recalled,
+)
 from batchrunner.jobfile.loading import load_steps, with_macro_as_setting
 from batchrunner.model.errors import InputError, did_you_mean
 from batchrunner.model.job import WORKFLOW_SUFFIXES, Job, MacroSettings
@@ -103,7 +108,7 @@ def find_job(
         missing = next((step.checkpoint for step in found.steps if step.checkpoint), None)
         if missing is None:
             raise InputError(f"Every step of {path} is a query, so it has no keys to show.")
-        beside = _checkpoints_in(missing.parent) if isinstance(missing, Path) else []
+        beside = checkpoints_in(missing.parent) if isinstance(missing, Path) else []
         near = did_you_mean(missing.name, [each.name for each in beside])
         raise InputError(f"There is no checkpoint {missing}.{near or ' Has the job been run yet?'}")
     return found
@@ -198,8 +203,7 @@ def _with_downloads(job: FoundJob) -> FoundJob:
     """Where an Alteryx workflow or macro has several Download tools, each has a checkpoint of its own."""
     steps = []
     for step in job.steps:
-        own = step.checkpoint
-        found = _checkpoints_in(own.parent, f"{_name(own)}.download-") if isinstance(own, Path) else []
+        found = checkpoints_of_downloads(step.checkpoint) if step.checkpoint else []
         steps += [step] if step.has_run or not found else []
         steps += [FoundStep(_name(each).rpartition(".")[2], each, quoted(each)) for each in found]
     return replace(job, steps=steps)
@@ -211,7 +215,7 @@ def _checkpoint_of(output: Path, table: str | None) -> Path:
     checkpoint = local(JobFiles.of(Job.of({"output": output, "table": table}, MacroSettings)).checkpoint)
     if table or checkpoint.exists():
         return checkpoint
-    of_tables = _checkpoints_in(output.parent, f"{output.stem}.") if output.is_file() else []
+    of_tables = checkpoints_in(output.parent, f"{output.stem}.") if output.is_file() else []
     if len(of_tables) > 1:
         tables = ", ".join(_name(each).removeprefix(f"{output.stem}.") for each in of_tables)
         raise InputError(f"Several jobs write to {output}. Name one with --table: {tables}.")
@@ -219,7 +223,7 @@ def _checkpoint_of(output: Path, table: str | None) -> Path:
 
 
 def _in_folder(folder: Path, params: Mapping[str, Any] | None) -> FoundJob:
-    found, job_file = _checkpoints_in(folder), folder / "job.toml"
+    found, job_file = checkpoints_in(folder), folder / "job.toml"
     if job_file.is_file():
         try:
             job = _of_job_file(job_file, {"params": params or None})
@@ -240,10 +244,6 @@ def _in_folder(folder: Path, params: Mapping[str, Any] | None) -> FoundJob:
     if found:
         raise InputError(f"There are several jobs in {where}. Name one: {', '.join(map(quoted, found))}.")
     raise InputError(f"There is no job in {where}. Name a job file, an output or a checkpoint.")
-
-
-def _checkpoints_in(folder: Path, prefix: str = "") -> list[Path]:
-    return sorted(folder.glob(f"{glob.escape(prefix)}*{CHECKPOINT_ENDING}"))
 
 
 def _name(checkpoint: Location) -> str:

@@ -33,7 +33,6 @@ _FREE_CALLS = 20  # so many that cost nothing are no longer a warm cache
 _EMPTY_KEYS = 100  # with no cost and no records, before any cost is known: they may be billed all the same
 _ROUNDING = 1 + 1e-9  # ten calls at 0.1 fit a budget of 1
 _SLACK = 0.02  # of a rate's period: so much of what cheap calls leave is kept for dear ones
-_IF_THEY_ARE_FREE = ' If such replies are free, mark its paths :optional, in a table with "@call" = 0.'
 _sending: ContextVar["Ledger | None"] = ContextVar("sending", default=None)
 
 
@@ -173,7 +172,7 @@ class Ledger:
             if not all(isinstance(each, Reply) and each.empty for each in outcomes):
                 self._blame(name, "a good reply")
             elif meter.empty == _EMPTY_KEYS:
-                self._blame(name, f"{meter.empty} replies without records", _IF_THEY_ARE_FREE)
+                self._blame(name, f"{meter.empty} replies without records")
 
     async def room(self, call: CallState) -> None:
         """Return when the call may go. Raise Stopped if it never may."""
@@ -312,13 +311,14 @@ class Ledger:
                 "budget cannot be kept. See why with batchrunner errors. If they timed out, raise --timeout."
             )
 
-    def _blame(self, name: str, where: str, advice: str = "") -> None:
+    def _blame(self, name: str, where: str) -> None:
         account = self.meters[name].account
         if account.dearest:
             return
         trouble = (
             f"The meter {name} finds no number in {where}: it reads {', '.join(account.prices)}. Correct it "
-            f'in [meters]. A path that only some replies have is written "PATH:optional".{advice}'
+            'in [meters]. A path that only some replies have is written "PATH:optional". If such replies are '
+            'free, put it in a table with "@call" = 0.'
         )
         if name in self._held:
             self._fault = (

@@ -153,6 +153,7 @@ def start_over(macro: JobMacro, keys: KeyList, checkpoint: Location, facts: Mapp
             log.inherit_sent(path)
             log.remember(key_columns=old.recall("key_columns"))
         file_notes.inherit(log, old)
+        old.remember(is_to_start_over=None)  # in case the user puts it back
     aside = set_aside(path)
     kept = aside if isinstance(checkpoint, Path) else checkpoint.keep_beside(aside)
     notes = [f"The old checkpoint is now {kept}."]

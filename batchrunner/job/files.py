@@ -1,5 +1,6 @@
 """Where a job keeps things."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -57,6 +58,16 @@ class JobFiles:
             with suppress(ValueError):  # on another drive
                 return os.path.relpath(place, self.checkpoint.parent)
         return str(place.resolve() if isinstance(place, Path) else place)
+
+
+def checkpoints_in(folder: Path, prefix: str = "") -> list[Path]:
+    return sorted(folder.glob(f"{glob.escape(prefix)}*{CHECKPOINT_ENDING}"))
+
+
+def checkpoints_of_downloads(checkpoint: Location | Url) -> list[Path]:
+    """Where a workflow has several Download tools, each has one beside the job's. A store is not searched."""
+    stem = checkpoint.name.removesuffix(CHECKPOINT_ENDING)
+    return checkpoints_in(checkpoint.parent, f"{stem}.download-") if isinstance(checkpoint, Path) else []
 
 
 def recalled(checkpoint: Location, name: str) -> Place:

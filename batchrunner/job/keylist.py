@@ -45,9 +45,7 @@ class KeyList:
         from_python = not isinstance(settings.keys, str | PathLike) and settings.keys_sql is None
         self._values = given if macro.takes_objects and from_python else sent
         needed = [text for text in self._texts if text.name not in map(folded, macro.may_be_blank)]
-        self.is_empty = pl.repeat(bool(needed), self.rows.height, eager=True)
-        for text in needed:
-            self.is_empty &= text.str.strip_chars() == ""
+        self.is_empty = are_empty(needed, self.rows.height)
         self.ids = pl.Series(dtype=pl.UInt32)
         """The checkpoint's id for each row's key, once `enlist` has run."""
         if macro.unsafe:
@@ -121,6 +119,14 @@ class KeyList:
                 "one call or several? Remove the repeats, send a column that tells them apart, or add "
                 "--idempotent if repeating does no harm."
             )
+
+
+def are_empty(texts: Sequence[pl.Series], rows: int) -> pl.Series:
+    """For each row, whether its key has columns and all are blank."""
+    is_empty = pl.repeat(bool(texts), rows, eager=True)
+    for text in texts:
+        is_empty &= text.str.strip_chars() == ""
+    return is_empty
 
 
 def on_lines(lines: Sequence[int]) -> str:

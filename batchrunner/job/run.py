@@ -83,6 +83,8 @@ class Run:
         if outdated:  # or new checks could pass the reply to an old file
             log.drop_spare_replies(outdated)
         log.remember(**self._amendment.facts, **digests, **edited)
+        if keep:
+            log.remember(is_to_start_over=None)
         try:
             changes.adopt(macro, keys, log)
         except Stopped:

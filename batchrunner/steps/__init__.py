@@ -10,7 +10,8 @@ from typing import Any
 import polars as pl
 
 from batchrunner.engine.loop import Execute
-from batchrunner.job.files import JobFiles, checkpoint_errors, refuse_overlap
+from batchrunner.job.files import JobFiles, checkpoint_errors, checkpoints_of_downloads, refuse_overlap
+from batchrunner.job.fresh import note_fresh_start, with_noted_fresh_start
 from batchrunner.job.result import Result
 from batchrunner.job.shape import Shape
 from batchrunner.job.table import result_table
@@ -35,8 +36,13 @@ RunJob = Callable[[Job, Watcher, Execute], Result]
 
 def run_steps(jobs: Sequence[Job], watcher: Watcher, execute: Execute, run_job: RunJob) -> Result:
     began, results, notes = time.time(), dict[str, Result](), []
-    steps, dry_run = linked(jobs), jobs[0].run.dry_run
+    # An Alteryx macro's Downloads look for their own notes.
+    steps = linked([job if job.macro.takes_tables else with_noted_fresh_start(job) for job in jobs])
     check_steps(steps, watcher, execute)
+    if not (dry_run := jobs[0].run.dry_run):
+        for job in (job for job in jobs[1:] if job.run.fresh and not job.is_query):
+            own = JobFiles.of(job).checkpoint
+            note_fresh_start([own, *checkpoints_of_downloads(own)])
     in_trial = False
     for number, step in enumerate(steps, 1):
         step = replace(step, job=step.job.changed(is_trial=in_trial))

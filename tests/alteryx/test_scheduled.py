@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import batchrunner
-from tests.alteryx.macros import regions
+from tests.alteryx.macros import calling, numbers, regions
 
 
 @pytest.fixture
@@ -65,3 +65,29 @@ def test_a_download_keeps_to_a_budget_over_all_its_runs(shop, budget):
     result = over_regions(shop, "ABCDE", meters=meters, budget="10 credits")
     assert (result.ok, result.meters) == (True, {"calls": 5, "credits": 10})
     assert "10 credits" in str(result)
+
+
+def test_a_row_with_an_empty_key_is_not_sent(shop):
+    result = over_regions(shop, ["R1", " ", "R2"])
+    assert (result.ok, sorted(shop.keys), result.input_rows.failed) == (False, ["R1", "R2"], 1)
+    assert "The key is empty" in result.errors["error"][0]
+
+
+def test_a_key_whose_refresh_fails_keeps_its_old_rows_and_says_so(serve, folder):
+    regions(folder, [])
+    api = serve(lambda seen: 404 if (seen.key, seen.attempt) == ("R2", 2) else {"try": seen.attempt})
+    over_regions(api, ["R1", "R2"])
+    result = over_regions(api, ["R1", "R2"], refresh=0, rows="all")
+    assert result.frame["value", "_state"].rows() == [("2", "done"), ("1", "failed")]
+    assert "--empty-if" not in str(result)
+
+
+def test_an_interrupted_fresh_start_still_reaches_the_second_download(serve, tmp_path):
+    api = serve(working := lambda seen: {"n": seen.attempt})
+    flow = calling(tmp_path, f"'{api.url}/' + id", "id; a", token_url=f"'{api.url}/first'")
+    assert numbers(flow.run(idempotent=True)) == [1]
+    api.handler = lambda seen: 401
+    with pytest.raises(batchrunner.Stopped):
+        flow.run(idempotent=True, fresh=True)
+    api.handler = working
+    assert [numbers(flow.run(idempotent=True)) for _ in range(2)] == [[2], [2]]

@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -134,7 +136,7 @@ def test_a_converted_script_signs_in_again_and_posts_once(api, tmp_path):
         source := convert_workflow(flow.path, tmp_path / "s.py", single_file=True).script, encoding="utf-8"
     )
     assert subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True).returncode == 2
-    script.write_text(source.replace("tools=2", "tools=2, sign_in={'download-4': 'yes'}"), encoding="utf-8")
+    script.write_text(source.replace("tools=", "sign_in={'download-4': 'yes'}, tools="), encoding="utf-8")
     for _ in range(2):
         subprocess.run([sys.executable, script], cwd=tmp_path, check=True)
     assert api.keys == ["login", "pay", "pay", "login"]
@@ -204,3 +206,18 @@ def test_a_dry_run_says_why_a_run_would_stop(api, tmp_path):
     flow = posting(tmp_path, api, "/pay", "id; b", batch=False, body="id + '&more=1'")
     assert re.search("A run would stop here: .*a formula", str(flow.run(dry_run=True)))
     assert "1 of 1 key pending" in str(flow.run(dry_run=True, keep=True))
+
+
+def test_a_download_with_a_new_tool_id_does_not_post_again(api, tmp_path):
+    flow = posting(tmp_path, api, "/pay", "id; a; b", batch=False)
+    (name,) = flow.run().steps
+    text, again = (
+        flow.path.read_text(encoding="utf-8"),
+        partial(batchrunner.run, flow.path, output_dir=tmp_path / "run"),
+    )
+    flow.path.write_text(text.replace(f'ToolID="{name.partition("-")[2]}"', 'ToolID="33"'), encoding="utf-8")
+    with pytest.raises(InputError, match="new ToolID") as refusal:
+        again()
+    old, new = re.search(r"rename (.+) to (.+), and", str(refusal.value)).groups()
+    Path(old).rename(new)
+    assert again(keep=True).frame.height == len(api.seen) == 2

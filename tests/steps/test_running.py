@@ -222,6 +222,15 @@ def test_a_flag_can_be_aimed_at_one_step(api, job):
     assert sorted(api.keys) == ["a1", "a2", "b1", "b2"]
 
 
+@pytest.mark.parametrize(("keep", "calls"), [(False, 6), (True, 2)])
+def test_an_interrupted_fresh_start_still_reaches_the_later_steps(api, job, keep, calls):
+    batchrunner.run(job())
+    api.handler = lambda seen: 404
+    assert batchrunner.run(job(), fresh=True).waiting
+    api.handler = shops
+    assert [batchrunner.run(job(), **more).calls for more in ({"keep": keep}, {})] == [calls, 0]
+
+
 def test_a_changed_later_step_stops_the_run_before_any_call(api, job):
     batchrunner.run(job())
     api.forget()

@@ -85,6 +85,8 @@ class History:
         source, doubt, hashed = rows.source, self._doubt(rows, requests), self._hash
         origins: dict[str, list[str]] = {}
         for each, control in zip(requests, rows.control.rows(), strict=True):
+            if not each.key:
+                continue
             if each.key in self._asked:
                 raise InputError(
                     f"several rows would send the same {source.method} to {each.key.partition(' ')[0]}, "

@@ -15,12 +15,14 @@ from batchrunner.alteryx.downloads.key_table import key_table
 from batchrunner.alteryx.downloads.keys import KEY
 from batchrunner.alteryx.downloads.macro import DownloadMacro
 from batchrunner.alteryx.downloads.messages import Replies, Rows, Source
+from batchrunner.alteryx.downloads.tool_checkpoints import ToolCheckpoints
 from batchrunner.alteryx.settings import WorkflowSettings
 from batchrunner.driver import run_job
 from batchrunner.engine.loop import Execute
 from batchrunner.job.changes import Amendment
 from batchrunner.job.error_log import unfinished
 from batchrunner.job.files import JobFiles, checkpoint_errors
+from batchrunner.job.keylist import are_empty
 from batchrunner.job.result import Result
 from batchrunner.job.rows import InputRows
 from batchrunner.job.watch import Watcher
@@ -29,6 +31,7 @@ from batchrunner.model.job import JobOf
 from batchrunner.model.outcomes import JSON, Reply
 from batchrunner.model.units import counted, per_second, seconds
 from batchrunner.model.urls import Place
+from batchrunner.tables.columns import as_text
 from batchrunner.tables.sources.keys import KeyTable
 from checkpoints import Checkpoint
 from checkpoints.files import already_running
@@ -41,6 +44,7 @@ class DownloadsContext:
     """What all Download tools of a run share."""
 
     credentials: RunCredentials
+    checkpoints: ToolCheckpoints
     watcher: Watcher
     execute: Execute
     keys: KeyTable | None = None
@@ -56,6 +60,7 @@ class DownloadJob:
         self.lost = 0
         """The requests that have failed, and whose error replies the workflow does not expect."""
         self.unanswered: dict[int, tuple[str, str | None]] = {}
+        self.outdated: dict[int, tuple[str, str | None]] = {}
         self._shared, self._history = shared, (history := History(self._checkpoint, shared.credentials))
         history.facts["inputs"] = list(map(files.relative, shared.needed))
         self._max_failed = job.run.max_failed
@@ -129,12 +134,18 @@ class DownloadJob:
             input_rows=InputRows(),  # only the workflow knows what records a reply has
             costs=(results[0] if len(results) == 1 else last).costs,  # one table of several foretells nothing
             notes=notes,
+            no_match=None,  # whose settings are not for a workflow
         ).excusing(self._max_failed, self.lost)
 
     def _prepare(self, rows: Rows) -> pl.DataFrame:
         """Make the macro and the key table, unless something must be asked first."""
         history, credentials, job_keys = self._history, self._shared.credentials, self._shared.keys
         requests = history.keyed(rows)
+        if job_keys and job_keys.frame.width and job_keys.columns:  # as in any job, an empty key is not sent
+            values = (job_keys.frame[name].gather(list(rows.numbers)) for name in job_keys.columns.values())
+            empty = are_empty(list(map(as_text, values)), len(requests))
+            for row in empty.arg_true():
+                requests[row] = requests[row]._replace(key="")
         by_key = {each.key: each for each in requests}
         common = [pair for pair in requests[0].suspected if all(pair in each.suspected for each in requests)]
         if len(self.results) < _FEW:  # what few there are, the whole run can mask
@@ -145,6 +156,8 @@ class DownloadJob:
         self._macro = DownloadMacro(self.source, by_key, self._job.macro, credentials)
         renamed = history.rename(by_key, {name for name, _ in common if len(by_key) > 1})
         if self._macro.unsafe:
+            if not (history.tool or self.results):
+                self._shared.checkpoints.refuse_renumbering(self.source.name)
             history.refuse_repeats(
                 rows, requests, job_keys.doubts if job_keys else (), keep=self._job.run.keep
             )
@@ -179,10 +192,14 @@ class DownloadJob:
             listed, key_ids = map(pl.read_parquet, log.key_table())
             if not listed[KEY].equals(keys):
                 raise already_running(result.checkpoint)
+            troubled = {row["id"]: (row["state"], row["error"]) for row in unfinished(log)}
             for row, is_good, status, headers, body in log.responses(ids := key_ids.to_series().to_list()):
+                if is_good and ids[row] in troubled:  # its refresh has failed
+                    if self.source.in_loop or self.source.handles_errors:
+                        continue  # an old page does not go with new ones, nor hide an error that is wanted
+                    self.outdated.setdefault(rows.numbers[row], troubled[ids[row]])
                 if is_good or macro.unsafe:
                     (replies if is_good else errors)[row] = Reply(body, status, JSON, read_texts(headers))
-            troubled = {row["id"]: (row["state"], row["error"]) for row in unfinished(log)}
         for row in (row for row, reply in enumerate(replies) if reply is None):
             if not (why := troubled.get(ids[row])) and (reply := macro.unstored.get(keys[row])):
                 replies[row] = reply

@@ -13,24 +13,24 @@ from typing import Any, TypeVar
 import polars as pl
 
 from batchrunner.alteryx.downloads.credentials import RunCredentials
-from batchrunner.alteryx.downloads.history import tool_of
 from batchrunner.alteryx.downloads.iterations import IterationFailed, current_iteration, side_by_side
 from batchrunner.alteryx.downloads.job import DownloadJob, DownloadsContext
 from batchrunner.alteryx.downloads.messages import Replies, Rows, Source
 from batchrunner.alteryx.downloads.step import RequestFields, download
+from batchrunner.alteryx.downloads.tool_checkpoints import ToolCheckpoints
 from batchrunner.alteryx.rules.iterations import ControlRow
 from batchrunner.alteryx.rules.paths import matching_files
 from batchrunner.alteryx.settings import DownloadTool, WorkflowSettings
 from batchrunner.engine.loop import Execute, execute
-from batchrunner.job.files import checkpoint_errors, located
+from batchrunner.job.files import located
+from batchrunner.job.fresh import note_fresh_start, with_noted_fresh_start
 from batchrunner.job.progress import watcher_for
 from batchrunner.job.result import Result
 from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import BatchrunnerError, InputError
 from batchrunner.model.job import JobOf
-from batchrunner.model.paths import CHECKPOINT_ENDING
 from batchrunner.model.settings import StrPath, is_given
-from batchrunner.model.urls import Place, place_of, shown
+from batchrunner.model.urls import place_of, shown
 
 T = TypeVar("T")
 WAVE = 2000  # iterations that wait together; each holds its own tools and tables
@@ -45,7 +45,8 @@ class RequestsFailed(BatchrunnerError):
 class Downloads:
     """The Download tools of one run of a script that `batchrunner convert` wrote.
 
-    Of several `tools`, each adds its own name to the checkpoint's. `settings` are any job's, and outrank
+    `tools` names them if there are several: each adds its name to the checkpoint's.
+    `settings` are any job's, and outrank
     those of a single tool. `params` are the workflow's constants, so that credentials are known.
     An edit to the `script` may have changed its POSTs, as an edit to a formula may.
     """
@@ -56,20 +57,21 @@ class Downloads:
         self,
         checkpoint: StrPath,
         *,
-        tools: int = 1,
+        tools: Sequence[str] = (),
         script: StrPath | None = None,
         watcher: Watcher | None = None,
         execute: Execute = execute,
         **settings: Any,
     ) -> None:
-        self.checkpoint, self.tools = place_of(checkpoint), tools
+        self.checkpoint = place_of(checkpoint)
         self.spared: dict[Path | str, str] = {}
         """The outputs that were left alone, and why."""
         self.plans: dict[str, str] = {}
         """In a dry run: what each tool would send, where that can be known."""
         self._given, self._settings = settings, JobOf.of(settings, WorkflowSettings)
         watcher = watcher or watcher_for(quiet=self._settings.run.quiet)
-        self.shared = DownloadsContext(RunCredentials(self._settings.macro), watcher, execute)
+        checkpoints = ToolCheckpoints(self.checkpoint, tools)
+        self.shared = DownloadsContext(RunCredentials(self._settings.macro), checkpoints, watcher, execute)
         self._jobs: dict[str, DownloadJob] = {}
         self._own_settings: dict[str, dict[str, Any]] = {}
         self._starved: set[str] = set()  # the tools that got no reply at all
@@ -114,6 +116,11 @@ class Downloads:
     def unanswered(self) -> dict[int, tuple[str, str | None]]:
         """The state and the error of each control row that lacks a reply."""
         return {row: why for job in reversed(self._jobs.values()) for row, why in job.unanswered.items()}
+
+    @property
+    def outdated(self) -> dict[int, tuple[str, str | None]]:
+        """The same of those that have an old reply in place of one whose refresh has failed."""
+        return {row: why for job in self._jobs.values() for row, why in job.outdated.items()}
 
     @property
     def has_called(self) -> bool:
@@ -187,23 +194,13 @@ class Downloads:
             own = {
                 k: v for k, v in self._own_settings[source.name].items() if not is_given(self._given.get(k))
             }
-            own["checkpoint"] = shown(self._checkpoint_of(source))
-            job = JobOf.of(self._given | own, WorkflowSettings)
+            checkpoints, run = self.shared.checkpoints, self._settings.run
+            if run.fresh and not (self._jobs or run.dry_run) and checkpoints.are_several:
+                note_fresh_start(checkpoints.all())
+            own["checkpoint"] = shown(checkpoints.of(source.name, is_first=not self._jobs))
+            job = with_noted_fresh_start(JobOf.of(self._given | own, WorkflowSettings))
             self._jobs[source.name] = DownloadJob(source, job, self.shared)
         return self._jobs[source.name]
-
-    def _checkpoint_of(self, source: Source) -> Place:
-        """A tool keeps its checkpoint when others are added to the workflow, or taken from it."""
-        plain = self.checkpoint
-        own = plain.with_name(
-            f"{plain.name.removesuffix(CHECKPOINT_ENDING)}.{source.name}{CHECKPOINT_ENDING}"
-        )
-        if tool := tool_of(located(plain)):
-            is_plain = tool == source.name
-        else:
-            is_plain = self.tools == 1 and not self._jobs
-        with checkpoint_errors():
-            return plain if is_plain and not located(own).exists() else own
 
     def _fetch(self, tables: Sequence[Rows]) -> list[Replies]:
         if (iteration := current_iteration()) is not None:

@@ -85,7 +85,7 @@ class Standalone:
                 and text
             ):
                 params[f"{len(params)}_{own}" if own in params else own] = getattr(value, "code", value)
-        options: dict[str, Any] = {"tools": len(workflow.downloads)} if len(workflow.downloads) > 1 else {}
+        options: dict[str, Any] = {"tools": workflow.download_names} if len(workflow.downloads) > 1 else {}
         options |= {"params": params} if params else {}
         if any("recipe" in requests_of(site).facts for site in workflow.downloads):
             options["script"] = Global("__file__", None)

@@ -1,0 +1,26 @@
+"""One `fresh` for several checkpoints. Each starts over in its turn, even if that comes in a later run."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from batchrunner.job.files import JobFiles, checkpoint_errors
+from batchrunner.model.job import JobOf, OfMacro
+from checkpoints import Checkpoint, CheckpointError, Location, local, locked
+
+
+def note_fresh_start(checkpoints: Iterable[Location]) -> None:
+    """Before the first of them starts over. One that cannot be read is for the driver to report."""
+    with checkpoint_errors():
+        for path in (each for each in checkpoints if each.exists()):
+            with locked(path), suppress(CheckpointError), Checkpoint.open(path, create=True) as log:
+                log.remember(is_to_start_over=True)
+                log.save()
+
+
+def with_noted_fresh_start(job: JobOf[OfMacro]) -> JobOf[OfMacro]:
+    with checkpoint_errors():  # a silent store is an error
+        copy = local(JobFiles.of(job).checkpoint)
+    with suppress(CheckpointError), Checkpoint.open(copy) as log:
+        if log.recall("is_to_start_over") and not job.run.keep:
+            return job.changed(fresh=True)
+    return job
