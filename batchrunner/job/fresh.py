@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from batchrunner.job.files import JobFiles, checkpoint_errors
 from batchrunner.model.job import JobOf, OfMacro
-from checkpoints import Checkpoint, CheckpointError, Location, local, locked
+from checkpoints import Checkpoint, CheckpointError, Location, locked
 
 
 def note_fresh_start(checkpoints: Iterable[Location]) -> None:
@@ -18,9 +18,11 @@ def note_fresh_start(checkpoints: Iterable[Location]) -> None:
 
 
 def with_noted_fresh_start(job: JobOf[OfMacro]) -> JobOf[OfMacro]:
+    checkpoint = JobFiles.of(job).checkpoint
     with checkpoint_errors():  # a silent store is an error
-        copy = local(JobFiles.of(job).checkpoint)
-    with suppress(CheckpointError), Checkpoint.open(copy) as log:
-        if log.recall("is_to_start_over") and not job.run.keep:
+        if job.run.keep or not checkpoint.exists():
+            return job
+    with suppress(CheckpointError), Checkpoint.open(checkpoint) as log:
+        if log.recall("is_to_start_over"):
             return job.changed(fresh=True)
     return job

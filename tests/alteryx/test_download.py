@@ -128,6 +128,8 @@ def test_a_workflow_that_reads_the_headers_gets_error_replies_as_rows(flow, api,
     api.forget()
     flow.run(retries=0)
     assert set(api.keys) == {"b", "c"}
+    api.handler = lambda seen: {} if seen.key == "b" else 404
+    assert flow.run(refresh=0).frame["out"].to_list() == ["404", "200", "404"]
 
 
 def test_a_post_is_not_repeated_unasked(flow, api, tmp_path):
@@ -186,6 +188,9 @@ def test_a_loop_that_asks_the_same_again_gets_a_new_answer(flow, api, tmp_path, 
     )
     assert read_csv(tmp_path / "run/last.csv") == [{"id": "n1"}]
     assert flow.run().calls == 1
+    polling, api.handler = api.handler, lambda seen: {"ready": True} if seen.key == "n3" else 404
+    assert flow.run(refresh=0).frame["id"].to_list() == ["n3"]  # an old reply goes into no new loop
+    api.handler = polling
 
     api.forget()
     (tmp_path / "s.py").write_text(

@@ -414,6 +414,10 @@ def test_steps(bucket, serve):
     assert [batchrunner.run("job.toml", quiet=True).calls for _ in range(2)] == [4, 0]
     assert batchrunner.run("job.toml", dry_run=True).done == 4
     assert bucket.get("total.csv") == b"n\n2\n"
+    working, api.handler = api.handler, lambda seen: 404
+    assert batchrunner.run("job.toml", quiet=True, fresh=True).waiting
+    api.handler = working
+    assert [batchrunner.run("job.toml", quiet=True).calls for _ in range(2)] == [4, 0]
 
 
 @pytest.mark.parametrize(
