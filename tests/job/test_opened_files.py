@@ -74,7 +74,7 @@ def test_a_copied_folder_is_held_to_its_own_files(monkeypatch):
     write(IMPORTS + READERS[1])
     edit("2025")
     run()
-    monkeypatch.chdir(shutil.copytree(".", "../there"))
+    monkeypatch.chdir(shutil.copytree(".", "../there", copy_function=shutil.copy))  # Wine lacks CopyFile2
     assert run().calls == 0
     edit("2026")
     with pytest.raises(InputError, match=r"year\.txt"):

@@ -17,7 +17,7 @@ from batchrunner.model.errors import InputError
 from batchrunner.tables.scratch import Scratch
 from batchrunner.tables.sinks.choose import destination_for
 from batchrunner.tables.sql import query
-from tests.support import UNDER_WINE, read_csv, write_keys
+from tests.support import ON_WINDOWS, UNDER_WINE, read_csv, write_keys
 
 needs_junctions = pytest.mark.skipif(UNDER_WINE, reason="Wine has no junctions")
 ODD = ["Sales [2024]", "O'Brien", "{x} $y", "Zürich 東京"]
@@ -97,7 +97,7 @@ def test_no_command_takes_a_url_for_a_file(cli, serve):
         assert "is a URL (ftp://...)" in cli(*command, "-o", "ftp://127.0.0.1/e.csv", code=2).stderr
 
 
-@pytest.mark.parametrize("output", ["10:30.csv", "a{1}.csv", "$5.csv", "s3/e.csv"])
+@pytest.mark.parametrize("output", ["a{1}.csv", "$5.csv", "s3/e.csv", *["10:30.csv"] * (not ON_WINDOWS)])
 def test_names_that_only_look_odd(fetch, serve, output):
     fetch(serve().url + "/{id}", write_keys("A", "{keys}.csv"), output=output)
     assert read_csv(output)[0]["id"] == "A"
