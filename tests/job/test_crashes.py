@@ -75,12 +75,12 @@ def test_kills_at_seeded_moments_lose_nothing_and_repeat_little(serve, cli, fold
 
 def test_what_was_stored_before_a_death_can_be_exported_and_is_not_called_again(serve, cli):
     async def stall_after_ninety(seen):
-        await asyncio.sleep(60 if int(seen.key) >= 90 and seen.attempt == 1 else 0)
+        await asyncio.sleep(600 if int(seen.key) >= 90 and seen.attempt == 1 else 0)
         return {}
 
     api = serve(stall_after_ninety)
     job = ("run", "--keys", write_keys(range(100)), "--url", api.url + "/{id}", "-o", "out.csv")
-    process = cli.start(*job)
+    process = cli.start(*job, "--timeout", "600s")  # or on a slow machine it would try again, and finish
     wait_until(lambda: len(api.seen) == 100 and len(done_keys()) == 90)
     status = json.loads(cli("status", "out.csv", "--json").stdout)
     assert (status["done"], status["pending"]) == (90, 10)
