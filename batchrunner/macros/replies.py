@@ -24,7 +24,7 @@ from batchrunner.macros.documents import (
     split_pages,
 )
 from batchrunner.macros.formats import XML, format_of
-from batchrunner.macros.signs.errors import reported_error
+from batchrunner.macros.signs.errors import message_in_place_of_a_page, reported_error
 from batchrunner.macros.signs.pages import Sign, full_page, read_signs
 from batchrunner.macros.signs.request import Asked
 from batchrunner.macros.skim import check_text, reader_of_its_like
@@ -42,14 +42,14 @@ from batchrunner.model.outcomes import (
     Unsettled,
 )
 from batchrunner.model.secrets import Secrets, without_suspects
-from batchrunner.tables.records import has_star, is_of_an_item, records_in
+from batchrunner.tables.records import has_star, holders_in, is_of_an_item, records_in
 from batchrunner.tables.replies import MISSING, grouped
 
 if TYPE_CHECKING:  # JMESPath is imported only for a job that has tests
     from batchrunner.macros.answers import Answers
     from batchrunner.macros.conditions import Condition
 
-EDITION = 2
+EDITION = 3
 """Goes up when these rules change, so that stored replies are judged again."""
 ERROR = "text/x-error"
 """The media type under which an error is stored, when it only says that the key has no records."""
@@ -76,7 +76,8 @@ class ReplyRules:
         self.looks_for_errors = reads_signs and not settings.errors_are_data
         self.expects_one_page = reads_signs and settings.paginate is None
         tests = settings.fail_if, settings.retry_if, self.looks_for_errors
-        paging = settings.paginate, getattr(settings, "stop_if", None)
+        self._stop_if = getattr(settings, "stop_if", None)
+        paging = settings.paginate, self._stop_if
         self.fingerprint = [EDITION, self.records, self.records_optional, *tests, *paging]
         self.fingerprint.append(sorted(settings.secrets))
         self.kept_headers = settings.parent_headers
@@ -262,6 +263,8 @@ class ReplyRules:
             if is_none and (test.holds_of_error(document, head) or error in test.fields):
                 return _dismissed(reply)
         failure = self._error(document, head, empty, is_none) if self.looks_for_errors else None
+        if empty and not failure and self.looks_for_errors:
+            failure = self._error_for_records(document, head, is_none, records is MISSING and not is_first)
         if is_none and not failure:
             return _dismissed(reply)
         if failure := failure or self._misfit(document, records, unparsed, status):
@@ -311,6 +314,23 @@ class ReplyRules:
             if field and not is_mixed and not (is_none and self._is_read_by_empty_if(field)):
                 return self._reported(payload, field, head.status)
         return None
+
+    def _error_for_records(
+        self, document: Any, head: Reply, is_none: bool, lacks_a_page: bool
+    ) -> Failure | None:
+        """The error that stands in their place: on their path, or as all that a later page says."""
+        for holder in holders_in(document, self.records):
+            if head.media_type == XML:
+                if (form := format_of(XML)) and form.reports_error({"holder": holder}, None) and not is_none:
+                    return self.failure(ErrorReply, _REPORTS, head.body, head.status)
+            elif (field := reported_error(holder, has_records=None)) and not (
+                is_none and self._is_read_by_empty_if(field)
+            ):
+                return self._reported(holder, field, head.status)
+        field = message_in_place_of_a_page(document) if lacks_a_page and self.records_optional else None
+        if not field or (self._stop_if and self.condition(self._stop_if, "--stop-if")(document, head)):
+            return None
+        return self._reported(document, field, head.status)
 
     def _misfit(
         self, document: Any, records: Any, unparsed: dict[str, Any], status: int | None

@@ -1,7 +1,8 @@
 """The records at a path, in which `*` stands for every item of a list or object."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 from batchrunner.tables.replies import MISSING, lookup
@@ -44,6 +45,13 @@ def items_in(document: Any, path: str | None, missing: Any = MISSING) -> Any:
     """What an API pages through: the items at the first `*`, even those that hold no record."""
     found = lookup(document, between_stars(path)[0], missing)
     return [{name: found[name]} for name in found] if type(found) is dict and has_star(path) else found
+
+
+def holders_in(document: Any, path: str | None) -> Iterator[dict[str, Any]]:
+    """The objects on the way from the top of the document to its records."""
+    for way in accumulate((path or "").split(".")[:-1], "{}.{}".format):
+        found = records_in(document, way, None)
+        yield from (each for each in (found or () if has_star(way) else [found]) if type(each) is dict)
 
 
 def _below(value: Any, parts: Sequence[str], at: int, beside: dict[str, Any], parents: Sequence[str]) -> Any:

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from aiohttp import web
 
 from batchrunner import Stopped
 from batchrunner.macros.documents import outline
@@ -121,6 +122,13 @@ ERRORS = [
     (None, {"faultstring": "No.", "faultcode": "Client"}),
     (None, {"id": "2", "status": 429, "body": {"error": {"code": "TooManyRequests"}}}),
     (None, {"id": "2", "status": 503, "headers": {"Retry-After": "5"}}),
+    ("chart.result", {"finance": {"result": None, "error": {"code": "Unauthorized"}}}),
+    (None, {"Information": "Thank you! This is a premium endpoint. You may subscribe to any of the plans"}),
+    (None, {"Information": "The **demo** API key is for demo purposes only."}),
+    (None, {"Note": "Invalid inputs. Please refer to the API documentation."}),
+    (None, {"message": "You are not subscribed to this API."}),
+    ("items", {"message": "Something went wrong, please try again"}),
+    ("items", {"items": [], "notice": "We are down for maintenance"}),
 ]
 GOOD = [
     (None, {"type": "error", "message": "Disk full", "host": "db1"}),
@@ -159,6 +167,13 @@ GOOD = [
     (None, {"launch": "T", "success": False, "details": "Engine failure"}),
     (None, {"success": 0, "failure": 0}),
     (None, {"status": "failed", "info": {"city": "Oslo"}}),
+    (None, {"Note": "Call back on Monday"}),
+    (None, {"Information": "A premium hotel, with a spa"}),
+    (None, {"ticket": 7, "note": "Something went wrong with my order"}),
+    (None, {"build": {"name": "docs", "artifact": None, "error": "boom"}}),
+    ("chart.result", {"chart": {"result": None, "error": None}}),
+    ("items", {"items": [], "message": "No results. Please try again with other words."}),
+    ("items", {"symbol": "X", "items": [], "notice": "Upgrade your plan for more history"}),
 ]
 # fmt: on
 
@@ -258,3 +273,60 @@ def test_one_refused_answer_of_a_batch_fails_only_its_key(serve, fetch):
     answers = [{"id": "A", "status": 200, "body": {"v": 1}}, {"id": "B", "status": 429, "body": {"wait": 5}}]
     result = fetch(serve(lambda _: answers).url + "/{id}", list("AB"), batch_size=2, batch_match="id")
     assert (result.done, result.errors["id"].to_list()) == (1, ["B"])
+
+
+@pytest.mark.parametrize(
+    ("records", "document", "failed"),
+    [
+        ("chart.result", {"chart": {"result": None, "error": {"description": "Boom"}}}, 1),
+        ("a.b.rows", {"v": 2, "a": {"symbol": "X", "b": {"rows": []}, "errors": ["Boom"]}}, 1),
+        ("results.0.series", {"results": [{"statement_id": 0, "error": "Boom"}]}, 1),
+        ("results.*.series", {"results": [{"series": []}, {"statement_id": 1, "error": "Boom"}]}, 1),
+        ("r.chart.row", "<r><v>2</v><chart><error>Boom</error></chart></r>", 1),
+        ("r.chart.row", '<r><v>2</v><chart><errors type="array"/></chart></r>', 0),
+        ("chart.result", {"chart": {"result": [], "error": None}}, 0),
+        ("order.items", {"order": {"number": 5, "status": "failed", "items": []}}, 0),
+        ("job.lines", {"job": {"error": "Boom", "lines": FEW}}, 0),
+        ("results.0.series", {"results": [{"series": []}, {"error": "Boom"}]}, 0),
+    ],
+)
+def test_an_error_on_the_path_is_not_taken_for_no_records(serve, fetch, records, document, failed):
+    is_xml = type(document) is str
+    api = serve(lambda _: web.Response(text=document) if is_xml else document)
+    job = {"records": records, "records_optional": True, "reply": "xml" if is_xml else "json"}
+    assert ["Boom" in each for each in fetch(api.url + "/{id}", **job).errors["error"]] == [True] * failed
+    assert fetch(api.url + "/{id}", **job, errors_are_data=True).done == 1
+
+
+@pytest.mark.parametrize("test", ["chart.error.code == 'Not Found'", "chart.error"])
+def test_empty_if_may_say_that_it_means_no_records(serve, fetch, test):
+    api = serve(lambda _: {"chart": {"result": None, "error": {"code": "Not Found"}}})
+    assert fetch(api.url + "/{id}", records="chart.result", empty_if=test).done == 1
+
+
+@pytest.mark.parametrize(
+    ("second", "failed"),
+    [
+        ({"message": "Something went wrong, please try again"}, 1),
+        ({"page": 2, "message": "An error occurred"}, 1),
+        ({"detail": "Bitte später", "request_id": "a"}, 1),
+        ({"message": "No response from upstream"}, 1),
+        ({}, 0),
+        ({"message": ""}, 0),
+        ({"message": "No more orders"}, 0),
+        ({"message": "You have reached the end"}, 0),
+        ({"message": "Success"}, 0),
+        ({"code": 0, "message": "Consulta realizada"}, 0),
+    ],
+)
+def test_a_mere_message_ends_the_pages_only_if_it_says_so(serve, fetch, second, failed):
+    api = serve(lambda seen: {"items": TEN} if seen.query["p"] == "1" else second)
+    result = fetch(api.url + "/{id}", records="items", records_optional=True, paginate="page:p")
+    assert (result.failed, result.done) == (failed, 1 - failed)
+
+
+def test_stop_if_may_name_the_message_that_ends_them(serve, fetch):
+    api = serve(lambda seen: {"items": TEN} if seen.query["p"] == "1" else {"message": "Fin"})
+    job = {"records": "items", "records_optional": True, "paginate": "page:p"}
+    assert fetch(api.url + "/{id}", **job).failed == 1
+    assert fetch(api.url + "/{id}", **job, stop_if="message == 'Fin'", keep=True).rows == 10

@@ -28,6 +28,7 @@ class _Kind(StrEnum):
 
 
 _STATES = _Kind.STATUS, _Kind.ANSWER, _Kind.VERDICT
+_SAYINGS = _Kind.MESSAGE, _Kind.REMARK
 _BAD_STATUS = re.compile(
     r"(internal|server|system|unknown){0,2}error|fail(ed|ure)?|notok|.*(denied|notprocessed)|over.*limit"
     r"|invalid(request|param\w*|argument|(api)?key|token)|badrequest|unauthori[sz]ed|(rate)?(limit|quota)(ed|exceeded)|throttled|toomanyrequests"
@@ -42,6 +43,15 @@ _REFUSAL = (
     r"|timed out|server error|service unavailable|try again later"
 )
 """What an API says when it has not done the work, and seldom otherwise."""
+_APOLOGY = (
+    r"went wrong|please (try again|retry)|(?<!no )error (has )?occurr?ed|(internal|unexpected|unknown) error"
+    r"|(temporarily|currently) unavailable|(under|for|scheduled) maintenance|server is (too )?busy"
+)
+_TERMS = (
+    r"(premium|paid|exclusive|special|legacy) (\w+ )?(endpoint|feature|plan|subscription)|api documentation"
+    r"|upgrade your|not subscribed|your (current )?(plan|subscription) does|(demo|free)\W* api ?key"
+)
+"""These may also stand beside an answer, so they count only in a reply that has nothing else."""
 _TROUBLE = rf"(?<!no )(?<!without )\b(error|fail|invalid|illegal|denied|forbidden)|{_REFUSAL}"
 NOTHING_FOUND = r"no (more )?(data|results?|records?|match(es)?|errors?)( found)?\.?"
 _NO_MATCH = (
@@ -56,6 +66,10 @@ _OF_ANY_KEY = (
 _ALL_IS_WELL = (
     r"(?<!not )\b(ok|succe\w+|done|completed?|normal)\b|(?<![不未])成功"
     rf"|^{NOTHING_FOUND}$"
+)
+_NO_MORE = (
+    r"\b(no (?!connection|response|access|permission)|nothing|empty|(end of|the end|last page)\b)"
+    r"|out of (range|bounds)|\ball \w+ (\w+ )*(returned|fetched|loaded)"
 )
 _USUAL = {"", 0, "0", 200, "200", "ok", "OK", "success", "Success"}
 _NO_ERROR = {
@@ -94,9 +108,25 @@ def reported_error(document: Any, *, has_records: bool | None, depth: int = 0) -
         elif type(value) is dict and is_named(name, _WRAPPER) and _kind(name) is not _Kind.ERROR:
             if depth < _DEEPEST and _wraps_an_error(name, document, depth):
                 return str(name)
-        elif _reports(name, document, has_records) if _kind(name) else _is_typed_as_one(name, document):
+        elif _kind(name):
+            if _reports(name, document, has_records):
+                return str(name)
+        elif type(value) is dict:  # a wrapper by any name, if a null stands where its data would be
+            is_hollow = not has_records and len(document) == 1 and None in value.values()
+            if is_hollow and depth < _DEEPEST and _wraps_an_error(name, document, depth):
+                return str(name)
+        elif name in ("type", "object") and value == "error" and _holds_no_data(document | {name: None}):
             return str(name)
     return None
+
+
+def message_in_place_of_a_page(document: Any) -> str | None:
+    """The field of a reply that is a mere message, in any words but those for the end of the pages."""
+    if type(document) is not dict or not _holds_no_data(document) or any(map(is_a_verdict, document)):
+        return None
+    said = {name: _words(name, document) for name in document if _kind(name) in _SAYINGS}
+    is_the_end = re.search(f"{_NO_MORE}|{_NO_MATCH}|{_ALL_IS_WELL}", " ".join(said.values()))
+    return None if is_the_end else next((name for name in said if re.search(r"\w", said[name])), None)
 
 
 def is_only_an_error(document: Any) -> bool:
@@ -165,15 +195,10 @@ def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> 
     else:
         is_bad = False
     if not is_bad:
-        return kind in (_Kind.MESSAGE, _Kind.REMARK) and _is_a_refusal(field, document, has_records)
+        return kind in _SAYINGS and _is_a_refusal(field, document, has_records)
     # A payment or a launch may have failed, and be just the record that was asked for.
     is_bare = _holds_no_data({n: v for n, v in document.items() if v and _kind(n) is not _Kind.ANSWER})
     return has_records is False or is_bare or (_is_explained(document) and not _is_a_record(document))
-
-
-def _is_typed_as_one(field: str, document: dict[str, Any]) -> bool:
-    is_typed = field in ("type", "object") and document[field] == "error"
-    return is_typed and _holds_no_data(document | {field: None})
 
 
 def _is_a_refusal(field: str, document: dict[str, Any], has_records: bool | None) -> bool:
@@ -187,6 +212,9 @@ def _is_a_refusal(field: str, document: dict[str, Any], has_records: bool | None
     statuses = (str(value) for name, value in document.items() if _kind(name) is _Kind.STATUS)
     codes = [each for each in statuses if each.removeprefix("-").isdecimal()]
     if re.search(_TROUBLE if codes else _REFUSAL, words):
+        return True
+    excuses = f"{_APOLOGY}|{_TERMS}" if is_bare else _APOLOGY
+    if re.search(excuses, words) and not re.search(f"{_NO_MATCH}|nothing", words):
         return True
     if not (is_bare and words) or re.search(_ALL_IS_WELL, words):
         return False
