@@ -13,6 +13,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 import polars as pl
 
+from batchrunner.alteryx.formula.stack import restoring_stack
 from batchrunner.alteryx.macro_rows import MacroRows
 from batchrunner.alteryx.planning.graph import Graph
 from batchrunner.alteryx.read.actions import configure
@@ -43,6 +44,7 @@ from batchrunner.tables.sources.keys import KeyTable
 class MacroJob:
     """Making one checks all that can be checked without the keys."""
 
+    @restoring_stack()
     def __init__(self, job: Job) -> None:
         self.job, self.path = job, Path(job.code).resolve()
         self.document = Document.load(self.path)
@@ -72,6 +74,7 @@ class MacroJob:
         )
         self._graph({name: name for name in self.parameters})
 
+    @restoring_stack()
     def run(self, job: Any, watcher: Watcher, execute: Execute) -> WorkflowResult:
         """Run the job that was checked, which by now may have its keys from an earlier step."""
         if not (job.source.has_keys or self.is_batch):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from batchrunner.alteryx.code import Alias
+from batchrunner.alteryx.formula.stack import restoring_stack
 from batchrunner.alteryx.parameters import spelled
 from batchrunner.alteryx.plan import DOWNLOADS, FILES, Table
 from batchrunner.alteryx.planning.advice import describe_run
@@ -50,6 +51,7 @@ Job = JobOf[WorkflowSettings]
 _COUNTS = ("done", "failed", "in_doubt", "pending", "excused", "reused", "calls")
 
 
+@restoring_stack()
 def run_workflow(
     path: StrPath, *, tell: Callable[[str], None] | None = None, execute: Execute = execute, **given: Any
 ) -> WorkflowResult:

@@ -145,11 +145,12 @@ def test_a_deep_or_long_formula_runs_and_converts(flow, text, expected):
     assert flow.result(flow.add("Formula", formula(text), flow.rows("s|n; a|499")))[1][2] == expected
 
 
-def test_converting_a_deep_formula_leaves_the_recursion_limit_as_it_was(flow, request):
+def test_a_deep_formula_leaves_the_recursion_limit_as_it_was(flow, request):
     request.addfinalizer(partial(sys.setrecursionlimit, sys.getrecursionlimit()))
     sys.setrecursionlimit(1001)
     flow.add("BrowseV2", "", flow.add("Formula", formula(nested("Trim({})")), flow.rows("s; a")))
     assert flow.script().count("ayx.trim(") == 98
+    assert flow.run().frame.row(0) == ("a", "a")
     assert sys.getrecursionlimit() == 1001
 
 
