@@ -308,3 +308,77 @@ def test_what_a_script_names_counts_although_the_function_has_opened_the_script(
     cli(*command, *workers)
     edit("2026")
     assert "file year.txt has changed" in cli(*command, code=2).stderr
+
+
+def put(*names):
+    for name in map(Path, names):
+        name.parent.mkdir(parents=True, exist_ok=True)
+        name.write_text("year\n2025")
+
+
+@pytest.mark.parametrize(
+    ("new", "source"),
+    [
+        ("p/b.txt", "[open(each).read() for each in glob.glob('p/*.txt')]"),
+        ("p/b.txt", "[each.read_text() for each in Path('p').glob('*.txt')]"),
+        ("p/q/b.txt", "[each.read_text() for each in Path('p').rglob('*.txt')]"),
+        ("p/b.csv", "len(glob.glob('*.txt')) + len([*Path('p').iterdir()])"),
+        ("p/b", "os.listdir('p')"),
+        ("p/q/b.txt", "len([*os.walk('p')])"),
+        ("A/b.txt", "glob.glob(f'{id}/*.txt')"),
+        ("p/b.txt", "polars.read_csv('p/*.txt')"),
+        ("b.txt", "open('b.txt').read() if os.path.exists('b.txt') else 'default'"),
+        ("b.txt", "Path(__file__).with_name('b.txt').is_file()"),
+        ("p/b.toml", "(Path('p') / 'b.toml').exists()"),
+        ("b.ini", "configparser.ConfigParser().read(['a.ini', 'b.ini'])"),
+    ],
+)
+def test_a_new_file_that_it_would_have_found_counts(new, source):
+    write(f"{IMPORTS}import configparser, glob, polars\nf = lambda id: {source}")
+    put("p/a.txt")
+    assert (run().done, run().calls) == (1, 0)
+    put(new)
+    with pytest.raises(InputError, match=r"file (list of [pA] \(\*(\.txt)?\)|b\.\w+) has changed"):
+        run()
+    assert run(keep=True).calls == run().calls == 0
+
+
+@pytest.mark.parametrize("workers", [(), ("--workers", 1)])
+def test_the_jobs_own_files_in_a_listed_folder_are_no_change_and_hide_none(cli, workers):
+    write("import os\ndef f(id): return len(os.listdir()) // (id != 'a')")
+    job = "run", "--macro", "m.py:f", "-o", "out.csv", "--keys"
+    for keys in "ab", "abc", "abcd":
+        cli(*job, write_keys(keys), *workers, code=1)
+        put(f"{keys}.log", f".{keys}")
+    cli("report", "out.csv")
+    cli(*job, write_keys("abcd"), code=1)
+    put("new.csv")
+    assert "list of the working folder (*) has changed" in cli(*job, write_keys("abcd"), code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return glob.glob('p/*.txt'), len([*Path().glob('*.txt')])",
+        "importlib.invalidate_caches(), importlib.util.find_spec('no'), importlib.metadata.version('click')",
+        "os.listdir('cache'), Path('cache', id).touch()",
+        "time.sleep(0.05), subprocess.run(f'echo 1 > cache/{id}', shell=True), os.listdir('cache')",
+        "os.remove(Path('cache', os.listdir('cache')[0]))",
+        "os.path.exists('made.txt') or Path('made.txt').write_text(id)",
+        "time.sleep(0.05), os.path.exists('made.txt'), id == 'b' and os.system('echo 1 > made' + '.txt')",
+        "return os.path.exists('out.errors.csv'), os.path.exists(f'p/{id}.md')",
+    ],
+)
+def test_a_new_file_that_it_makes_or_would_not_find_is_no_change(body):
+    write(f"{IMPORTS}import glob, importlib.metadata, importlib.util, time\ndef f(id):\n {body}")
+    put("p/a.txt", "cache/1", "cache/2", "cache/3", "cache/4")
+    for keys in "a", "ab", "abc":
+        put(f"p/{keys}.md", f"{keys}.md")
+        result = run(keys=[*keys])
+        assert (result.calls, result.failed) == (1, 0)
+
+
+def test_a_text_that_only_ends_like_a_file_is_not_stored():
+    write("def f(id): return open and ['Summarise swordfish.txt', 'https://h/swordfish/a.json'] and 1")
+    assert run().done == 1
+    assert "swordfish" not in on_disk()

@@ -109,8 +109,9 @@ class DistributedMacro(JobMacro):
         theirs = macro.settings.as_given() | {"cluster": None}
         # A function that travels by value cannot differ, and its source may not travel with it.
         identity = None if any(map(callable, theirs.values())) else macro.identity
+        of_the_job = macro.opened.of_the_job if macro.opened else []
         try:
-            self._recipe = cloudpickle.dumps((theirs, macro.columns, identity))
+            self._recipe = cloudpickle.dumps((theirs, macro.columns, identity, of_the_job))
         except Exception as error:
             raise InputError(
                 f"The function cannot be sent to a worker ({error}). Name it as file.py:function."

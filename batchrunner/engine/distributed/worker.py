@@ -39,9 +39,11 @@ class Answer(NamedTuple):
 
 class _LaneState:
     def __init__(self, recipe: bytes) -> None:
-        settings, columns, identity = pickle.loads(recipe)
+        settings, columns, identity, of_the_job = pickle.loads(recipe)
         self.macro: JobMacro = build_macro(kind_for(settings).of(settings))
         self.macro.bind(columns)
+        if self.macro.opened:
+            self.macro.opened.of_the_job = of_the_job
         if identity and identity.hashed != self.macro.identity.hashed:
             raise Stopped("its code or environment variables differ from yours.")
         self.used_at = time.monotonic()

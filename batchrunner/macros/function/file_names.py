@@ -13,6 +13,7 @@ _WORD = re.compile(r"""[^\s'"`=,;()<>|&\[\]]+""")
 _QUOTED = re.compile(r"""(?:^|['"]|:///)([^'"\n?]+)""")
 _IMPORT = re.compile(r"(?:from +\.*([\w.]*) +)?(?:import|-m) +([\w., ]+)")
 _DATA = re.compile(r"(?i).*\.([ct]sv|txt|(nd)?jsonl?|parquet|arrow|ipc|feather|xlsx|(duck)?db|sqlite3?|gz)")
+_SETTINGS = re.compile(r"(?i).*\.(cfg|conf|flag|html|ini|j2|md|pkl|sql|toml|xml|ya?ml)")
 _SLASHES = "/\\"
 _MOST_DEPTH = 3  # of texts that are joined, as in Path("data") / "raw" / f"rates_{id}.csv"
 _MOST_MATCHES = 200
@@ -28,6 +29,15 @@ def words_in(text: str) -> set[str]:
     return words
 
 
+def missing_files(texts: list[str], folder: str) -> list[Path]:
+    """Those that code may test for, which Python does not tell of. Most texts are no file's name."""
+    names = [each for each in texts if _DATA.fullmatch(each) or _SETTINGS.fullmatch(each)]
+    homes = {"", folder, *filter(os.path.isdir, texts)}
+    paths = {Path(home, name.lstrip(_SLASHES) if home else name) for home, name in product(homes, names)}
+    plain = (each for each in paths if re.fullmatch(r"\w[\w.-]*", each.name))
+    return [each for each in plain if os.path.isdir(each.parent) and not os.path.exists(each)]  # noqa: PTH110, PTH112
+
+
 class ComputedNames:
     """What code may make of its texts: a start, anything, and a data file's ending: f"rates/{id}.csv"."""
 
@@ -36,6 +46,7 @@ class ComputedNames:
         names, self._homes = set(filter(_DATA.fullmatch, words)), {Path.cwd(), folder}
         listing = cache(lambda folder: "".join(f"/{each.name}" for each in folder.iterdir()))
         self._starts, self._ends, self._whole = set[str](), set[str](), list[str]()
+        self.globbed: list[str] = []
         parts = {each for word in words - names for each in (word, word.lstrip(_SLASHES)) if len(each) > 2}
         paths = {home / part for home, part in product(self._homes, parts)}
         for _ in range(_MOST_DEPTH):
@@ -48,6 +59,7 @@ class ComputedNames:
         for name in names:
             found = self._whole_name(name)
             self._whole += found
+            self.globbed += found if "*" in name else []
             if not found or name[0] in _SLASHES:
                 self._ends.add(name)
 

@@ -36,7 +36,7 @@ _NATIVE = {"duckdb", "polars", "pyarrow", "sqlalchemy", "sqlite3"}
 _FILLS = re.compile(
     r"(?i)<'(\s|\\n)*(create (?!\w+ if not|temp|or replace temp)|insert|drop|delete|update)|'to_sql'"
 )
-_READS = re.compile(r"read|scan_|load|open")
+_READS = re.compile(r"read|scan_|load|open|exists|is_?file")
 _WRITES = re.compile(r"(write|sink|to)_(csv|parquet|ipc|ndjson|table)|save$")  # perhaps unheard too
 _PROCESS = os.urandom(8).hex()
 _connections: dict[int, Any] = {}  # held, so that no other gets the same id
@@ -136,6 +136,7 @@ class Fingerprint(Hasher):
         verbs = [name for operation, name in steps if "CONST" not in operation and type(name) is str]
         if any(map(_READS.match, verbs)) and not any(map(_WRITES.match, verbs)):
             given = [*(each for operation, each in steps if "CONST" in operation), *map(module.get, read)]
+            given += [each for some in given if isinstance(some, list | tuple) for each in some[:20]]
             self.paths += [str(each) for each in given if isinstance(each, str | PurePath)]
         for name in read:
             self.users.setdefault(self._where(module) + name, set()).add(label)

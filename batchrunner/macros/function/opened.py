@@ -9,11 +9,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from contextvars import Context, ContextVar
 from functools import cache
-from hashlib import file_digest
+from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
-from batchrunner.macros.function.file_names import ComputedNames, words_in
+from batchrunner.macros.function.file_names import ComputedNames, missing_files, words_in
+from batchrunner.macros.function.listings import listed, listing_of
 from batchrunner.macros.function.origins import is_installed
 from batchrunner.model.secrets import Secrets
 
@@ -26,6 +27,7 @@ _DATABASE = (".db", ".duckdb", ".sqlite", ".sqlite3")
 _SCRIPT = (".bat", ".cmd", ".jl", ".js", ".pl", ".ps1", ".py", ".r", ".rb", ".sh", ".sql")
 _COMMENT = re.compile(r"(?m)^[ \t]*# .*")
 _EVENTS = {"open", "os.rename", "os.system", "sqlite3.connect", "subprocess.Popen"}
+_EVENTS |= {"glob.glob", "os.listdir", "os.scandir", "pathlib.Path.glob", "pathlib.Path.rglob"}
 
 
 class OpenedFiles:
@@ -35,7 +37,8 @@ class OpenedFiles:
         """Those of `named` that exist are read. `texts` are those of code that uses a native reader."""
         self._folder, self._secrets, self._began = f"{folder}{os.sep}", secrets, time.time()
         self._named, self.computed = named, None if texts is None else ComputedNames(texts, folder)
-        self._of_the_job, self._scripts = list[Path](), set[Path]()
+        self.of_the_job, self._scripts = list[Path](), set[Path]()
+        self._listings = dict[str, tuple[str | None, object]]()  # a first digest, and the folder's stamp
         self._seen, self._is_sure = set[tuple[str, bool]](), dict[str, bool]()
         self._unsure, self._lately_unsure = list[str](), deque[str](maxlen=300)  # there may be one a key
         self.news: list[tuple[str, str | None]] = []
@@ -44,8 +47,14 @@ class OpenedFiles:
 
     def begin(self, of_the_job: Iterable[object]) -> None:
         """Note what the code names. The job's own files, such as its keys, are never guessed to be read."""
-        self._of_the_job = [Path(each).absolute() for each in of_the_job if isinstance(each, str | Path)]
+        self.of_the_job = [Path(each).resolve() for each in of_the_job if isinstance(each, str | Path)]
         self._unsure += self.guess(self.computed.for_any_key() if self.computed else ())
+        for path in filter(self._may_be_data, missing_files(self._named, self._folder)):
+            if path.resolve() not in self.of_the_job and self._secrets.storable(path.name) == path.name:
+                self._add(path, is_sure=False)
+                self._unsure.append(self._name(path))
+        for match in map(Path, self.computed.globbed if self.computed else ()):
+            self.note_listing(match.parent, match.suffix)
 
     def take_news(self) -> list[tuple[str, str | None]]:
         named, self._named = self._named, []  # only now, when it shows which of them the calls write
@@ -56,13 +65,27 @@ class OpenedFiles:
 
     def note_writes(self, guessed: Iterable[str]) -> None:
         for name in guessed:
-            if not self._is_sure[name] and any(self._is_in_run(at) for _, at in _stamps(self._path(name))):
+            if not self._is_sure[name] and self._has_changed_in_run(name):
+                self._is_sure[name] = True
                 self.note(str(self._path(name)), True)
+
+    def _has_changed_in_run(self, name: str) -> bool:
+        if name not in self._listings:
+            return any(self._is_in_run(at) for _, at in _stamps(self._path(name)))
+        path, (first, stamp) = self._path(name), self._listings[name]
+        self._listings[name] = first, (now := _stamps(path.parent))
+        # The folder's own time only says when to look, since the job's files move it too.
+        return now != stamp and (
+            self.digest(name) != first
+            or any(self._is_in_run(at) for each in self._listed(path) or () for _, at in _stamps(each))
+        )
 
     def digest(self, name: str) -> str | None:
         """None if the file has gone. A database is not opened, since to close it would drop its locks."""
         if (path := self._path(name)).suffix in _DATABASE:
             return str(_stamps(path) or "") or None
+        if (files := self._listed(path)) is not None:
+            return sha256(ascii([each.name for each in files]).encode()).hexdigest() if files else None
         with suppress(OSError), Context().run(path.open, "rb") as file:  # unheard
             return file_digest(file, "sha256").hexdigest()
         return None
@@ -77,11 +100,20 @@ class OpenedFiles:
             elif self._is_data(path := Path(given)) and not self._is_in_run(path.stat().st_ctime):
                 self._add(path, is_sure=True)
 
+    def note_listing(self, folder: Path, ending: str) -> None:
+        if (name := self._name(path := listing_of(folder, ending))) in self._listings:
+            self._lately_unsure.append(name)
+        elif self._may_be_data(path):
+            self._is_sure.setdefault(name, False)
+            self._listings[name] = (digest := self.digest(name)), None
+            self.news.append((name, digest or ""))
+            self._lately_unsure.append(name)
+
     def guess(self, names: Iterable[str], *folders: Any) -> list[str]:
         """Those that exist, and what the scripts among them name. Gives those that may yet be written."""
         unsure = []
         for path in filter(self._is_data, _files(names, *folders)):
-            if any(map(path.absolute().is_relative_to, self._of_the_job)):
+            if any(map(path.resolve().is_relative_to, self.of_the_job)):
                 continue
             self._add(path, is_sure=(is_script := path.suffix.lower() in _SCRIPT))
             if not is_script:
@@ -103,9 +135,15 @@ class OpenedFiles:
         is_beside = path.absolute().is_relative_to(self._folder)
         return str(path.absolute()).replace(self._folder, _FOLDER) if is_beside else str(path)
 
+    def _listed(self, path: Path) -> list[Path] | None:
+        return Context().run(listed, path, self.of_the_job)  # unheard
+
     def _is_data(self, path: Path) -> bool:
+        return self._may_be_data(path) and path.is_file()
+
+    def _may_be_data(self, path: Path) -> bool:
         secrets, name = self._secrets, self._name(path)
-        if _NO_DATA.search(name) or is_installed(path.absolute()) or not path.is_file():
+        if _NO_DATA.search(name) or is_installed(path.absolute()):
             return False
         return not (secrets.is_known(path.stem) or secrets.is_known(path.name) or secrets.holds_known(name))
 
@@ -134,6 +172,7 @@ def _stamps(path: Path) -> list[tuple[int, float]]:
 
 watching = ContextVar[OpenedFiles | None]("watching", default=None)
 """Set while the user's code runs."""
+_ending = ContextVar("ending", default="")  # of the pattern that this call globbed last
 
 
 @cache
@@ -149,6 +188,13 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
                     files.note(os.fsdecode(name), bool(int(flags) & (os.O_WRONLY | os.O_RDWR)))
                 case "os.rename", _, name, *_:
                     files.note(os.fsdecode(name), True)
+                case ("glob.glob", pattern, _) | ("pathlib.Path.glob" | "pathlib.Path.rglob", _, pattern):
+                    _ending.set("".join(re.findall(r"\.\w+$", os.fsdecode(pattern))))
+                case "os.listdir" | "os.scandir", name:
+                    caller = f"{(frame := sys._getframe(1)).f_globals.get('__name__')}.{frame.f_code.co_name}"
+                    if not re.search(r"importlib|^pkg", caller):  # which only look for modules
+                        ending = _ending.get() if re.match(r"glob\.|pathlib\._scandir", caller) else ""
+                        files.note_listing(Path(os.fsdecode(name or ".")), ending)
                 case "sqlite3.connect", name:
                     name = re.sub(r"^file:|\?.*", "", os.fsdecode(name))
                     files.guess([name] if name.endswith(_DATABASE) else [])
