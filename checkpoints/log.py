@@ -68,6 +68,8 @@ class Checkpoint:
                 # A local copy ends with its process, so it need not outlast a power cut.
                 connection.execute(f"pragma synchronous = {'off' if log._remote else 'full'}")
                 connection.execute("pragma fullfsync = on")  # on macOS, fsync stops at the drive's cache
+                # What is replaced may hold a credential. Only some builds of SQLite erase it unasked.
+                connection.execute("pragma secure_delete = on")
                 if version < VERSION:
                     migrate(connection, version)
                 if create and log._remote:

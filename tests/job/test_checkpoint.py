@@ -17,6 +17,19 @@ def sql(statement):
         return db.execute(statement).fetchall()
 
 
+def test_a_key_table_that_is_replaced_leaves_no_trace(folder, monkeypatch):
+    def connect_as_on_windows(*arguments, connect=sqlite3.connect, **options):
+        connection = connect(*arguments, **options)
+        connection.execute("pragma secure_delete = off")
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", connect_as_on_windows)
+    with Checkpoint.open(CHECKPOINT, create=True) as log:
+        log.keep_key_table("old", b"hush" * 50_000, b"")
+        log.keep_key_table("new", b"", b"")
+    assert b"hush" not in CHECKPOINT.read_bytes()
+
+
 def test_it_makes_sense_at_a_sqlite_prompt(serve, fetch):
     fetch(serve(lambda seen: 404 if seen.key == "B" else {"é": 1.50}).url + "/{id}", list("AB"))
     assert sql("select json_extract(key, '$.id'), state, status from keys") == [
