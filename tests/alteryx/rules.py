@@ -263,6 +263,12 @@ RULES = {
         "s; 5-Jan-21; x",
         "s|DateTime_Out; 5-Jan-21|2021-01-05; x|",
     ),
+    "a word in a date's format is text": (
+        "DateTime",
+        tags(InputFieldName="s", Format="d de Month de yyyy", Language="Spanish"),
+        "s; 5 de marzo de 2024",
+        "s|DateTime_Out; 5 de marzo de 2024|2024-03-05",
+    ),
     "split leaves the rest in the last": (
         "TextToColumns",
         tags(Field="s", Delimeters=",", NumFields=2, RootName="p"),

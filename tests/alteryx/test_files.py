@@ -31,7 +31,7 @@ TYPED = "s|n|x|d|b; é日|1|1.5|2024-01-31|True; 007||||False"
         (b"a\nabcdef\n", {"FieldLen": 3}, "a; abc"),
         (b"a,b\n1,2,3\n", {"IgnoreErrors": True}, "a|b; 1|2"),
         (b"a,b\n1\n\n3,4", {}, "a|b; 1|; |; 3|4"),
-        (b'a,b\n"\xe9,\r\n",\n', {}, [["a", "b"], ["é,\n", ""]]),
+        (b'a,b\n"\xe9,\r\n",\n', {}, [["a", "b"], ["é,\r\n", ""]]),
         (b'a,b\n5" nail,2\n3,4\n', {}, 'a|b; 5" nail|2; 3|4'),
         (b"a\ncaf\xe9\n", {"CodePage": 65001}, "a; caf\ufffd"),
         (b"a,b\n", {}, "a|b"),

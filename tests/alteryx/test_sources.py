@@ -55,6 +55,20 @@ def test_only_an_unquoted_value_loses_the_spaces_after_it(tmp_path_factory, rows
     assert read_csv(path, encoding=encoding).fill_null("").collect().rows() == expected
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "iso8859-1", "utf-16"])
+@pytest.mark.parametrize(("odd", "read"), [("é", "é"), ('5" y', '5" y'), ('"q" ', "q"), ('"a"b ', "ab")])
+def test_one_odd_row_changes_no_other(tmp_path, encoding, odd, read):
+    (path := tmp_path / "in.csv").write_bytes(f'a,b\r\n"",\r\n"x\r\ny","z "\r\n{odd},1 \r\n'.encode(encoding))
+    assert read_csv(path, encoding=encoding).collect().rows() == [("", None), ("x\r\ny", "z "), (read, "1")]
+
+
+@pytest.mark.parametrize("below", ["2,b\n", '2,b\n3,5" nail\n4,c\n'])
+def test_a_quote_that_would_swallow_rows_is_refused(tmp_path, below):
+    (path := tmp_path / "in.csv").write_text(f'n,s\n1,"open\n{below}')
+    with pytest.raises(InputError, match="not closed, before 'open'"):
+        read_csv(path)
+
+
 def test_the_usual_calls_need_only_a_path(flow, tmp_path):
     (tmp_path / "sales.csv").write_text("a\n1\n")
     usual = {"CodePage": 28591, "Delimeter": ",", "HeaderRow": True}

@@ -1,7 +1,6 @@
 """Delimited text, read with the settings that a workflow gives. Nothing is guessed."""
 
 import codecs
-import csv
 import io
 import re
 from collections.abc import Iterator
@@ -28,13 +27,13 @@ def is_padded(lines: bytes, delimiter: str) -> bool:
     return lines.endswith(b" ") or pl.Series([lines]).cast(pl.String).str.contains(pattern).item()
 
 
-def blocks_of(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
+def blocks_of(source: Path | bytes) -> Iterator[bytes]:
+    with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
         while block := file.read(1 << 17) + file.readline():
             yield block
 
 
-def survey_csv(path: Path, encoding: str, delimiter: str, quote: str | None) -> tuple[bool, bool]:
+def survey_csv(source: Path | bytes, encoding: str, delimiter: str, quote: str | None) -> tuple[bool, bool]:
     """Whether Polars can read a file as it is, and if so, whether to trim the values that end in a space.
 
     It can if the file is UTF-8, and quotes stand only around whole fields. It cannot tell padding from a
@@ -42,13 +41,12 @@ def survey_csv(path: Path, encoding: str, delimiter: str, quote: str | None) -> 
     """
     if len(delimiter.encode()) > 1 or "16" in encoding:
         return False, False
-    with path.open("rb") as file:
-        if b"\r" in file.readline(1 << 16).rstrip():  # lines end as on an old Mac
-            return False, False
+    if b"\r" in next(blocks_of(source), b"").partition(b"\n")[0].rstrip():  # lines end as on an old Mac
+        return False, False
     mark, edges = (quote or "").encode(), f"{delimiter}{quote or ''}\r\n".encode()
     outline = bytes(each if each in edges else 0xFF for each in range(256))  # all text becomes one byte
     quotes, has_space, has_quoted_space = 0, False, False
-    for block in blocks_of(path):
+    for block in blocks_of(source):
         if not block.isascii() and (encoding != "utf-8" or "\ufffd" in block.decode(errors="replace")):
             return False, False
         if mark and mark in block:
@@ -58,26 +56,45 @@ def survey_csv(path: Path, encoding: str, delimiter: str, quote: str | None) -> 
             quotes += block.count(mark)
         has_space = has_space or b" " in block
     if has_quoted_space:
-        return quotes % 2 == 0 and not any(is_padded(each, delimiter) for each in blocks_of(path)), False
+        return quotes % 2 == 0 and not any(is_padded(each, delimiter) for each in blocks_of(source)), False
     return quotes % 2 == 0, has_space
 
 
-def without_padding(text: str, delimiter: str, quote: str) -> str:
-    """Without the spaces that end unquoted values."""
+def split_at_quotes(text: str, delimiter: str, quote: str, name: str | None) -> tuple[list[str], list[str]]:
+    """The quoted values, and the stretches around them. A quote within a value is text.
+
+    Given the file's `name`, a quote that would swallow the lines below it is refused.
+    """
     edge, mark = re.escape(delimiter) + r"\r\n", re.escape(quote)
-    quoted = f"{mark}(?<![^{edge}].)(?:[^{mark}]*+{mark}{mark})*+[^{mark}]*+{mark}"
-    return re.sub(f"({quoted})| (?<!  ) *+(?![^{edge}])", r"\1", text)
+    body = f"(?:[^{mark}]*+{mark}{mark})*+[^{mark}]*+"
+    parts = re.split(rf"{mark}(?<![^{edge}].)({body})(?:{mark}([^{edge}]*)|\Z)", text)
+    values = [each.replace(quote * 2, quote) for each in parts[1::3]]
+    for n, after in enumerate(parts[2::3]):  # None if it is never closed
+        if after is None or after.strip(" "):
+            first, *below = values[n].splitlines() or [""]
+            if name and below:
+                raise InputError(
+                    f"{name} has a quote that is not closed, before {first[:40]!r}. Close it, or set the "
+                    "tool's Ignore Delimiters In to None."
+                )
+            values[n] += (after or "").rstrip(" ")
+    return values, parts[::3]
 
 
-def made_plain(text: str, delimiter: str, quote: str | None) -> bytes:
-    """The rows in UTF-8, with \\x1f between the fields."""
-    if not quote or quote not in text:
-        return text.replace(delimiter, "\x1f").encode()
-    plain = io.StringIO()
-    csv.field_size_limit(2**31 - 1)
-    rows = csv.reader(io.StringIO(text), delimiter=delimiter, quotechar=quote)
-    csv.writer(plain, delimiter="\x1f", quotechar=quote, lineterminator="\n").writerows(rows)
-    return plain.getvalue().encode()
+def made_plain(
+    text: str, delimiter: str, quote: str | None, trims: bool, name: str | None
+) -> tuple[bytes, str, str]:
+    """The rows in UTF-8, and a delimiter and a quote for them that no value has."""
+    unused = (each for each in map(chr, range(31, 13, -1)) if each not in text)
+    separator, mark = next(unused), next(unused)
+    values, around = split_at_quotes(text, delimiter, quote, name) if quote else ([], [text])
+    rest = mark.join(around).replace(delimiter, separator)
+    rest = rest.replace("\r\n", "\n").replace("\r", "\n") if "\r" in rest else rest
+    if trims and is_padded(rest.encode(), separator):
+        rest = re.sub(f" (?<!  ) *+(?![^{separator}\\n])", "", rest)
+    parts = [""] * (2 * len(values) + 1)
+    parts[::2], parts[1::2] = rest.split(mark), values
+    return mark.join(parts).encode(), separator, mark
 
 
 def unpadded(text: pl.Expr) -> pl.Expr:
@@ -106,12 +123,13 @@ def read_csv(
     is_plain, trims = survey_csv(path, encoding, delimiter, quote)
     if not is_plain or (header and first_line > 1):  # Polars cannot skip both lines and a row
         text = path.read_bytes().decode(encoding, "replace").removeprefix("\ufeff")
-        text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-        text = "".join(text.split("\n", first_line - 1)[first_line - 1 :])
-        trims = not (quote and quote in text and f" {quote}" in text)
-        if quote and not trims and can_be_padded and is_padded(text.encode(), delimiter):
-            text = without_padding(text, delimiter, quote)
-        source, delimiter, first_line = made_plain(text, delimiter, quote), "\x1f", 1
+        if first_line > 1:
+            text = "".join(re.split(r"\r\n?|\n", text, maxsplit=first_line - 1)[first_line - 1 :])
+        source, first_line = text.encode(), 1
+        is_plain, trims = survey_csv(source, "utf-8", delimiter, quote)
+        if not is_plain:
+            trims, name = not (quote and f" {quote}" in text), None if drop_extra else str(path)
+            source, delimiter, quote = made_plain(text, delimiter, quote, can_be_padded and not trims, name)
 
     def scan(**options: Any) -> pl.LazyFrame:
         return pl.scan_csv(

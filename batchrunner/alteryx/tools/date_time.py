@@ -17,10 +17,18 @@ DATE_TOKENS |= {"M": "%-m", "day": "%A", "Day": "%A", "EEEE": "%A", "dy": "%a", 
 DATE_TOKENS |= {"HH": "%H", "hh": "%H", "H": "%-H", "h": "%-H", "mm": "%M", "ss": "%S", "tt": "%p"}
 
 
+_TOKEN = re.compile("|".join(sorted(DATE_TOKENS, key=len, reverse=True)))
+
+
+def _with_specifiers(word: str) -> str:
+    """In a word that is more than tokens, such as `de`, a single letter is text."""
+    shortest = 2 if _TOKEN.sub("", word).strip("TZ") else 1
+    return _TOKEN.sub(lambda found: DATE_TOKENS[found[0]] if len(found[0]) >= shortest else found[0], word)
+
+
 def date_formula(settings: Configuration, call: str, written: str, language: str) -> Formula:
     """`call` lacks its last two arguments. The tool's tokens become % specifiers."""
-    tokens = "|".join(sorted(DATE_TOKENS, key=len, reverse=True))
-    format = re.sub(f"%-?.|{tokens}", lambda found: DATE_TOKENS.get(found[0], found[0]), written)
+    format = re.sub("(%-?.)|[A-Za-z]+", lambda found: found[1] or _with_specifiers(found[0]), written)
     return settings.parsed(f"{call}, {quoted(format)}, {quoted(language)})")
 
 
