@@ -44,7 +44,7 @@ def test_a_run_that_another_has_overtaken_sends_nothing_again(bucket, api, tmp_p
         answer = await forward(seen)
         if seen.key == "out.checkpoint.db" and not other.ident:
             reads.append(seen)
-            if len(reads) == 2:
+            if len(reads) == 3:  # the first two ask whose it is, and whether a fresh start is due
                 other.start()
                 await asyncio.to_thread(other.join)
         return answer
