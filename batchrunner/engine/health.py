@@ -62,9 +62,10 @@ class Health:
         tell: Callable[[str], None],
         now: Clock,
         whole: "Health | None" = None,
+        has_done_keys: Callable[[], bool] = bool,
     ) -> None:
         """`whole` is the job's, if this is one host's."""
-        self._whole = whole
+        self._whole, self._has_done_keys = whole, has_done_keys
         self.down = self._told = False
         self.prober: CallState | None = None
         self.patience = patience or PATIENCE
@@ -120,7 +121,7 @@ class Health:
 
     async def _is_no_outage(self, call: CallState) -> bool:
         """A host that has given nothing of use is a dead link, if the other hosts work."""
-        if self.usable or not (whole := self._whole):
+        if self.usable or not (whole := self._whole) or self._has_done_keys():
             return bool(await self.canary())
         before, self._usable_elsewhere = self._usable_elsewhere, whole.usable
         # An unsafe call that fails is not sent again, so the rest are better left pending.

@@ -52,6 +52,8 @@ class Work:
     from_the_end: Iterator[tuple[int, Batch]] = field(default_factory=lambda: iter(()))
     """The same batches with their numbers, the last first."""
     has_answered: bool = False
+    done_keys: Callable[[], Sequence[Key]] = tuple
+    """Of earlier runs."""
     file_bytes: Callable[[Sequence[Key]], int] = lambda _: 0
     """The size of the files that a call for these keys sends."""
     size: int = 0
@@ -239,7 +241,12 @@ class Pool:
         def tell(notice: str) -> None:
             self.journal.tell(f"{gate.host}: {notice}")
 
-        return Health(self._patience, False, partial(self._call_canary, gate), tell, self.now, self.health)
+        canary, has_done_keys = partial(self._call_canary, gate), lambda: gate.host in self._hosts_that_worked
+        return Health(self._patience, False, canary, tell, self.now, self.health, has_done_keys)
+
+    @cached_property
+    def _hosts_that_worked(self) -> set[str]:
+        return {self._host([key]) for key in self._work.done_keys()}
 
     async def _ramp_up(self) -> None:
         size, workload = 0, self._macro.workload

@@ -85,6 +85,9 @@ class Calling:
         self._limits, self._bottleneck = FoundLimits(log), list[str]()
         self._work.size, self._work.host_of = math.ceil(len(rows) / size), host_of
         self._work.found = self._limits.recall
+        self._work.done_keys = lambda: keys.keys_at(
+            keys.rows_of(keys.ids.filter(~keys.ids.is_in(due.implode())))
+        )
         if files:
             self._work.file_bytes = files.file_bytes
         starts = range(0, len(rows), size)

@@ -153,12 +153,15 @@ def start_over(macro: JobMacro, keys: KeyList, checkpoint: Location, facts: Mapp
             log.inherit_sent(path)
             log.remember(key_columns=old.recall("key_columns"))
         file_notes.inherit(log, old)
-        old.remember(is_to_start_over=None)  # in case the user puts it back
+        was_noted = old.recall("is_to_start_over")
     aside = set_aside(path)
     kept = aside if isinstance(checkpoint, Path) else checkpoint.keep_beside(aside)
     notes = [f"The old checkpoint is now {kept}."]
     with os_errors(f"replace {path}", "Close any program that has it open, and run again."):
         rename(new, path)
+    if was_noted:  # the user may put it back
+        with Checkpoint.open(aside) as old:
+            old.remember(is_to_start_over=None)
     if sent:
         notes.append(
             f"Not sent again, because they are unsafe to repeat: {counted(sent, 'key')}. See batchrunner "

@@ -40,7 +40,7 @@ def run_steps(jobs: Sequence[Job], watcher: Watcher, execute: Execute, run_job: 
     steps = linked([job if job.macro.takes_tables else with_noted_fresh_start(job) for job in jobs])
     check_steps(steps, watcher, execute)
     if not (dry_run := jobs[0].run.dry_run):
-        for job in (job for job in jobs[1:] if job.run.fresh and not job.is_query):
+        for job in (job for job in jobs if job.run.fresh and not job.is_query):
             own = JobFiles.of(job).checkpoint
             note_fresh_start([own, *checkpoints_of_downloads(own)])
     in_trial = False

@@ -249,6 +249,7 @@ def oversampled(flow, value, percent):
 def test_oversampling_keeps_every_row_with_the_value(flow):
     counts = flow.add("Summarize", summarize("GroupBy out", "CountDistinct n"), oversampled(flow, "Yes", 40))
     assert flow.result(counts)[1:] == [["No", "15"], ["Yes", "10"]]
+    assert len(flow.result(oversampled(flow, "Yes", 40))) == 26  # the same rows in the run and the script
     flow.run(dry_run=True)
 
 

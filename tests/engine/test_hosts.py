@@ -153,6 +153,16 @@ def test_dead_links_fail_and_the_output_is_written(serve, fetch):
     assert (result.done, result.failed, result.rows) == (80, 20, 80)
 
 
+def test_a_host_that_worked_in_an_earlier_run_is_not_taken_for_parked(serve, fetch):
+    well, troubled = serve(), serve()
+    urls = [f"{(well if n % 2 else troubled).url}/{n}" for n in range(400)]
+    fetch("{id}", urls, limit=20)
+    troubled.handler = lambda _: web.Response(text="<html>Sign in")
+    with pytest.raises(Stopped, match="of no use"):
+        fetch("{id}", urls, concurrency=4)
+    assert len(troubled.seen) < 60
+
+
 def test_a_parked_domain_costs_its_own_keys_but_gets_few_unsafe_calls(serve, fetch):
     well, parked = serve(), serve(lambda _: web.Response(text="<html>For sale"))
     urls = [f"{(well if n % 2 else parked).url}/{n}" for n in range(400)]

@@ -172,6 +172,7 @@ GOOD = [
     (None, {"ticket": 7, "note": "Something went wrong with my order"}),
     (None, {"build": {"name": "docs", "artifact": None, "error": "boom"}}),
     ("chart.result", {"chart": {"result": None, "error": None}}),
+    ("offers", {"sku": "A", "offers": [], "message": "This item is currently unavailable"}),
     ("items", {"items": [], "message": "No results. Please try again with other words."}),
     ("items", {"symbol": "X", "items": [], "notice": "Upgrade your plan for more history"}),
 ]

@@ -86,7 +86,10 @@ def random_share(table: pl.LazyFrame, start: float, end: float, seed: int) -> pl
 
 
 def oversample(table: pl.LazyFrame, is_wanted: pl.Expr, percent: float) -> pl.LazyFrame:
-    """All the wanted rows, and so many others, drawn by lot, that the wanted make up this share."""
+    """All the wanted rows, and so many others, drawn by lot, that the wanted make up this share.
+
+    The draw is always the same, so that a resumed run goes on with the same rows.
+    """
     frame = table.collect()
     chosen = frame.select(is_wanted.fill_null(False)).to_series()
     others, wanted = (~chosen).arg_true(), int(chosen.sum())
@@ -96,7 +99,7 @@ def oversample(table: pl.LazyFrame, is_wanted: pl.Expr, percent: float) -> pl.La
             f"{wanted:,} of its {frame.height:,} rows have the value, so leaving others out cannot make them "
             f"{percent:g}%. Check the value, or raise the percentage."
         )
-    return frame.filter(chosen.scatter(others.sample(needed), True)).lazy()
+    return frame.filter(chosen.scatter(others.sample(needed, seed=0), True)).lazy()
 
 
 def number_rows(

@@ -12,6 +12,7 @@ from batchrunner.macros.http.messages import Request, Response
 from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.http.urls import with_parameter
 from batchrunner.macros.signs.elements import TEXT, next_among, relation, unwrapped
+from batchrunner.macros.signs.request import says_one
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Key, Reply
 from batchrunner.tables.replies import MISSING, lookup, parse
@@ -52,8 +53,10 @@ class PageStyle:
         self.step = int(match["step"]) if match["step"] else None
         start = match["start"] or match["from"] or self.name == "page"
         self.first = int(start) if self.is_counted and start != "auto" else None
-        self._overruled = {"0", "1"} if (match["start"] or match["from"]) in ("0", "1") else set()
-        """A copied request has one of these, and the setting knows better where the API starts counting."""
+        self._starts_sooner = match["start"] == "0" and says_one(
+            self.parameter or "", template.shown.values()
+        )
+        """Than the request, which may have been copied from the second page."""
         self._template, self._expression = template, None
         if self.path and _OF_JMESPATH.search(self.path):
             from batchrunner.macros.conditions import Expression
@@ -109,7 +112,7 @@ class PageStyle:
     def start(self, keys: Sequence[Key], request: Request) -> tuple[Request, Any]:
         """The first page's request and position. The request itself may name that."""
         given = _get(self._searched(request), self.parameter) if self.parameter else None
-        if given is not None and str(given) not in self._overruled:
+        if given is not None and not self._starts_sooner:
             return request, given
         first = self._template.first_page if self.first is None else self.first
         return (request if first is None else self.at(first, keys, request)), first

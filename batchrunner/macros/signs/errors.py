@@ -45,11 +45,12 @@ _REFUSAL = (
 """What an API says when it has not done the work, and seldom otherwise."""
 _APOLOGY = (
     r"went wrong|please (try again|retry)|(?<!no )error (has )?occurr?ed|(internal|unexpected|unknown) error"
-    r"|(temporarily|currently) unavailable|(under|for|scheduled) maintenance|server is (too )?busy"
+    r"|server is (too )?busy"
 )
 _TERMS = (
     r"(premium|paid|exclusive|special|legacy) (\w+ )?(endpoint|feature|plan|subscription)|api documentation"
     r"|upgrade your|not subscribed|your (current )?(plan|subscription) does|(demo|free)\W* api ?key"
+    r"|(temporarily|currently) unavailable|(under|for|scheduled) maintenance"
 )
 """These may also stand beside an answer, so they count only in a reply that has nothing else."""
 _TROUBLE = rf"(?<!no )(?<!without )\b(error|fail|invalid|illegal|denied|forbidden)|{_REFUSAL}"

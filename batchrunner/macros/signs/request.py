@@ -22,7 +22,7 @@ class Asked(NamedTuple):
     starts_late: bool = False
     """It names a page or an offset beyond the first."""
     paginate: str | None = None
-    """The likeliest way on, if it speaks of pages itself. A mere `limit` may ask for the top few."""
+    """The likeliest way on, if it asks for a first page. A mere `limit` may ask for the top few."""
 
     @property
     def is_a_first_page(self) -> bool:
@@ -33,8 +33,9 @@ class Asked(NamedTuple):
 _COUNTER = re.compile(
     r"(?i)(?<![^?&\"\s])((?:page[._\[-]?(?:number|num|no|index)?\]?|p|pg|current_?page)"
     r"|(\$?(?:page[._\[])?(?:offset|skip|start(?:_?at|_?index|_?row)?|from)\]?))"
-    r"""(?:=|":\s*"?)(\d{1,9})(?![^&,"\s}])"""
+    r"""(?:=|":\s*"?)([^&,"\s}]+)"""
 )
+_MAY_BE_DATA = "p", "from", "start"  # a product, or a date
 
 
 class PageCounter(NamedTuple):
@@ -51,13 +52,22 @@ class PageCounter(NamedTuple):
 
 
 def counter_in(templates: Iterable[str]) -> PageCounter | None:
-    found = _COUNTER.search(unquote("\n".join(templates)))
-    return PageCounter("offset" if found[2] else "page", found[1], int(found[3])) if found else None
+    for name, is_an_offset, value in _COUNTER.findall(unquote("\n".join(templates))):
+        if re.fullmatch("[01]" if name.lower() in _MAY_BE_DATA else "[0-9]{1,9}", value):
+            return PageCounter("offset" if is_an_offset else "page", name, int(value))
+    return None
+
+
+def says_one(parameter: str, templates: Iterable[str]) -> bool:
+    """Whether the request has a 1 typed in there, and not a key's value."""
+    pattern = rf"""(?<![^?&"\s]){re.escape(parameter.rpartition(".")[2])}(=|":\s*"?)1(?![^&,"\s}}])"""
+    return bool(re.search(pattern, unquote("\n".join(templates))))
 
 
 def asked_in(templates: Iterable[str]) -> Asked:
     text = "\n".join(templates)
     size, counter = _SIZE.search(text), counter_in([text])
     by_size = "page:page=auto" if size and "page" in size[0].lower() else None
-    paginate = counter.paginate if counter else by_size
+    is_first = all(value in ("0", "1") for *_, value in _COUNTER.findall(unquote(text)))
+    paginate = (counter.paginate if counter else by_size) if is_first else None
     return Asked(int(size[1]) if size else None, bool(_STARTS_LATE.search(text)), paginate)
