@@ -42,7 +42,7 @@ def test_it_makes_sense_at_a_sqlite_prompt(serve, fetch):
     assert sql("select status, attempts from errors") == [(404, 1)]
 
 
-def test_a_transaction_that_fails_inside_another_loses_only_its_own_changes():
+def test_a_transaction_that_fails_inside_another_loses_only_its_own_changes(folder):
     def fail_after(**facts):
         with log.db.atomic():
             log.remember(**facts)
