@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 
 import openpyxl
+import polars as pl
 import pytest
 
 from tests.support import read_csv, reply, wait_until, write_keys
@@ -148,7 +149,9 @@ def test_a_paged_api_is_fetched_by_keyboard_and_its_markup_stays_text(tab, serve
     press(page, "Next: run it")
     press(page, "Run")
     see(page, "Finished")
-    assert [row["id"] for row in read_csv("result.csv")] == list(map(str, range(230)))
+    assert [row["id"] for row in pl.read_excel("result.xlsx", engine="openpyxl").to_dicts()] == list(
+        range(230)
+    )
 
 
 def test_a_run_outlasts_its_tab_and_is_paused_resumed_and_retried(tab, ui, serve):
