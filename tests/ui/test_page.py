@@ -149,9 +149,7 @@ def test_a_paged_api_is_fetched_by_keyboard_and_its_markup_stays_text(tab, serve
     press(page, "Next: run it")
     press(page, "Run")
     see(page, "Finished")
-    assert [row["id"] for row in pl.read_excel("result.xlsx", engine="openpyxl").to_dicts()] == list(
-        range(230)
-    )
+    assert pl.read_excel("result.xlsx", engine="openpyxl")["id"].to_list() == list(range(230))
 
 
 def test_a_run_outlasts_its_tab_and_is_paused_resumed_and_retried(tab, ui, serve):
