@@ -42,7 +42,7 @@ def once(rule: Callable[..., pl.Expr], *args: Any, **kwargs: Any) -> pl.Expr:
     result = rule(*(pl.field(str(n)) if str(n) in own else arg for n, arg in enumerate(args)), **kwargs)
     name = next(iter(own.values())).meta.output_name(raise_if_undetermined=False) or "value"
     packed = pl.struct(arg.alias(place) for place, arg in own.items())
-    return packed.struct.with_fields(result=result).struct.field("result").alias(name)
+    return packed.struct.with_fields(result.alias(name)).struct.field(name)
 
 
 def repeats(values: pl.Series) -> bool:
