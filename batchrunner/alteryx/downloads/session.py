@@ -45,10 +45,9 @@ class RequestsFailed(BatchrunnerError):
 class Downloads:
     """The Download tools of one run of a script that `batchrunner convert` wrote.
 
-    `tools` names them if there are several: each adds its name to the checkpoint's.
-    `settings` are any job's, and outrank
-    those of a single tool. `params` are the workflow's constants, so that credentials are known.
-    An edit to the `script` may have changed its POSTs, as an edit to a formula may.
+    `tools` names them if there are several: each adds its name to the checkpoint's. `settings` are any
+    job's, and outrank those of a single tool. `params` are the workflow's constants, so that credentials are
+    known. An edit to the `script` may have changed its POSTs, as an edit to a formula may.
     """
 
     _most_iterations: int | None = None
