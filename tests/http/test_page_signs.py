@@ -494,7 +494,10 @@ def up_to_a_time(seen):
         lambda seen: 400 if seen.query else {"results": ALL[:10], "nextPageToken": "c"},
     ],
 )
-def test_a_proposed_parameter_that_the_api_ignores_refuses_or_misreads_fails_the_key(serve, fetch, answer):
+def test_a_proposed_parameter_that_the_api_ignores_refuses_or_misreads_fails_the_key(
+    serve, fetch, answer, monkeypatch
+):
+    monkeypatch.setattr("batchrunner.macros.http.page.MOST_PAGES", 100)  # which alone ends the third case
     url = serve(answer).url + "/{id}"
     with pytest.raises(Stopped) as stop:
         fetch(url, records="results")
