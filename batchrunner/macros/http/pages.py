@@ -275,7 +275,7 @@ class Paginator:
 
     def _refuse_a_lost_first_page(self, last: Page) -> None:
         """Whatever the stop test says."""
-        signs = self._signs(last) if self.style.name == "page" else Signs()
+        signs = self._signs(last) if last.is_empty or self.style.name == "page" else Signs()
         if signs.more and signs.more.paginate == FROM_0 and (last.is_empty or not signs.promises_more):
             self._refuse_an_early_end(last)
 
