@@ -1,7 +1,6 @@
 """Load a workflow and run it."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,6 +35,7 @@ from batchrunner.alteryx.tools.tool import Context, Planned
 from batchrunner.engine.loop import Execute, execute
 from batchrunner.job.files import JobFiles, inputs_of, located, places_read_by
 from batchrunner.job.progress import watcher_for
+from batchrunner.job.result import totals
 from batchrunner.job.watch import Watcher
 from batchrunner.model.errors import InputError, Stopped
 from batchrunner.model.job import JobOf
@@ -48,7 +48,6 @@ if TYPE_CHECKING:
     from batchrunner.alteryx.downloads.session import Downloads
 
 Job = JobOf[WorkflowSettings]
-_COUNTS = ("done", "failed", "in_doubt", "pending", "excused", "reused", "calls")
 
 
 @restoring_stack()
@@ -217,9 +216,7 @@ class Workflow:
             raise
         downloads, spared = (self.session.end(), self.session.spared) if self.session else ({}, {})
         parts = downloads.values()
-        more |= {name: sum(getattr(part, name) for part in parts) for name in _COUNTS}
-        for name in ("meters", "unconfirmed"):
-            more[name] = dict(sum((Counter(getattr(part, name)) for part in parts), Counter[str]()))
+        more |= totals(parts)
         notes = [f"{path} was left as it is: {reason}." for path, reason in spared.items()]
         return WorkflowResult(
             ok=all(part.ok for part in parts),

@@ -1,7 +1,7 @@
 """What a run hands back."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,8 @@ from batchrunner.job.table import result_table, with_input_rows
 from batchrunner.model.errors import InputError
 from batchrunner.model.units import counted, quoted, span, tolerated
 from checkpoints import Checkpoint, Counts, Location
+
+_COUNTS = ("done", "failed", "in_doubt", "pending", "excused", "reused", "calls")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,3 +161,12 @@ class Result:
         elif self.failed > self.held:
             steps.append("Run the same command again to retry the failed keys.")
         return steps
+
+
+def totals(parts: Collection[Result]) -> dict[str, Any]:
+    """The fields that add up over a job's steps, or over a workflow's Download tools."""
+    sums: dict[str, Any] = {name: sum(getattr(part, name) for part in parts) for name in _COUNTS}
+    for kind in ("meters", "unconfirmed"):
+        amounts = [getattr(part, kind) for part in parts]
+        sums[kind] = {name: sum(each.get(name, 0) for each in amounts) for one in amounts for name in one}
+    return sums

@@ -5,14 +5,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any
 
 import polars as pl
 
 from batchrunner.engine.loop import Execute
 from batchrunner.job.files import JobFiles, checkpoint_errors, checkpoints_of_downloads, refuse_overlap
 from batchrunner.job.fresh import note_fresh_start, with_noted_fresh_start
-from batchrunner.job.result import Result
+from batchrunner.job.result import Result, totals
 from batchrunner.job.shape import Shape
 from batchrunner.job.table import result_table
 from batchrunner.job.time_limit import TimeLimit
@@ -27,8 +26,6 @@ from batchrunner.steps.queries import write_query
 from batchrunner.steps.results import StepsResult
 from batchrunner.tables.columns import with_text
 from checkpoints import Checkpoint
-
-_COUNTS = ("done", "failed", "in_doubt", "pending", "excused", "reused", "calls")
 
 Results = Mapping[str, Result]
 RunJob = Callable[[Job, Watcher, Execute], Result]
@@ -165,12 +162,8 @@ def _file_will_do(step: Step, result: Result) -> bool:
 
 def _combined(steps: Sequence[Step], results: Results, notes: list[str], seconds: float) -> StepsResult:
     last, waiting = list(results.values())[-1], [step.name for step in steps[len(results) :]]
-    counts: dict[str, Any] = {n: sum(getattr(result, n) for result in results.values()) for n in _COUNTS}
-    for field in ("meters", "unconfirmed"):
-        amounts = [getattr(result, field) for result in results.values()]
-        counts[field] = {name: sum(each.get(name, 0) for each in amounts) for one in amounts for name in one}
     return StepsResult(
-        **counts,
+        **totals(results.values()),
         ok=all(result.ok for result in results.values()),
         rows=None if waiting else last.rows,
         seconds=seconds,

@@ -112,8 +112,7 @@ class DownloadJob:
         facts = (
             self._history.facts | {"ending": ending} | ({"written_from": self._done} if wrote_files else {})
         )
-        keys = pl.concat(self._tables, how="diagonal")
-        job = self._job.changed(keys=keys, limit=0, refresh=None)
+        job = self._job.changed(keys=pl.concat(self._tables, how="diagonal"), limit=0, refresh=None)
         last = run_job(
             job, Watcher(), self._shared.execute, self._macro, self._amendment._replace(facts=facts)
         )
