@@ -330,6 +330,8 @@ def put(*names):
         ("b.txt", "open('b.txt').read() if os.path.exists('b.txt') else 'default'"),
         ("b.txt", "Path(__file__).with_name('b.txt').is_file()"),
         ("p/b.toml", "(Path('p') / 'b.toml').exists()"),
+        ("p/A.txt", "os.path.exists(f'p/{id}.txt')"),
+        ("p/A_notes.txt", "Path(f'p/{id}_notes.txt').is_file()"),
         ("b.ini", "configparser.ConfigParser().read(['a.ini', 'b.ini'])"),
     ],
 )
@@ -338,9 +340,34 @@ def test_a_new_file_that_it_would_have_found_counts(new, source):
     put("p/a.txt")
     assert (run().done, run().calls) == (1, 0)
     put(new)
-    with pytest.raises(InputError, match=r"file (list of [pA] \(\*(\.txt)?\)|b\.\w+) has changed"):
+    with pytest.raises(InputError, match=r"file (list of [pA] \(\*\w*(\.txt)?\)|b\.\w+) has changed"):
         run()
     assert run(keep=True).calls == run().calls == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "body"),
+    [
+        ("A.txt", "return os.path.exists(id + '.txt')"),
+        ("p/A.txt", "return Path(f'p/{id}.txt').exists()"),
+        ("p/A.dat", "try: return open(f'p/{id}.dat').read()\n except OSError: return 'none'"),
+    ],
+)
+def test_so_does_one_whose_name_is_made_from_the_key(name, body):
+    write(f"{IMPORTS}def f(id):\n {body}")
+    assert (run().done, run().calls) == (1, 0)
+    put(name)
+    with pytest.raises(InputError, match="has changed"):
+        run()
+
+
+def test_a_file_that_it_only_measures_counts():
+    write(f"{IMPORTS}def f(id): return os.path.getsize(f'p/{{id}}.csv')")
+    put("p/A.csv")
+    assert (run().done, run().calls) == (1, 0)
+    Path("p/A.csv").write_text("year")
+    with pytest.raises(InputError, match=r"file A\.csv has changed"):
+        run()
 
 
 @pytest.mark.parametrize("workers", [(), ("--workers", 1)])
@@ -366,6 +393,10 @@ def test_the_jobs_own_files_in_a_listed_folder_are_no_change_and_hide_none(cli, 
         "os.remove(Path('cache', os.listdir('cache')[0]))",
         "os.path.exists('made.txt') or Path('made.txt').write_text(id)",
         "time.sleep(0.05), os.path.exists('made.txt'), id == 'b' and os.system('echo 1 > made' + '.txt')",
+        "os.path.exists(f'cache/{id}.json') or Path(f'cache/{id}.json').write_text(id)",
+        "os.path.exists(f'{id}.json') or Path(f'{id}.json').write_text(id)",
+        "try: open(f'{id}.json').close()\n except OSError: Path(f'{id}.json').write_text(id)",
+        "try: open(f'{id}.json').close()\n except OSError: time.sleep(0.05), os.system(f'echo 1 >{id}.json')",
         "return os.path.exists('out.errors.csv'), os.path.exists(f'p/{id}.md')",
     ],
 )

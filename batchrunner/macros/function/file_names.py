@@ -41,13 +41,15 @@ def missing_files(texts: list[str], folder: str) -> list[Path]:
 class ComputedNames:
     """What code may make of its texts: a start, anything, and a data file's ending: f"rates/{id}.csv"."""
 
-    def __init__(self, texts: Iterable[str], folder: Path) -> None:
+    def __init__(self, texts: Iterable[str], folder: Path, *, are_tested: bool = False) -> None:
         words = {word for text in texts for word in words_in(text) if "://" not in word}
         names, self._homes = set(filter(_DATA.fullmatch, words)), {Path.cwd(), folder}
         listing = cache(lambda folder: "".join(f"/{each.name}" for each in folder.iterdir()))
         self._starts, self._ends, self._whole = set[str](), set[str](), list[str]()
-        self.globbed: list[str] = []
-        parts = {each for word in words - names for each in (word, word.lstrip(_SLASHES)) if len(each) > 2}
+        self.listings = set[tuple[Path, str]]()
+        """A folder and an ending, where a new file would be found."""
+        parts = {each for word in words - names for each in (word, word.lstrip(_SLASHES))}
+        parts = {each for each in parts if len(each) > 2 or re.fullmatch(r"\w[/\\]", each)}
         paths = {home / part for home, part in product(self._homes, parts)}
         for _ in range(_MOST_DEPTH):
             for path in paths - self._homes:
@@ -59,9 +61,12 @@ class ComputedNames:
         for name in names:
             found = self._whole_name(name)
             self._whole += found
-            self.globbed += found if "*" in name else []
+            self.listings |= {(each.parent, each.suffix) for each in map(Path, found) if "*" in name}
             if not found or name[0] in _SLASHES:
                 self._ends.add(name)
+        if are_tested:
+            folders = {Path(f"{start}x").parent for start in self._starts} or self._homes
+            self.listings.update(product(folders, (end for end in self._ends if end[0] in "._-")))
 
     def _whole_name(self, name: str) -> list[str]:
         """As in DATA / "rates.csv" or f"{DATA}/*.csv", whose pattern is not for the root of the disk."""

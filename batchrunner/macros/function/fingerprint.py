@@ -21,6 +21,7 @@ from typing import Any
 
 from batchrunner.macros.function import bytecode
 from batchrunner.macros.function.credentials import Credentials
+from batchrunner.macros.function.file_names import ComputedNames
 from batchrunner.macros.function.origins import Names, globals_of, is_installed, is_library, package_of
 from batchrunner.macros.function.statements import Place, SourceStatement, last_word, spelling
 from batchrunner.macros.function.values import Hasher, digest
@@ -33,6 +34,7 @@ _COMMAND_LINE = ("argv", "parse_args", "parse_known_args")
 _ONLY_FOR_OUTPUT = {"io", "logging", "loguru", "rich", "structlog", "tqdm", "warnings"}
 _LOADS = re.compile(r"(read|load)\w*|\w*File|open")
 _NATIVE = {"duckdb", "polars", "pyarrow", "sqlalchemy", "sqlite3"}
+_TESTS_A_FILE = {"exists", "isfile", "is_file", "getsize", "getmtime", "stat"}
 _FILLS = re.compile(
     r"(?i)<'(\s|\\n)*(create (?!\w+ if not|temp|or replace temp)|insert|drop|delete|update)|'to_sql'"
 )
@@ -83,10 +85,12 @@ class Fingerprint(Hasher):
 
     # Files
 
-    def native_texts(self) -> set[str] | None:
-        """The texts that native code may get as a file's name. A database that setup fills is its own."""
+    def computed_names(self) -> ComputedNames | None:
+        """If it may use a file unheard, by native code or a test. A database that setup fills is its own."""
+        if not (tests := bool(self.words & _TESTS_A_FILE)) and not self.opaque & _NATIVE:
+            return None
         own = re.compile(r"\.((duck)?db|sqlite3?)\b" if self._fills_a_database else "(?!)")
-        return {*filterfalse(own.search, self.texts)} if self.opaque & _NATIVE else None
+        return ComputedNames(filterfalse(own.search, self.texts), self.file.parent, are_tested=tests)
 
     def _add_files(self, files: Iterable[Path]) -> None:
         for file in map(Path.absolute, files) if self._whole_files else ():

@@ -61,7 +61,7 @@ class CodeMacro(JobMacro):
         super().__init__(settings, Identity(hashed=hashes), rules)
         if settings.version is None:
             self.opened = OpenedFiles(
-                fingerprint.file.parent, self.secrets, fingerprint.paths, fingerprint.native_texts()
+                fingerprint.file.parent, self.secrets, fingerprint.paths, fingerprint.computed_names()
             )
             self.about_changes = [
                 'To decide for yourself when the function has changed, give it a version = "1".'

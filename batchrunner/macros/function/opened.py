@@ -33,10 +33,12 @@ _EVENTS |= {"glob.glob", "os.listdir", "os.scandir", "pathlib.Path.glob", "pathl
 class OpenedFiles:
     """A subprocess or native code may read a file or write it. One that changes during a run is written."""
 
-    def __init__(self, folder: Path, secrets: Secrets, named: list[str], texts: set[str] | None) -> None:
-        """Those of `named` that exist are read. `texts` are those of code that uses a native reader."""
+    def __init__(
+        self, folder: Path, secrets: Secrets, named: list[str], computed: ComputedNames | None
+    ) -> None:
+        """Those of `named` that exist are read."""
         self._folder, self._secrets, self._began = f"{folder}{os.sep}", secrets, time.time()
-        self._named, self.computed = named, None if texts is None else ComputedNames(texts, folder)
+        self._named, self.computed = named, computed
         self.of_the_job, self._scripts = list[Path](), set[Path]()
         self._listings = dict[str, tuple[str | None, object]]()  # a first digest, and the folder's stamp
         self._seen, self._is_sure = set[tuple[str, bool]](), dict[str, bool]()
@@ -49,12 +51,18 @@ class OpenedFiles:
         """Note what the code names. The job's own files, such as its keys, are never guessed to be read."""
         self.of_the_job = [Path(each).resolve() for each in of_the_job if isinstance(each, str | Path)]
         self._unsure += self.guess(self.computed.for_any_key() if self.computed else ())
-        for path in filter(self._may_be_data, missing_files(self._named, self._folder)):
-            if path.resolve() not in self.of_the_job and self._secrets.storable(path.name) == path.name:
-                self._add(path, is_sure=False)
-                self._unsure.append(self._name(path))
-        for match in map(Path, self.computed.globbed if self.computed else ()):
-            self.note_listing(match.parent, match.suffix)
+        for path in missing_files(self._named, self._folder):
+            self._unsure += self._note_missing(path)
+        for folder, ending in self.computed.listings if self.computed else ():
+            self.note_listing(folder, ending)
+
+    def _note_missing(self, path: Path) -> list[str]:
+        """Its coming is a change, unless the function makes it."""
+        is_fit = self._may_be_data(path) and self._secrets.storable(path.name) == path.name
+        if not is_fit or path.resolve() in self.of_the_job:
+            return []
+        self._add(path, is_sure=False)
+        return [self._name(path)]
 
     def take_news(self) -> list[tuple[str, str | None]]:
         named, self._named = self._named, []  # only now, when it shows which of them the calls write
@@ -97,7 +105,9 @@ class OpenedFiles:
                 self.news.append((self._name(Path(given)), None))
             elif given.endswith(_DATABASE):
                 self.guess([given])
-            elif self._is_data(path := Path(given)) and not self._is_in_run(path.stat().st_ctime):
+            elif not (path := Path(given)).exists():
+                self._lately_unsure += self._note_missing(path)
+            elif self._is_data(path) and not self._is_in_run(path.stat().st_ctime):
                 self._add(path, is_sure=True)
 
     def note_listing(self, folder: Path, ending: str) -> None:
