@@ -27,7 +27,7 @@ def for_pages(
         return
     if is_paged and any(each.reply for each in replies):
         return
-    counter = macro.rules.asked.counter
+    counter = macro.rules.pages.asked.counter
     sign = next((each.more for each in replies if each.more and (each.reply or is_paged)), None)
     if sign:
         words = excerpt(macro.secrets.hide(sign.words), 100)
@@ -45,7 +45,7 @@ def for_pages(
         why = f"The request has {counter.name}={counter.value}, so there may be more pages."
     else:
         return
-    if late := macro.rules.asked.late:
+    if late := macro.rules.pages.asked.late:
         why += f" {late.advice}"
     if how != settings.paginate:
         yield Proposal("paginate", how, why)
@@ -55,7 +55,7 @@ def for_pages(
 
 def about_a_limit(settings: MacroSettings, replies: Sequence[TriedKey], macro: JobMacro) -> Iterator[str]:
     """No proposal, since the request may mean just those records."""
-    size = macro.rules.asked.size or 0
+    size = macro.rules.pages.asked.size or 0
     full = (each for each in replies if _may_be_full(each, settings.records, macro))
     sizes = (len(items_in(each.body, settings.records)) for each in full)
     if settings.paginate is None and size >= SMALLEST_PAGE and size in sizes:
@@ -67,7 +67,7 @@ def about_a_limit(settings: MacroSettings, replies: Sequence[TriedKey], macro: J
 
 def _may_be_full(tried: TriedKey, records: str | None, macro: JobMacro) -> bool:
     """Of a page that says nothing of others. With no size asked for, a few records are taken for all."""
-    items, asked = items_in(tried.body, records), macro.rules.asked
+    items, asked = items_in(tried.body, records), macro.rules.pages.asked
     if not tried.reply or type(items) is not list or read_signs(tried.body, records, asked=asked).is_last:
         return False
     return len(items) >= min(asked.size or SMALLEST_PAGE, SMALLEST_PAGE)

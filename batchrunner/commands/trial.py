@@ -147,7 +147,7 @@ class Trial:
         """Under a wrong name, a cursor fails every key, or is taken for a filter that ends the list early."""
         job, replies = self.as_proposed._job, self.as_proposed.replies
         places = [place for place, each in enumerate(replies) if each.more]
-        if not (places and can_check(job)) or self._macro.rules.asked.late:
+        if not (places and can_check(job)) or self._macro.rules.pages.asked.late:
             return self
         if any(has_turned(each.reply, job.macro.records) for each in replies):
             return self

@@ -55,7 +55,7 @@ class Verdicts:
     def __init__(self, job: Job, macro: JobMacro, hide: Hide) -> None:
         self._job, self._macro, self._hide, theirs = job, macro, hide, macro.rules
         self._rules = rules = ReplyRules(job.macro, macro.secrets, reads_signs=theirs.reads_signs)
-        rules.asked, rules.expects_one_page = theirs.asked, False
+        rules.pages.asked, rules.pages.expects_one = theirs.pages.asked, False
         rules.doubts_vectors = theirs.doubts_vectors and not rules.records
         if rules.answers and theirs.answers:
             rules.answers.is_unsafe = theirs.answers.is_unsafe
@@ -95,8 +95,8 @@ class Verdicts:
         if paginate == "none" or (self._was_paged and sample.state == "done"):
             return None
         if paginate is None and more:
-            return f"{more.claim}: {self._rules.words(more)}."
-        says_last = read_signs(body, self._rules.records, asked=self._rules.asked).is_last
+            return f"{more.claim}: {self._rules.pages.words(more)}."
+        says_last = read_signs(body, self._rules.records, asked=self._rules.pages.asked).is_last
         may_go_on = more or self._was_paged or not (reply.empty or says_last)
         if paginate and may_go_on:
             return f"This trial has only its first {counted(reply.pages, 'page').removeprefix('1 ')}."
@@ -150,7 +150,9 @@ class Verdicts:
         if first and first.link:
             return first.link
         is_of_a_batch = bool(self._job.macro.batch_size and not first)
-        return self._rules.sign_of_more(body, came, first.paging_headers if first else {}, not is_of_a_batch)
+        return self._rules.pages.sign_of_more(
+            body, came, first.paging_headers if first else {}, not is_of_a_batch
+        )
 
 
 def _masked(value: Any, hide: Hide) -> Any:

@@ -2,8 +2,7 @@
 
 import json
 import re
-import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,6 @@ from batchrunner.macros.documents import (
     as_json,
     decode,
     error_document,
-    excerpt,
     is_list,
     items_of,
     paths,
@@ -24,10 +22,9 @@ from batchrunner.macros.documents import (
     split_pages,
 )
 from batchrunner.macros.formats import XML, format_of
+from batchrunner.macros.page_rules import PageRules
 from batchrunner.macros.signs.errors import message_in_place_of_a_page, reported_error
-from batchrunner.macros.signs.lengths import ceiling_of
-from batchrunner.macros.signs.pages import Sign, earlier_page, list_in, read_signs, sign_in_request, size_of
-from batchrunner.macros.signs.request import Asked
+from batchrunner.macros.signs.pages import read_signs
 from batchrunner.macros.skim import check_text, reader_of_its_like
 from batchrunner.model.errors import InputError
 from batchrunner.model.job import AnswerSettings, MacroSettings
@@ -50,7 +47,7 @@ if TYPE_CHECKING:  # JMESPath is imported only for a job that has tests
     from batchrunner.macros.answers import Answers
     from batchrunner.macros.conditions import Condition
 
-EDITION = 3
+EDITION = 4
 """Goes up when these rules change, so that stored replies are judged again."""
 ERROR = "text/x-error"
 """The media type under which an error is stored, when it only says that the key has no records."""
@@ -60,7 +57,6 @@ _ONE_OR_MANY = (
     "The reply is a bare list of numbers. If it is one value, such as a vector or a point, use "
     """records = "[@]" (--records '[@]'). For a row for each number, use records = "@" (--records @)."""
 )
-_ONLY_THIS_PAGE = 'To accept this page alone, use paginate = "none" (--paginate none).'
 _TOO_DEEP = "The reply is nested many hundreds of levels deep."
 _VECTOR = re.compile(rb"\s*\[(?=[^,]*,)[-+\d\seE,]*+\.[-+\d\seE,.]*+\]\s*")
 _Test = tuple["Condition", type[Failure] | None]
@@ -76,7 +72,7 @@ class ReplyRules:
         self.records = settings.records or None
         self.records_optional = settings.records_optional
         self.looks_for_errors = reads_signs and not settings.errors_are_data
-        self.expects_one_page = reads_signs and settings.paginate is None
+        self.pages = PageRules(settings, secrets, reads_signs=reads_signs)
         tests = settings.fail_if, settings.retry_if, self.looks_for_errors
         self._stop_if = getattr(settings, "stop_if", None)
         paging = settings.paginate, self._stop_if
@@ -98,9 +94,6 @@ class ReplyRules:
         if self._batched and any(is_of_an_item(each, self.records) for each in settings.parents):
             raise InputError("A batch keeps only each key's records, so --parent cannot have a * there.")
         self._is_a_part = self._batched or self._is_paged
-        self.can_page = False
-        """Whether a `paginate` could fetch the other pages."""
-        self.asked = Asked()
         self.doubts_vectors = False
         """Whether to ask what a reply means that is nothing but a list of fractions."""
         self.secrets = secrets
@@ -108,7 +101,7 @@ class ReplyRules:
         self._usual: Callable[[bytes], bool | None] | None = None
         self._converted = b"", "", b""
         # With no records path, any list in a reply may be a page.
-        self._may_learn = not (self.tests or self._batched or (self.expects_one_page and not self.records))
+        self._may_learn = not (self.tests or self._batched or (self.pages.expects_one and not self.records))
         self.answers: Answers | None = None
         if isinstance(settings, AnswerSettings) and (settings.parse or settings.schema):
             from batchrunner.macros import answers
@@ -120,6 +113,10 @@ class ReplyRules:
     def opened(self, body: bytes) -> bytes:
         """JSON as `records` sees it, with the strings that `parse` names read."""
         return self.answers.opened(body)[0] if self.answers else body
+
+    def read(self, body: bytes) -> Any:
+        """Only as deep as the checks look."""
+        return self._read(self.opened(body))
 
     def condition(self, test: Any, flag: str) -> "Condition":
         from batchrunner.macros.conditions import Condition
@@ -276,9 +273,10 @@ class ReplyRules:
         is_of_a_batch = self._batched and is_stored  # one key's records, without the reply around them
         if is_of_a_batch and type(records) is list and self.test_records(document, records, head):
             return _dismissed(reply)
-        if self.expects_one_page and (sign := self.sign_of_more(document, head, headers, not is_of_a_batch)):
-            raise self._keeping(self.unfetched(sign, status), reply, headers)
-        if self._may_learn and not empty and not (self.expects_one_page and self.asked.may_be_a_page):
+        pages = self.pages
+        if pages.expects_one and (sign := pages.sign_of_more(document, head, headers, not is_of_a_batch)):
+            raise self._keeping(pages.unfetched(sign, status), reply, headers)
+        if self._may_learn and not empty and not (pages.expects_one and pages.asked.may_be_a_page):
             self._usual, self._may_learn = reader_of_its_like(document, self.records), False
         return reply
 
@@ -346,30 +344,6 @@ class ReplyRules:
         has = f"It has: {found}." if found else "It has no fields, so it needs no --records."
         return RecordsMissing(f"The reply has no {self.records!r}. {has}", status=status)
 
-    def sign_of_more(
-        self, document: Any, head: Reply, headers: Mapping[str, str], counts: bool
-    ) -> Sign | None:
-        is_rooted = head.media_type == XML and not self.records
-        signs = read_signs(
-            document, self.records, asked=self.asked, counts=counts, headers=headers, is_rooted=is_rooted
-        )
-        if signs.is_last and not self.asked.starts_late and (words := earlier_page(document, self.records)):
-            return Sign(f"{words}, so the request skips the first. Take out what names a page", "page:page")
-        if self.asked.may_be_a_page and not (self._batched or signs.more):
-            return sign_in_request(document, self.records, self.asked, is_last=signs.is_last)
-        return signs.more
-
-    def ceiling_in(self, bodies: Iterable[bytes]) -> Sign | None:
-        """Of all replies to a request that speaks of pages. An API may give fewer than it is asked for."""
-        asked, records, sizes, longest = self.asked, self.records, list[int](), (0, None)
-        for document in map(self._read, map(self.opened, bodies)):
-            sizes.append(size := size_of(document, records))
-            longest = (size, document) if size > longest[0] else longest
-        if not ceiling_of(sizes, asked.size) or read_signs(longest[1], records, asked=asked).is_last:
-            return None
-        words = f"the longest lists end after exactly {longest[0]} records"
-        return Sign(words, str(asked.paginate), records=list_in(longest[1], records), is_sure=False)
-
     def _is_read_by_empty_if(self, field: str) -> bool:
         return any(field in path for test, kind in self.tests if kind is None for path in test.paths)
 
@@ -401,7 +375,7 @@ class ReplyRules:
         if records in (None, []) and self._is_paged:  # the first pages of a filtered scan may well be empty
             return False
         if records in (None, [], MISSING):
-            return not read_signs(document, self.records, asked=self.asked, headers=headers).more
+            return not read_signs(document, self.records, asked=self.pages.asked, headers=headers).more
         # No record is dropped for want of a field that may be misspelt.
         return not (self.records and test.paths) or bool(test.paths_in(document, head))
 
@@ -426,33 +400,6 @@ class ReplyRules:
             if field := reported_error(record, has_records=None):
                 raise self._reported(record, field, head.status)
         return False
-
-    def unfetched(self, sign: Sign, status: int | None) -> Unsettled:
-        """The failure of a reply that announces a page which the job does not fetch."""
-        announced = f"{sign.claim}: {self.words(sign)}."
-        if self.asked.late and self.expects_one_page:
-            onwards = f'To go on from there, use paginate = "{sign.paginate}:from-here". '
-            advice = f"{self.asked.late.advice} {onwards * (sign.is_sure and not self.asked.late.is_a_key)}"
-            return Unsettled(f"{announced} {advice}{_ONLY_THIS_PAGE}", status=status)
-        if not self.can_page:
-            advice = 'Fetch every page for each key, or accept the first alone with paginate = "none".'
-            return Unsettled(f"{announced} {advice}", status=status)
-        wanted = {"records": sign.records} if sign.records and not self.records else {}
-        wanted |= {"paginate": sign.paginate} | ({"stop_if": sign.stop_if} if sign.stop_if else {})
-        lines = "\n".join(
-            f"    {name} = {json.dumps(value, ensure_ascii=False)}" for name, value in wanted.items()
-        )
-        flags = " ".join(f"--{name.replace('_', '-')} {shlex.quote(value)}" for name, value in wanted.items())
-        is_exact = sign.paginate.startswith(("link", "next:"))
-        check = "" if is_exact else "Check the parameter's name in the API's docs. "
-        return Unsettled(
-            f"{announced} To fetch them all, put this in the job file:\n{lines}\nor add {flags}\n"
-            f"{check}{_ONLY_THIS_PAGE}",
-            status=status,
-        )
-
-    def words(self, sign: Sign) -> str:
-        return excerpt(self.secrets.hide(sign.words))
 
     def failure(self, kind: type[Failure], what: str, body: bytes, status: int | None) -> Failure:
         return quoting(kind, what, body, self.secrets, status)

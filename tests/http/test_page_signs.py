@@ -651,6 +651,14 @@ def test_a_reply_that_calls_itself_partial_is_not_done(serve, fetch, beside):
     assert (result.done, result.errors["id"].to_list()) == (1, ["part"])
 
 
+def test_a_query_that_has_not_finished_is_not_done_even_with_no_records_path(serve, fetch):
+    api = serve(
+        lambda seen: {"kind": "queryResponse", "jobReference": {"jobId": 7}, "jobComplete": seen.key == "a"}
+    )
+    result = fetch(api.url + "/{id}", ["a", "b"])
+    assert (result.done, result.errors["id"].to_list()) == (1, ["b"])
+
+
 def test_a_paginate_that_makes_no_call_does_not_lift_the_doubt_about_a_ceiling(serve, fetch):
     url = serve(lambda _: rows(100)).url + "/{id}?per_page=500"
     for paginate in None, "link", "link:from-here":

@@ -4,7 +4,7 @@ from urllib.parse import parse_qsl
 
 from batchrunner.macros.http.page import Page
 from batchrunner.macros.http.page_styles import FROM_HERE, PageStyle
-from batchrunner.macros.signs.pages import earlier_page
+from batchrunner.macros.signs.earlier import earlier_page
 from batchrunner.macros.signs.request import Asked, PageStart
 from batchrunner.model.errors import InputError
 from batchrunner.model.outcomes import Unsettled

@@ -17,9 +17,9 @@ from batchrunner.macros.http.client import TIMEOUT, Client
 from batchrunner.macros.http.compression import GZIP, ZIP
 from batchrunner.macros.http.hosts import Hosts
 from batchrunner.macros.http.messages import Request, Response
-from batchrunner.macros.http.page import Page, Pages
+from batchrunner.macros.http.page import Page, Pages, paging_headers
 from batchrunner.macros.http.page_styles import next_link, without_answers
-from batchrunner.macros.http.pages import LINKED, Paginator, paging_headers
+from batchrunner.macros.http.pages import LINKED, Paginator
 from batchrunner.macros.http.request import RequestTemplate, describe, safety_of
 from batchrunner.macros.http.settings import HttpSettings
 from batchrunner.macros.replies import IF_IT_IS_DATA, ReplyRules, joined
@@ -38,6 +38,7 @@ from batchrunner.model.outcomes import (
     RecordsMissing,
     Reply,
     Retry,
+    Throttled,
     Transient,
     Unreachable,
     Unreadable,
@@ -81,8 +82,8 @@ class HttpMacro(JobMacro):
         }
         shown = template.shown | {name: value for name, value in paging.items() if value}
         super().__init__(settings, Identity(shown, scope.variables), ReplyRules(settings, secrets))
-        self.rules.can_page = settings.idempotency_key is None
-        self.rules.asked = asked_in(template.shown, scope.variables)
+        self.rules.pages.can_be_fetched = settings.idempotency_key is None
+        self.rules.pages.asked = asked_in(template.shown, scope.variables)
         self.rules.doubts_vectors = not (settings.records or settings.batch_size or settings.paginate)
         self.columns = tuple(scope.columns)
         self.may_be_blank = [name for name in scope.columns if name.casefold() not in scope.required]
@@ -185,15 +186,16 @@ class HttpMacro(JobMacro):
         pages = (self._documents(each) for each in stored if not each.dismissed)
         if self._paginator and self._paginator.style.path and not self._matcher:
             self._paginator.conclude(pages, memory)
-        elif self.rules.expects_one_page and self.rules.asked.paginate and not self._matcher:
+        elif self.rules.pages.expects_one and self.rules.pages.asked.paginate and not self._matcher:
             self._refuse_a_ceiling((each[0] for each in pages), memory)
 
     def _refuse_a_ceiling(self, bodies: Iterable[bytes], memory: Memory) -> None:
         """Unless the API tells of pages in headers. Those are not stored, so a run leaves word of them."""
-        if memory.recall("has_paging_headers") or not (sign := self.rules.ceiling_in(bodies)):
+        documents = map(self.rules.read, bodies)
+        if memory.recall("has_paging_headers") or not (sign := self.rules.pages.ceiling_in(documents)):
             return
         if not self._has_paging_headers:
-            raise Stopped(f"{self.rules.unfetched(sign, None).message} Either way, add --keep.")
+            raise Stopped(f"{self.rules.pages.unfetched(sign, None).message} Either way, add --keep.")
         memory.remember(has_paging_headers=True)
 
     def _read_again(self, stored: Reply) -> Reply:
@@ -274,7 +276,7 @@ class HttpMacro(JobMacro):
 
     def _reply(self, call: Call, asked: Request, response: Response, is_first: bool) -> Reply:
         rules = self.rules
-        headers = paging_headers(response) if rules.expects_one_page else {}
+        headers = paging_headers(response) if rules.pages.expects_one else {}
         if headers:
             self._has_paging_headers = True
         if self._is_json and not rules.kept_headers and (body := _plain_json(response)):
@@ -304,11 +306,11 @@ class HttpMacro(JobMacro):
         status, request = response.status, response.request
         if status == 202 and request.method == "GET" and self._awaits_results:
             raise (Failure if self.unsafe else Retry)(_NOT_READY, status=status)
-        if self.rules.expects_one_page:
+        if self.rules.pages.expects_one:
             if next_link(response):
-                raise self.rules.unfetched(LINKED, status)
+                raise self.rules.pages.unfetched(LINKED, status)
             if status == 206 and "range: " not in request.headers.lower():
-                raise self.rules.unfetched(Sign("its status is 206", "offset:offset"), status)
+                raise self.rules.pages.unfetched(Sign("its status is 206", "offset:offset"), status)
 
     def _refuse_a_sign_in(self, asked: Request, response: Response, is_html: bool) -> None:
         if self.rules.looks_for_errors and is_html and web_pages.is_sign_in(asked, response):
@@ -329,6 +331,7 @@ class HttpMacro(JobMacro):
     async def _all_pages(self, call: Call, request: Request, paginator: Paginator) -> list[Reply]:
         pages = Pages(self._client.most_bytes)
         last: Page | None = None
+        is_cut_short = False
         due: tuple[Request, Any] | None = paginator.style.start(call.keys, request)
 
         async def fetch(request: Request) -> tuple[Response | None, Reply] | None:
@@ -355,16 +358,35 @@ class HttpMacro(JobMacro):
             # The body as it came: a cursor or link may hold the credential that `reply` hides.
             body = self.rules.document(self._format.read(response)[0] if reply.redacted else reply)
             page = paginator.page(body, last, response, position)
-            if paginator.is_the_first_again(page):
+            if paginator.origin.is_the_first_again(page):
                 due = paginator.style.at(2, call.keys, request), 2
                 continue
             due, last = paginator.following(call.keys, request, page), page
             pages.add(request, page, reply, due and due[0])
             if due and len(pages.replies) >= self.most_pages:
-                enough = EnoughPages()
-                enough.reply = joined(pages.replies)
-                raise enough
+                is_cut_short = True
+                break
+        if last and paginator.origin.is_in_doubt(anyway=self.overhear is not None):
+            again = (paginator.page(self.rules.document(each), None) for each in pages.replies)
+            await paginator.origin.look_before(last, again, partial(self._probe, call, request, paginator))
+        if is_cut_short:
+            enough = EnoughPages()
+            enough.reply = joined(pages.replies)
+            raise enough
         return pages.replies
+
+    async def _probe(self, call: Call, first: Request, paginator: Paginator, number: int) -> Page | None:
+        async def fetch(request: Request) -> Page | None:
+            try:
+                response, reply = await self._page(call, request, is_first=False)
+            except Failure as failure:
+                # Many an API trips over a negative offset, with a 500 that no retry mends.
+                if isinstance(failure, Transient | Throttled) and failure.status != 500:
+                    raise
+                return None
+            return paginator.page(self.rules.document(reply), None, response)
+
+        return await call.send(fetch, paginator.style.at(number, call.keys, first))
 
 
 def _plain_json(response: Response) -> bytes | None:

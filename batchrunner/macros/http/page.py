@@ -5,12 +5,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from multidict import istr
+
 from batchrunner.macros.http.link import too_large
 from batchrunner.macros.http.messages import Request, Response
+from batchrunner.macros.signs.fields import HEADERS
 from batchrunner.model.outcomes import Failure, Reply
 from batchrunner.tables.replies import MISSING
 
 MOST_PAGES = 100_000
+_HEADERS = list(map(istr, HEADERS))  # which are looked up in half the time
+
+
+def paging_headers(response: Response) -> dict[str, str]:
+    headers = response.headers
+    return {str(name): headers[name] for name in _HEADERS if name in headers}
 
 
 @dataclass
@@ -46,6 +55,10 @@ class Page:
     @cached_property
     def head(self) -> Reply:
         return self.response.as_reply() if self.response else Reply(b"")
+
+    @property
+    def paging_headers(self) -> dict[str, str]:
+        return paging_headers(self.response) if self.response else {}
 
     @property
     def status(self) -> int | None:

@@ -62,6 +62,7 @@ class PageStyle:
         self.step = int(match["step"]) if match["step"] else None
         start = match["start"] or match["from"] or self.name == "page"
         self.first = int(start) if self.is_counted and start != "auto" else None
+        self.assumes_page_1 = self.name == "page" and not (match["start"] or self.starts_late)
         typed = self.start_in(asked)
         self._starts_sooner = match["start"] in ("0", "auto") and typed is not None and typed.value == "1"
         """Than the request, which may have been copied from the second page."""

@@ -5,40 +5,26 @@ from itertools import chain
 from typing import Any
 from urllib.parse import parse_qs
 
-from multidict import istr
-
 from batchrunner.macros.base import Memory
 from batchrunner.macros.documents import decode, error_document, squashed
 from batchrunner.macros.http.client import Client
 from batchrunner.macros.http.late_start import LateStart
 from batchrunner.macros.http.messages import Request, Response
+from batchrunner.macros.http.origin import Origin
 from batchrunner.macros.http.page import Page
 from batchrunner.macros.http.page_styles import CHECKED, PageStyle, next_link
 from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.http.unseen_pointer import UnseenPointer
 from batchrunner.macros.replies import ReplyRules
-from batchrunner.macros.signs.fields import HEADERS, is_header_and_list
-from batchrunner.macros.signs.pages import FROM_0, Sign, Signs, earlier_page, read_signs
+from batchrunner.macros.signs.fields import is_header_and_list
+from batchrunner.macros.signs.pages import FROM_0, Sign, Signs, read_signs
 from batchrunner.model.errors import Stopped
 from batchrunner.model.outcomes import Busy, ErrorReply, Failure, Key, Throttled, Transient, Unsettled
 from batchrunner.tables.records import has_star, items_in, records_in
-from batchrunner.tables.replies import MISSING, grouped, lookup
+from batchrunner.tables.replies import MISSING
 
-_HEADERS = list(map(istr, HEADERS))  # which are looked up in half the time
 _MOST_EMPTY_PAGES = 200
 """In a row. A filtered scan may well have some, but an API that links on for ever has only those."""
-
-
-def _columns(records: Sequence[Any]) -> list[list[str]]:
-    """The values of each field that tells the records apart."""
-    names = records[0] if len(records) > 1 and type(records[0]) is dict else ()
-    columns = ([repr(lookup(each, name)) for each in records] for name in names)
-    return [column for column in columns if len(set(column)) == len(records)]
-
-
-def paging_headers(response: Response) -> dict[str, str]:
-    headers = response.headers
-    return {str(name): headers[name] for name in _HEADERS if name in headers}
 
 
 LINKED = Sign("its Link header has a next page", "link", is_pointer=True)
@@ -48,15 +34,15 @@ class Paginator:
     def __init__(
         self, how: str, stop_if: Any, rules: ReplyRules, client: Client, template: RequestTemplate
     ) -> None:
-        self.style = style = PageStyle(how, template, rules.asked)
-        self.late_start = LateStart(style, rules.asked)
-        self.unseen = UnseenPointer(style, rules.asked.size) if style.path else None
+        self.style = style = PageStyle(how, template, rules.pages.asked)
+        self.late_start = LateStart(style, rules.pages.asked)
+        self.origin = Origin(style, rules)
+        self.unseen = UnseenPointer(style, rules.pages.asked.size) if style.path else None
         """None once a reply has had the pointer."""
         self._stop_if = None if stop_if is None else rules.condition(stop_if, "--stop-if")
         self._paths_seen: set[tuple[str, ...]] = set()
         """Of those that the stop test reads."""
         self._has_turned = self._has_heard_the_end = False
-        self._finds_first = style.is_counted and style.first is None
         self._rules = rules
         self._client = client
         self._credentials = template.url.credentials
@@ -76,29 +62,13 @@ class Paginator:
         """No reply so far has had a field that it reads."""
         return bool(self._stop_if and self._stop_if.paths and not self._paths_seen)
 
-    def is_the_first_again(self, page: Page) -> bool:
-        """With `auto`, page 1 follows a request with no number. If they are alike, the API counts from 1."""
-        if not (self._finds_first and page.before and page.position == 1):
-            return False
-        if not page.is_empty and page.records == page.before.records:
-            return True
-        old, new = grouped([page.before.records, page.records])
-        ids = [{repr(lookup(each, "id", each)) for each in records} for records in (old, new)]
-        if ids[0] & ids[1] or any(column in _columns(new) for column in _columns(old)):
-            raise Unsettled(
-                "Page 1 is partly like the page with no number. Say where the API starts counting: "
-                f"--paginate {self.style.spelt('=1')}, or {self.style.spelt('=0')}.",
-                status=page.status,
-            )
-        return False
-
     def following(self, keys: Sequence[Key], request: Request, page: Page) -> tuple[Request, Any] | None:
         """The next page's request and position; None after the last page."""
         assert page.response is not None
         style = self.style
         page.pointer = position = self._pointer(page)
+        self.origin.weigh(page)
         if page.before is None:
-            self._refuse_a_skipped_page_0(page)
             self.late_start.refuse_reply(page, self._rules.records)
         self._refuse_an_overlap(page)
         if (page.is_empty and self._is_the_end(page, position)) or self._stops_at(page):
@@ -127,8 +97,8 @@ class Paginator:
             if signs.more and signs.promises_more:
                 raise Failure(
                     f"HTTP {error.status} ends the pages, by --stop-if, but page {page.pages_before + 1} "
-                    f"announces more: {self._rules.words(signs.more)}. Ask for less in each key, or end "
-                    "early on purpose with a test that is true of a page.",
+                    f"announces more: {self._rules.pages.words(signs.more)}. Ask for less in each key, or "
+                    "end early on purpose with a test that is true of a page.",
                     status=error.status,
                 )
             return True
@@ -172,7 +142,7 @@ class Paginator:
         if paged_alike and (came_back or ended_unseen) and not signs.promises_more:
             return
         if signs.more:
-            raise Failure(f"The stored reply is not the last page: {self._rules.words(signs.more)}.")
+            raise Failure(f"The stored reply is not the last page: {self._rules.pages.words(signs.more)}.")
         if self.style.is_counted:
             ended_in_404 = paged_alike and self.is_past_the_end(page) and not self.doubts_the_stop_test
             is_last = page.is_empty or signs.is_last or ended_in_404
@@ -245,12 +215,12 @@ class Paginator:
         signs = read_signs(
             page.document,
             self._rules.records,
-            asked=self._rules.asked,
+            asked=self._rules.pages.asked,
             pages_before=page.pages_before,
             records_before=page.records_before,
             nested_before=page.nested_before,
-            counts=counts and not (self._rules.asked.starts_late or self.style.starts_late),
-            headers=paging_headers(page.response) if page.response else {},
+            counts=counts and not (self._rules.pages.asked.starts_late or self.style.starts_late),
+            headers=page.paging_headers,
         )
         if page.is_empty and page.before and signs == Signs():  # silence takes back no promise
             earlier = self._signs(page.before, counts=counts)
@@ -265,10 +235,11 @@ class Paginator:
         is_from_0 = sign.paginate.endswith("=0") and self.style.name == "page" and self.style.first
         if is_from_0 or (sign.is_pointer and not self._has_turned):  # the setting is wrong for every key
             sign = sign._replace(paginate=self.style.spelt("=0")) if is_from_0 else sign
-            raise self._rules.unfetched(sign, page.status)
+            raise self._rules.pages.unfetched(sign, page.status)
         raise Failure(
             f"The pages end at page {page.pages_before + 1}, but that page announces more: "
-            f"{self._rules.words(sign)}. Check --paginate, or say which page is the last with --stop-if.",
+            f"{self._rules.pages.words(sign)}. Check --paginate, or say which page is the last with "
+            "--stop-if.",
             status=page.status,
         )
 
@@ -277,15 +248,6 @@ class Paginator:
         signs = self._signs(last) if last.is_empty or self.style.name == "page" else Signs()
         if signs.more and signs.more.paginate == FROM_0 and (last.is_empty or not signs.promises_more):
             self._refuse_an_early_end(last)
-
-    def _refuse_a_skipped_page_0(self, page: Page) -> None:
-        is_ours = page.position in (1, "1") and self.style.first == 1
-        if (
-            is_ours
-            and self.style.name == "page"
-            and (flag := earlier_page(page.document, self._rules.records))
-        ):
-            raise self._rules.unfetched(Sign(f"{flag} on page 1", self.style.spelt("=0")), page.status)
 
     def _counted(self, page: Page) -> int:
         if (type(page.records) is not list or is_header_and_list(page.records)) and not self._stop_if:
@@ -336,7 +298,7 @@ class Paginator:
         if not (overlap := next((len(tail) for tail in tails if tail == new[: len(tail)]), 0)):
             return
         # After a full page, or among bare values, records that are alike are just that.
-        size = self._rules.asked.size
+        size = self._rules.pages.asked.size
         was_full = len(old) == (style.step or size)
         if has_ids or (not was_full and (size or type(new[0]) is dict)):
             # Not the size that was asked for: the API may cap it, and too long a step would skip rows.

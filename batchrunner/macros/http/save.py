@@ -75,7 +75,7 @@ class SaveMacro(HttpMacro):
         self.columns, self._folder = tuple(self._scope.columns), settings.job_folder
         self.identity.shown["save"] = self.names.shown
         self.rules.fingerprint.append("save")
-        self.rules.can_page = self.rules.doubts_vectors = False
+        self.rules.pages.can_be_fetched = self.rules.doubts_vectors = False
         self.paths: list[str] = []
         """Of each row whose key is not empty."""
         self.prefix = f"{self.names.root}.{os.urandom(4).hex()}."

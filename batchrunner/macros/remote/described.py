@@ -6,8 +6,9 @@ from batchrunner.macros.conditions import Condition
 from batchrunner.macros.documents import decode, excerpt, paths
 from batchrunner.macros.http.client import Client
 from batchrunner.macros.http.messages import Request, Response, same_origin
+from batchrunner.macros.http.page import paging_headers
 from batchrunner.macros.http.page_styles import next_link
-from batchrunner.macros.http.pages import LINKED, paging_headers
+from batchrunner.macros.http.pages import LINKED
 from batchrunner.macros.http.request import RequestTemplate
 from batchrunner.macros.remote.server import RemoteJob, Server, StepAside, exact, id_in
 from batchrunner.macros.remote.settings import RemoteSettings

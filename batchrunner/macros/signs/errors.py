@@ -183,6 +183,8 @@ def _reports(field: str, document: dict[str, Any], has_records: bool | None) -> 
             (is_a_flag or len(document) > _FIELDS_OF_A_RECORD) and _is_a_record(document)
         )
     word = str(value)[:40] if type(value) in (str, int, bool) else ""
+    if value is False and field == "jobComplete":  # BigQuery's answer to a query that has timed out
+        return True
     if value is False and kind is _Kind.ANSWER:  # it is an answer, unless the API says that it gave none
         return len(document) == 2 and any(re.search(_REFUSAL, _words(name, document)) for name in document)
     if value is False and kind is _Kind.STATUS:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import filterfalse
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from batchrunner.macros.documents import items_of, length, squashed
 from batchrunner.macros.signs.fields import HEADERS, OF_RECORDS, PagingField, Role, lists_in, paging_fields
+from batchrunner.macros.signs.lengths import VERY_ROUND
 from batchrunner.macros.signs.request import Asked
 from batchrunner.tables.records import has_star, items_in, records_in
 
@@ -28,8 +29,6 @@ _OF_A_BILL = re.compile(
 )
 _OF_A_LINE = re.compile(r"price|amount|cost|total|sku|qty|quantity")
 _AN_ID = re.compile(r"(?i:(.*_)?(id|index|rank|number|no))|.*I[dD]")
-_AFTER_THE_FIRST = dict.fromkeys(["first", "isfirst", "firstpage", "isfirstpage"], False)
-_AFTER_THE_FIRST |= dict.fromkeys(["hasprev", "hasprevious", "hasprevpage", "haspreviouspage"], True)
 _PARAMETERS = {"endcursor": "after", "max": "after", "next": "cursor", "last": "start", "startindex": "start"}
 
 
@@ -83,7 +82,7 @@ def read_signs(
     if not (fields := paging_fields(document, records, headers, is_rooted)):
         return _SILENT
     size_before = records_before // pages_before if pages_before else None
-    page = _Page(fields, document, records, asked, size_before, is_first=counts and not pages_before)
+    page = PageReading(document, records, asked, fields, size_before, is_first=counts and not pages_before)
     flag, goes_on = page.flag()
     if goes_on:
         pointer = page.pointer(sure=True) or page.pointer(sure=False)
@@ -118,66 +117,27 @@ def read_signs(
     return Signs(page.lone_cursor() or page.lone_size())
 
 
-def sign_in_request(document: Any, records: str | None, asked: Asked, *, is_last: bool) -> Sign | None:
-    """For a reply that announces no more, but was asked for as a later page, or as a first that is full."""
-    page = _Page([], document, records, asked, None, is_first=True)
-    sign = page.counter(None)._replace(is_sure=False)
-    is_a_record = not records and type(document) is dict and not document.keys().isdisjoint(("id", "name"))
-    if asked.late and sign.records is not None and not is_a_record:  # whose list may be its tags
-        return sign._replace(words=f"it is a list that was asked for by {asked.late.name}")
-    if is_last or not (asked.paginate and page.size == asked.size):
-        return None
-    words = f"it has all the {asked.size} records that the request allows a page"
-    return sign._replace(words=words, paginate=asked.paginate)
-
-
-def size_of(document: Any, records: str | None) -> int:
-    """The number of its records, if it is plain which list holds them."""
-    return _Page([], document, records, Asked(), None, is_first=True).size or 0
-
-
-def list_in(document: Any, records: str | None) -> str | None:
-    """The path of that list."""
-    return _Page([], document, records, Asked(), None, is_first=True).counter(None).records
-
-
-def earlier_page(document: Any, records: str | None) -> str | None:
-    """The words in which a reply says that it is not the first. Many a first page has a `prev` link."""
-    numbers = (each for each in paging_fields(document, records, {}) if each.role is Role.PAGE)
-    late = next((str(each) for each in numbers if (each.number or 0) > 1 and not each.in_a_thing), None)
-    return late or _flag_of_an_earlier_page(document)
-
-
-def _flag_of_an_earlier_page(document: Any) -> str | None:
-    for name, value in document.items() if type(document) is dict else ():
-        if type(value) is bool and _AFTER_THE_FIRST.get(squashed(name)) is value:
-            return f"{name} is {str(value).lower()}"
-        if type(value) is dict and (flag := _flag_of_an_earlier_page(value)):
-            return f"{name}.{flag}"
-    return None
-
-
 def pages_in_all(first: Any, records: str | None, headers: Mapping[str, str]) -> int | None:
     """By the first page's own count of pages or of records, if it has one."""
-    page = _Page(paging_fields(first, records, headers), first, records, Asked(), None, is_first=True)
+    page = PageReading(first, records, fields=paging_fields(first, records, headers))
     if pages := page.pages_left(0, True)[0]:
         return pages.number
     total = page.records_left(0)[0]
     return math.ceil(total.number / page.size) if total and total.number and page.size else None
 
 
-class _Page:
+class PageReading:
     """A name that could be data counts only beside a list of records."""
 
     def __init__(
         self,
-        fields: list[PagingField],
         document: Any,
         records: str | None,
-        asked: Asked,
-        size_before: int | None,
+        asked: Asked = Asked(),  # noqa: B008
+        fields: Sequence[PagingField] = (),
+        size_before: int | None = None,
         *,
-        is_first: bool,
+        is_first: bool = True,
     ) -> None:
         self._size_before = size_before
         self._fields, self._document, self._records = fields, document, records
@@ -276,7 +236,7 @@ class _Page:
     def lone_size(self) -> Sign | None:
         """A `limit` that the API has chosen, and reached. Some only count the records with that word."""
         for field in self._having(Role.SIZE) if self._is_first and not self._limit else ():
-            if self.size and field.number == self.size and self.size % 50 == 0:
+            if self.size and field.number == self.size and self.size % VERY_ROUND == 0:
                 return self.counter(field)._replace(is_sure=False)
         return None
 
