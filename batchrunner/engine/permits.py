@@ -80,6 +80,8 @@ class Places(Spacing):
     def __init__(self, most: int, step: float, cost: float) -> None:
         super().__init__(math.inf)
         self.most = self.passed = most
+        self._largest = most
+        """Of the crowds that have gone. Spacing may keep that far below `most`."""
         self._cost, self._step, self._slips = cost, step, 1 + (most >= _MANY_PLACES)
         self._calls, self._since = 0, math.inf
 
@@ -87,10 +89,12 @@ class Places(Spacing):
         self._calls, self._since = self._calls + 1, min(self._since, now)
         holds = crowd >= self.most or self.per_second < math.inf  # places that went unused show nothing
         if holds and now > self._since and may_lean(self._step, self._calls, now - self._since, self._cost):
-            self.passed, self.most = self.most, math.ceil(self.most * (1 + self._step))
+            is_few, self.passed = self.most < _MANY_PLACES, max(self.passed, self._largest)
+            self.most = math.ceil(self.most * (1 + self._step))
             so_far = self.per_second if self.per_second < math.inf else self._calls / (now - self._since)
-            self.per_second = so_far * (_TRIAL_PACE + self._step) if self.passed < _MANY_PLACES else math.inf
+            self.per_second = so_far * (_TRIAL_PACE + self._step) if is_few else math.inf
             self._step, self._calls, self._since = bounded(2 * self._step), 0, now
+        self._largest = max(self._largest, crowd)
         self.space(now, 0)
 
     def explains(self, crowd: int) -> bool:
@@ -101,7 +105,7 @@ class Places(Spacing):
             if not (self._slips and crowd == self.passed > 2):
                 return False
             self._slips, self.passed = self._slips - 1, crowd - 1
-        self.most, self.per_second = self.passed, math.inf
+        self.most, self._largest, self.per_second = self.passed, self.passed, math.inf
         self._step, self._calls, self._since = LEAST_STEP / 2, 0, math.inf  # twice refused, it is surer
         return True
 
