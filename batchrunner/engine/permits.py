@@ -88,7 +88,8 @@ class Places(Spacing):
     def take(self, now: float, crowd: int) -> None:
         self._calls, self._since = self._calls + 1, min(self._since, now)
         holds = crowd >= self.most or self.per_second < math.inf  # places that went unused show nothing
-        if holds and now > self._since and may_lean(self._step, self._calls, now - self._since, self._cost):
+        was_tried = holds and now > self._since and self._calls > self.most
+        if was_tried and may_lean(self._step, self._calls, now - self._since, self._cost):
             is_few, self.passed = self.most < _MANY_PLACES, max(self.passed, self._largest)
             self.most = math.ceil(self.most * (1 + self._step))
             so_far = self.per_second if self.per_second < math.inf else self._calls / (now - self._since)

@@ -103,10 +103,10 @@ def test_a_bucket_with_no_burst_is_not_taken_for_one_call_in_flight(seed):
     assert Limited([Bucket(100, 1)], 3000).score(seed).share > 0.7  # the calls' own jitter costs a sixth
 
 
-@pytest.mark.parametrize("size", [4, 5])
-@pytest.mark.parametrize("seed", [35, 47, 263])
-def test_places_that_were_allowed_but_never_filled_are_not_taken_to_have_passed(size, seed):
-    assert Limited([InFlight(size)], 950, latency=0.4).score(seed).is_on_target
+@pytest.mark.parametrize(("size", "latency"), [(2, 0.2), (5, 0.4)])
+def test_places_that_were_allowed_but_never_filled_are_not_taken_to_have_passed(size, latency):
+    job = Limited([InFlight(size)], 950, latency=latency)
+    assert all(job.score(seed).is_on_target for seed in range(16))
 
 
 @pytest.mark.parametrize("size", [2, 11, 101])
