@@ -100,7 +100,25 @@ def test_a_merged_cell_is_in_each_of_its_rows(read):
     assert keys.frame.rows() == [("A", 1), ("A", 2), ("B", 3), (None, 4)]
 
 
-def test_and_so_it_is_in_opendocument(read):
+@pytest.mark.parametrize("wanted", [["id"], ["id", "city"], ["city"], []])
+@pytest.mark.parametrize("title", [[], [["Shops"], []]])
+def test_a_header_that_is_merged_over_two_rows(read, wanted, title):
+    rows = [*title, ["id", "address", None, "note"], [None, "street", "city"], ["A", "Elm", "Ely", "x"]]
+    top = len(title) + 1
+    merged = [f"A{top}:A{top + 1}", f"B{top}:C{top}", f"D{top}:D{top + 1}"]
+    keys = read(workbook(*rows, merged=merged), "keys.xlsx", wanted)
+    assert keys.frame.to_dicts() == [{"id": "A", "street": "Elm", "city": "Ely", "note": "x"}]
+    assert keys.sheet.header == top + 1
+
+
+def test_a_merge_beside_the_key_takes_no_row_from_it(read):
+    assert sent(read(workbook(["id", "note"], ["A"], ["B", "x"], merged=["B1:B2"]), "keys.xlsx")) == [
+        "A",
+        "B",
+    ]
+
+
+def test_a_merged_cell_in_opendocument(read):
     def cell(text, more=""):
         return f'<table:table-cell office:value-type="string" office:string-value="{text}" {more}/>'
 

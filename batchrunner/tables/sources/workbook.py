@@ -46,9 +46,10 @@ def read_workbook(data: bytes, reading: Reading) -> tuple[pl.DataFrame, pl.Serie
             and type(number := cells[row][column]) in (int, float)
         ):
             cells[row][column] = shown_id(number, code) or number
-    line, header = reading.header(_first_rows(cells, reading))
+    merged = list(xml.merged() if xml else _merged(data, name))
+    line, header = _header(_first_rows(cells, reading), merged, reading)
     reading.sheet = KeySheet(reading.source, data, name, line)
-    _fill_merged(cells, xml.merged() if xml else _merged(data, name), line)
+    _fill_merged(cells, merged, line)
     for (top, left), (bottom, right) in xml.totals() if xml and not reading.options.keys_as_is else ():
         if top + 1 == line and bottom < len(cells):
             for column in range(left, min(right + 1, len(cells[bottom]))):
@@ -83,6 +84,20 @@ def read_workbook(data: bytes, reading: Reading) -> tuple[pl.DataFrame, pl.Serie
     elif not reading.options.keys_as_is and any({int, float} & set(map(type, raw[index])) for index in keys):
         _refuse_unread_formats(data, reading)
     return frame, pl.int_range(line + 1, line + 1 + frame.height, dtype=pl.UInt32, eager=True)
+
+
+def _header(rows: Rows, merged: list[tuple[Place, Place]], reading: Reading) -> tuple[int, list[str]]:
+    """A header of several rows ends where its merged cells do. Each column has its lowest name."""
+    tall = [(top + 1, bottom + 1, left) for (top, left), (bottom, right) in merged if left == right]
+    for top, bottom, column in tall:
+        if top in rows and bottom in rows and column < len(rows[top]):
+            rows[bottom][column] = rows[top][column]
+    line, upper = reading.header(rows)
+    last = max((bottom for top, bottom, _ in tall if top == line), default=line)
+    if reading.options.header_row is not None or last not in rows:
+        return line, upper
+    names = [low or high for high, low in zip(upper, rows[last], strict=True)]
+    return (last, names) if set(reading.match(upper).values()) <= set(names) else (line, upper)
 
 
 def _with_addresses(
