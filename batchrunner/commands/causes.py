@@ -12,7 +12,7 @@ from batchrunner.commands.keys import Keys, shown
 from batchrunner.commands.locate import FoundStep
 from batchrunner.commands.words import clock, iso, printable
 from batchrunner.model.errors import InputError
-from batchrunner.model.units import counted
+from batchrunner.model.units import counted, quoted_key
 from checkpoints import CUT_OFF, is_running, reading
 
 _EXAMPLES = 5
@@ -97,10 +97,7 @@ def cause_lines(step: FoundStep, causes: Sequence[Cause], most: int | None) -> I
     if rest := causes[most or len(causes) :]:
         keys_left = counted(sum(cause.count for cause in rest), "key")
         yield f"{keys_left} had {counted(len(rest), 'other cause')}. Add --all to see them."
-    example = causes[0].keys[0]
-    # A key is foreign text, so it goes into a command only if no shell would act on it.
-    example = example if re.fullmatch(r"\w[\w.-]*", example) else "KEY"
-    yield f"For one key in full: batchrunner errors {step.arguments} --key {example}"
+    yield f"For one key in full: batchrunner errors {step.arguments} --key {quoted_key(causes[0].keys[0])}"
     if any(cause.state == "in_doubt" for cause in causes):
         yield (
             "A call in doubt may have taken effect. Check, and to send it again: "

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from batchrunner.job.identity import is_of_format_1
 from batchrunner.job.keylist import KeyList
 from batchrunner.model.errors import InputError
-from batchrunner.model.units import counted, quoted
+from batchrunner.model.units import counted, quoted, quoted_key
 from checkpoints import Checkpoint, Location, local
 from checkpoints.reading import is_checkpoint
 
@@ -105,7 +105,7 @@ def refuse_doubtful_keys(keys: KeyList, checkpoint: Location) -> None:
             f"{counted(len(found), 'key')} that went out in unsafe calls seem{'s' * (len(found) == 1)} to "
             f"be spelt differently now, as when Excel saves a file: {old} has gone, and {new} has come. "
             "Nothing was sent. Put the old spelling back, or take those rows out. If it really is another "
-            f'call, forget the old one first: batchrunner reset {quoted(checkpoint)} --key "{old}"'
+            f"call, forget the old one first: batchrunner reset {quoted(checkpoint)} --key {quoted_key(old)}"
         )
 
 

@@ -99,6 +99,11 @@ def amount(number: float, meter: str) -> str:
     return f"{number:,.{places}f} {meter}"
 
 
+def quoted_key(key: str) -> str:
+    """A key is foreign text, so it goes into a command that we suggest only if no shell would act on it."""
+    return quoted(key) if re.fullmatch(r"\w[\w .,:=@/-]*", key) else "KEY"
+
+
 def quoted(path: object) -> str:
     """A path as part of a command that we suggest."""
     return str(path) if re.fullmatch(r"[\w./\\:-]+", str(path)) else f'"{path}"'
