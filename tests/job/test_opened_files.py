@@ -330,8 +330,6 @@ def put(*names):
         ("b.txt", "open('b.txt').read() if os.path.exists('b.txt') else 'default'"),
         ("b.txt", "Path(__file__).with_name('b.txt').is_file()"),
         ("p/b.toml", "(Path('p') / 'b.toml').exists()"),
-        ("p/A.txt", "os.path.exists(f'p/{id}.txt')"),
-        ("p/A_notes.txt", "Path(f'p/{id}_notes.txt').is_file()"),
         ("b.ini", "configparser.ConfigParser().read(['a.ini', 'b.ini'])"),
     ],
 )
@@ -340,7 +338,7 @@ def test_a_new_file_that_it_would_have_found_counts(new, source):
     put("p/a.txt")
     assert (run().done, run().calls) == (1, 0)
     put(new)
-    with pytest.raises(InputError, match=r"file (list of [pA] \(\*\w*(\.txt)?\)|b\.\w+) has changed"):
+    with pytest.raises(InputError, match=r"file (list of [pA] \(\*(\.txt)?\)|b\.\w+) has changed"):
         run()
     assert run(keep=True).calls == run().calls == 0
 
@@ -350,6 +348,9 @@ def test_a_new_file_that_it_would_have_found_counts(new, source):
     [
         ("A.txt", "return os.path.exists(id + '.txt')"),
         ("p/A.txt", "return Path(f'p/{id}.txt').exists()"),
+        ("p/A_notes.pdf", "return Path(f'p/{id}_notes.pdf').is_file()"),
+        ("p/A/info.json", "return Path(f'p/{id}/info.json').exists()"),
+        ("A/info.json", "return (Path(id) / 'info.json').exists()"),
         ("p/A.dat", "try: return open(f'p/{id}.dat').read()\n except OSError: return 'none'"),
     ],
 )
@@ -359,6 +360,21 @@ def test_so_does_one_whose_name_is_made_from_the_key(name, body):
     put(name)
     with pytest.raises(InputError, match="has changed"):
         run()
+
+
+def test_a_key_may_name_the_file_that_it_looks_for():
+    write("import os\nf = lambda id: os.path.isfile(id)")
+    assert run(keys=["scan.pdf"]).done == 1
+    put("scan.pdf")
+    with pytest.raises(InputError, match=r"file scan\.pdf has changed"):
+        run(keys=["scan.pdf"])
+
+
+def test_a_new_row_that_brings_its_own_file_is_no_change():
+    write("import os\nf = lambda id: os.path.isfile(f'p/{id}.txt')")
+    for keys in "a", "ab", "abc":
+        put(f"p/{keys[-1]}.txt", f"p/about {keys}.txt")
+        assert run(keys=[*keys]).calls == 1
 
 
 def test_a_file_that_it_only_measures_counts():

@@ -14,6 +14,7 @@ _QUOTED = re.compile(r"""(?:^|['"]|:///)([^'"\n?]+)""")
 _IMPORT = re.compile(r"(?:from +\.*([\w.]*) +)?(?:import|-m) +([\w., ]+)")
 _DATA = re.compile(r"(?i).*\.([ct]sv|txt|(nd)?jsonl?|parquet|arrow|ipc|feather|xlsx|(duck)?db|sqlite3?|gz)")
 _SETTINGS = re.compile(r"(?i).*\.(cfg|conf|flag|html|ini|j2|md|pkl|sql|toml|xml|ya?ml)")
+_ANY_FILE = re.compile(r"[\w ./\\:-]*\.[A-Za-z]\w{1,6}")
 _SLASHES = "/\\"
 _MOST_DEPTH = 3  # of texts that are joined, as in Path("data") / "raw" / f"rates_{id}.csv"
 _MOST_MATCHES = 200
@@ -46,8 +47,7 @@ class ComputedNames:
         names, self._homes = set(filter(_DATA.fullmatch, words)), {Path.cwd(), folder}
         listing = cache(lambda folder: "".join(f"/{each.name}" for each in folder.iterdir()))
         self._starts, self._ends, self._whole = set[str](), set[str](), list[str]()
-        self.listings = set[tuple[Path, str]]()
-        """A folder and an ending, where a new file would be found."""
+        self.globbed: list[str] = []
         parts = {each for word in words - names for each in (word, word.lstrip(_SLASHES))}
         parts = {each for each in parts if len(each) > 2 or re.fullmatch(r"\w[/\\]", each)}
         paths = {home / part for home, part in product(self._homes, parts)}
@@ -61,12 +61,15 @@ class ComputedNames:
         for name in names:
             found = self._whole_name(name)
             self._whole += found
-            self.listings |= {(each.parent, each.suffix) for each in map(Path, found) if "*" in name}
+            self.globbed += found if "*" in name else []
             if not found or name[0] in _SLASHES:
                 self._ends.add(name)
-        if are_tested:
-            folders = {Path(f"{start}x").parent for start in self._starts} or self._homes
-            self.listings.update(product(folders, (end for end in self._ends if end[0] in "._-")))
+        self.are_tested = are_tested
+        """The code asks whether files exist, so one that is missing counts too."""
+        self._tested_ends = set(map(_as_an_ending, filter(_ANY_FILE.fullmatch, words)))
+        self._tested_starts = {
+            f"{home / each}{os.sep}" for home, each in product(self._homes, _folders(words))
+        }
 
     def _whole_name(self, name: str) -> list[str]:
         """As in DATA / "rates.csv" or f"{DATA}/*.csv", whose pattern is not for the root of the disk."""
@@ -88,9 +91,22 @@ class ComputedNames:
 
     def for_key(self, value: object) -> list[str]:
         """It may be a whole name, or the middle of one."""
-        ends = [""] if _DATA.fullmatch(str(value)) else self._ends
-        starts = {"", *self._starts, *(f"{home}{os.sep}" for home in self._homes)}
+        is_whole = (_ANY_FILE if self.are_tested else _DATA).fullmatch(str(value))
+        ends = {""} if is_whole else self._tested_ends if self.are_tested else self._ends
+        starts = {*self._starts, *(f"{home}{os.sep}" for home in self._homes)}
+        starts |= self._tested_starts if self.are_tested else set()
+        starts |= {""} if os.path.isabs(str(value)) else set()  # noqa: PTH117
         return [f"{start}{value}{end}" for start, end in product(starts, ends)]
+
+
+def _as_an_ending(name: str) -> str:
+    """As in f"{id}_notes.txt", or Path(id) / "info.json"."""
+    return name if name[0] in f"._-{_SLASHES}" else f"{os.sep}{name}"
+
+
+def _folders(words: Iterable[str]) -> list[str]:
+    """Those that are spelt as one, and so need not exist yet."""
+    return [word.lstrip(_SLASHES) for word in words if re.fullmatch(r"[/\\]?\w[\w/\\-]*[/\\]", word)]
 
 
 def _matches(starts: Iterable[str], pattern: str) -> list[str]:

@@ -167,8 +167,8 @@ class FunctionMacro(CodeMacro):
         values, guessed = self._values(keys), []
         watching.set(self.opened)  # for this thread, or for this task of the pool's
         try:
-            if self.opened and (names := self.opened.computed):
-                guessed = self.opened.guess(n for key in keys for value in key for n in names.for_key(value))
+            if self.opened and self.opened.computed:
+                guessed = self.opened.guess_by_keys(value for key in keys for value in key)
             if self._by_position:
                 result = self._code(*values)
             else:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from contextvars import Context, ContextVar
 from functools import cache
 from hashlib import file_digest, sha256
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -53,8 +54,16 @@ class OpenedFiles:
         self._unsure += self.guess(self.computed.for_any_key() if self.computed else ())
         for path in missing_files(self._named, self._folder):
             self._unsure += self._note_missing(path)
-        for folder, ending in self.computed.listings if self.computed else ():
-            self.note_listing(folder, ending)
+        for match in map(Path, self.computed.globbed if self.computed else ()):
+            self.note_listing(match.parent, match.suffix)
+
+    def guess_by_keys(self, values: Iterable[object]) -> list[str]:
+        """The files whose names the code may make of these. Gives those that may yet be written."""
+        if not self.computed:
+            return []
+        names = [name for value in values for name in self.computed.for_key(value)]
+        missing = filterfalse(os.path.exists, names if self.computed.are_tested else ())
+        return self.guess(names) + [each for name in missing for each in self._note_missing(Path(name))]
 
     def _note_missing(self, path: Path) -> list[str]:
         """Its coming is a change, unless the function makes it."""
