@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from batchrunner.commands.keys import Keys, shown
 from batchrunner.commands.locate import FoundStep
-from batchrunner.commands.words import clock, iso, printable
+from batchrunner.commands.words import clock, iso, on_one_line, printable
 from batchrunner.model.errors import InputError
 from batchrunner.model.units import counted, quoted_key
 from checkpoints import CUT_OFF, is_running, reading
@@ -91,7 +91,7 @@ def cause_lines(step: FoundStep, causes: Sequence[Cause], most: int | None) -> I
     for cause in causes[:most]:
         keys, more = cause.keys, cause.count - len(cause.examples)
         yield ""
-        yield f"{cause.count:>{width},} {cause.state.replace('_', ' '):8}  {printable(cause.message)}"
+        yield f"{cause.count:>{width},} {cause.state.replace('_', ' '):8}  {on_one_line(cause.message)}"
         yield f"{'':{width + 11}}{'; '.join(keys)}" + (f" and {more:,} more" if more else "")
     yield ""
     if rest := causes[most or len(causes) :]:

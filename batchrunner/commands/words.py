@@ -1,5 +1,6 @@
 """Figures and foreign text, made fit to show."""
 
+import re
 import time
 from datetime import datetime
 
@@ -11,6 +12,10 @@ def printable(text: str, *, keep: str = "") -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
+
+
+def on_one_line(message: str) -> str:
+    return printable(re.sub(r"\s*\n\s*", " ", message))
 
 
 def figure(number: float) -> str:

@@ -77,6 +77,7 @@ def _template(name: str) -> jinja2.Template:
         "number": "{:,}".format,
         "percent": words.percent,
         "printable": words.printable,
+        "on_one_line": words.on_one_line,
         "span": span,
     }
     return environment.get_template(name, globals={"width": charts.WIDTH, "height": charts.HEIGHT})

@@ -89,14 +89,14 @@ export async function run(place) {
       { href: `download?${new URLSearchParams({ job: job.name, name })}` }, `Download ${name.split("/").pop()}`);
     return [
       isHalted && notice("failed", "What happened", now.message, flagHint(now.message)),
+      isHalted && now.retriable && job.steps.includes("trial") && h(".row", {},
+        button("Look at the failed rows", lookAtFailures),
+        note("A trial shows their replies, and may offer the setting that they need.")),
       secrets.card,
       h(".row", {}, isFinished && now.results.map(download), start(label, null, isFinished ? "" : "primary")),
       now.ending === "finished" && now.summary && h("p.note.message", {}, now.summary),
       isFinished && now.retriable && now.failed_replies && job.steps.includes("trial") && h(".row", {},
-        button("Look at the failed rows", () => {
-          job.wantsTrial = true;
-          go("trial");
-        }),
+        button("Look at the failed rows", lookAtFailures),
         note("If the API just found nothing for them, you can say so there. They are then kept, with blanks.")),
       now.gathered_in && note(`It names files outside this folder, so all that it writes goes to ${now.gathered_in}.`),
       now.held && notice("in_doubt", `${counted(now.held, "call")} may have taken effect`,
@@ -114,6 +114,11 @@ export async function run(place) {
 
   fill(place, title, controls, report);
   await look();
+}
+
+function lookAtFailures() {
+  job.wantsTrial = true;
+  go("trial");
 }
 
 function wordsFor({ lost, fault, running, ours, stopping, ending, finished, output, results, retriable, held }) {
