@@ -1,13 +1,12 @@
 """Which parameter takes a cursor. A reply seldom says, so a trial sends it under the usual names."""
 
 import time
-from dataclasses import replace
 from typing import NamedTuple
 
-from batchrunner.job.sampling import KeySample, Sampled, sample
+from batchrunner.job.sampling import KeySample, Sampled, for_one_key, may_call_aside, sample
 from batchrunner.macros.documents import as_json, decode, split_pages
 from batchrunner.macros.kinds import build_macro
-from batchrunner.model.job import Job, KeySettings
+from batchrunner.model.job import Job
 from batchrunner.model.outcomes import Reply
 from batchrunner.model.units import per_second
 from batchrunner.tables.records import records_in
@@ -42,19 +41,15 @@ class CursorCheck(NamedTuple):
 
 
 def can_check(job: Job) -> bool:
-    """The calls are made outside the checkpoint, so they must need no accounting."""
     how = job.macro.paginate or ""
-    is_counted = any(getattr(job.macro, name, None) for name in ("budget", "meters", "save", "batch_size"))
-    return how.startswith("cursor:") and "=" in how and not (is_counted or ":overlap" in how)
+    return how.startswith("cursor:") and "=" in how and ":overlap" not in how and may_call_aside(job)
 
 
 def check_cursor(job: Job, sampled: Sampled, place: int) -> CursorCheck:
     """With the key at this place in the trial, whose reply announces more."""
     guess, records = str(job.macro.paginate), job.macro.records
     pointer, _, first = guess.rpartition("=")
-    row = sampled.rows.filter(sampled.places == place).head(1) if sampled.rows.width else None
-    job = job.changed(output=None, checkpoint=None, write="replace", fresh=False)
-    job = replace(job, source=KeySettings.of({"keys": row, "params": job.source.params, "keys_as_is": True}))
+    job = for_one_key(job, sampled, place)
     tried: dict[str, KeySample] = {}
     calls = 0
     for name in dict.fromkeys([first, *_USUAL_NAMES]):

@@ -1,8 +1,9 @@
 """The `paginate` that a trial suggests: by what the replies announce, and what the request itself names."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from batchrunner.commands.cursor_check import A_GUESS, CursorCheck
+from batchrunner.commands.origin_check import OriginCheck
 from batchrunner.commands.proposals import Proposal
 from batchrunner.commands.trial_replies import TriedKey
 from batchrunner.macros.base import JobMacro
@@ -12,6 +13,21 @@ from batchrunner.macros.signs.pages import read_signs
 from batchrunner.macros.signs.request import SMALLEST_PAGE
 from batchrunner.model.job import MacroSettings
 from batchrunner.tables.records import items_in
+
+
+def from_the_first_page(
+    proposals: Iterable[Proposal], settings: MacroSettings, check: OriginCheck | None
+) -> Iterator[Proposal]:
+    """Those of `for_pages`, with what a call for page 0 has shown."""
+    named = {each.setting: each for each in proposals}
+    proposed = named.get("paginate")
+    how = str(proposed.value if proposed else settings.paginate)
+    if check and settings.paginate != "none" and (check.first == 0 or how.startswith("page")):
+        why = proposed.reason if proposed else ""
+        if check.paginate != how:
+            why += f" The API counts its pages from {check.first}."
+        named["paginate"] = Proposal("paginate", check.paginate, why.strip())
+    return (each for each in named.values() if each.value != getattr(settings, each.setting, None))
 
 
 def for_pages(
@@ -41,7 +57,7 @@ def for_pages(
         elif not how.startswith(("link", "next:")):
             why += f" {A_GUESS}"
     elif counter and any(_may_be_full(each, settings.records, macro) for each in replies):
-        how = counter.paginate
+        how = counter.carefully
         why = f"The request has {counter.name}={counter.value}, so there may be more pages."
     else:
         return

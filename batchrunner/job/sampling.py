@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
@@ -26,7 +26,7 @@ from batchrunner.job.watch import Watcher
 from batchrunner.macros.base import EnoughPages, JobMacro, Overheard
 from batchrunner.model.contract import Call
 from batchrunner.model.errors import InputError, Stopped
-from batchrunner.model.job import Job
+from batchrunner.model.job import Job, KeySettings
 from batchrunner.model.outcomes import Key, Outcome, Reply, Unfit
 from batchrunner.tables.scratch import Scratch
 from checkpoints import Checkpoint, State, locked
@@ -111,6 +111,18 @@ def sample(job: Job, macro: JobMacro, count: int, most_pages: int = _MOST_PAGES)
             log.recall("seconds_a_call") or 0.0,
             [*keys.notes, *notices.told],
         )
+
+
+def may_call_aside(job: Job) -> bool:
+    """Calls that are made outside the checkpoint must need no accounting."""
+    return not any(getattr(job.macro, name, None) for name in ("budget", "meters", "save", "batch_size"))
+
+
+def for_one_key(job: Job, sampled: Sampled, place: int) -> Job:
+    """With only the key at this place in the trial, and no checkpoint."""
+    row = sampled.rows.filter(sampled.places == place).head(1) if sampled.rows.width else None
+    job = job.changed(output=None, checkpoint=None, write="replace", fresh=False)
+    return replace(job, source=KeySettings.of({"keys": row, "params": job.source.params, "keys_as_is": True}))
 
 
 def _look_at_the_checkpoint(job: Job, macro: JobMacro) -> tuple[bool, list[str]]:

@@ -85,7 +85,7 @@ def test_a_job_that_a_run_stops_on_for_its_pages(serve):
 
     api.forget()
     again = try_job(**job, **proposed(trial))
-    assert [int(seen.query["page"]) for seen in api.seen] == [1, 2, 3, 4, 5, 0, -1]
+    assert [int(seen.query["page"]) for seen in api.seen] == [1, 2, 3, 4, 5, 1, 0, -1]
     assert (again.table.height, again.proposals) == (50, [])
     assert batchrunner.run(**job, **proposed(trial)).rows == 90
 

@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+import batchrunner
 from batchrunner import Stopped
 from batchrunner.commands.trial import try_job
 
@@ -40,10 +41,60 @@ def test_so_does_a_last_page_that_is_counted_but_empty(serve, fetch):
         fetch(api.url + "/{id}", ["long"], records="items", paginate="page:page")
 
 
+def serving(first, beside):
+    """A page before the first is answered as the first."""
+
+    def answer(seen):
+        number, total = int(seen.query.get("page", first)), LISTS[seen.key]
+        start = 10 * max(0, number - first)
+        more = start + 10 < total
+        shapes = {
+            "nothing": {},
+            "a flag": {"has_more": more},
+            "a pointer": {"next_page": max(number, first) + 1 if more else None},
+            "counts": {"nbHits": total, "page": number, "nbPages": -(-total // 10)},
+        }
+        return {"items": records(seen.key, start, True), **shapes[beside]}
+
+    return answer
+
+
 @pytest.mark.usefixtures("folder")
-def test_a_trial_needs_no_hint(serve):
-    trial = try_job(url=serve(from_0).url + "/{id}", keys=["long"], paginate="page:page", output="out.csv")
-    assert 'paginate = "page:page=0"' in trial.replies[0].error
+@pytest.mark.parametrize("beside", ["nothing", "a flag", "a pointer", "counts"])
+@pytest.mark.parametrize("given", [{}, {"records": "items", "paginate": "page:page"}])
+@pytest.mark.parametrize(("first", "copied"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_a_trial_finds_where_the_pages_start(serve, first, copied, given, beside):
+    url = f"{serve(serving(first, beside)).url}/{{id}}?page={copied}"
+    job = {
+        "url": url,
+        "keys": ["short", "none", "long"],
+        "output": "out.csv",
+        "rows": "records",
+        "quiet": True,
+    }
+    proposed = {each.setting: each.value for each in try_job(**job, **given).proposals}
+    result = batchrunner.run(**job, **given | proposed)
+    assert (result.ok, result.rows) == (True, 39)
+
+
+def test_a_copied_page_1_gets_a_setting_that_minds_page_0(serve, fetch):
+    job = partial(fetch, serve(serving(0, "a flag")).url + "/{id}?page=1", ["long"], records="items")
+    with pytest.raises(Stopped, match='paginate = "page:page=auto"'):
+        job()
+    assert job(paginate="page:page=auto").rows == 35
+
+
+def test_replies_that_began_at_page_1_are_not_kept_for_a_job_that_begins_at_0(serve, fetch):
+    job = partial(fetch, serve(from_0).url + "/{id}", ["long", "short"], rows="records")
+    assert job(paginate="page:page=1").rows == 25
+    assert job(paginate="page:page=0", keep=True).rows == 39
+
+
+def test_a_page_0_that_is_the_end_of_the_list_is_not_taken_twice(serve, fetch):
+    starts = {"0": 25, "1": 0, "2": 10, "3": 20, "4": 30}
+    api = serve(lambda seen: records("long", starts.get(seen.query["page"], 35), True))
+    with pytest.raises(Stopped, match="count from 1"):
+        fetch(api.url + "/{id}", ["long"], paginate="page:page=0")
 
 
 @pytest.mark.parametrize(

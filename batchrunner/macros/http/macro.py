@@ -17,6 +17,7 @@ from batchrunner.macros.http.client import TIMEOUT, Client
 from batchrunner.macros.http.compression import GZIP, ZIP
 from batchrunner.macros.http.hosts import Hosts
 from batchrunner.macros.http.messages import Request, Response
+from batchrunner.macros.http.origin import Origin
 from batchrunner.macros.http.page import Page, Pages, paging_headers
 from batchrunner.macros.http.page_styles import next_link, without_answers
 from batchrunner.macros.http.pages import LINKED, Paginator
@@ -147,6 +148,10 @@ class HttpMacro(JobMacro):
         return ReplyFormat("text" if settings.text else settings.reply, self.rules, self._client.most_bytes)
 
     @property
+    def origin(self) -> Origin | None:
+        return self._paginator.origin if self._paginator else None
+
+    @property
     def portable(self) -> bool:
         return super().portable and not (self._idempotency_header or self._shares_a_login or self._uploads)
 
@@ -174,6 +179,8 @@ class HttpMacro(JobMacro):
         if reply.dismissed:
             return reply
         paged_alike = paged_as == self.paging
+        if self._paginator and self._paginator.style.starts_before(paged_as[0]):
+            raise Failure("The stored reply starts at page 1, and so may lack the first.")
         # A batch's stored reply has the fields of its first page, whatever came after.
         if self._paginator and not (self._matcher and paged_alike):
             # With no paginate, a Link header would have failed the key.
@@ -331,7 +338,6 @@ class HttpMacro(JobMacro):
     async def _all_pages(self, call: Call, request: Request, paginator: Paginator) -> list[Reply]:
         pages = Pages(self._client.most_bytes)
         last: Page | None = None
-        is_cut_short = False
         due: tuple[Request, Any] | None = paginator.style.start(call.keys, request)
 
         async def fetch(request: Request) -> tuple[Response | None, Reply] | None:
@@ -361,18 +367,14 @@ class HttpMacro(JobMacro):
             if paginator.origin.is_the_first_again(page):
                 due = paginator.style.at(2, call.keys, request), 2
                 continue
+            before = (paginator.page(self.rules.document(each), None) for each in pages.replies)
+            await paginator.origin.check(page, before, partial(self._probe, call, request, paginator))
             due, last = paginator.following(call.keys, request, page), page
             pages.add(request, page, reply, due and due[0])
             if due and len(pages.replies) >= self.most_pages:
-                is_cut_short = True
-                break
-        if last and paginator.origin.is_in_doubt(anyway=self.overhear is not None):
-            again = (paginator.page(self.rules.document(each), None) for each in pages.replies)
-            await paginator.origin.look_before(last, again, partial(self._probe, call, request, paginator))
-        if is_cut_short:
-            enough = EnoughPages()
-            enough.reply = joined(pages.replies)
-            raise enough
+                enough = EnoughPages()
+                enough.reply = joined(pages.replies)
+                raise enough
         return pages.replies
 
     async def _probe(self, call: Call, first: Request, paginator: Paginator, number: int) -> Page | None:

@@ -1,6 +1,8 @@
 """Whether an API counts its pages from 0 or from 1. To take one for the other loses the first page."""
 
+import shlex
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 from batchrunner.macros.http.page import Page
@@ -8,7 +10,6 @@ from batchrunner.macros.http.page_styles import PageStyle
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.macros.signs.earlier import earlier_page
 from batchrunner.macros.signs.fields import Role, paging_fields
-from batchrunner.macros.signs.pages import Sign
 from batchrunner.model.outcomes import Unsettled
 from batchrunner.tables.replies import grouped, lookup
 
@@ -19,11 +20,10 @@ Probe = Callable[[int], Awaitable[Page | None]]
 class Origin:
     def __init__(self, style: PageStyle, rules: ReplyRules) -> None:
         self._style, self._rules = style, rules
-        self._is_assumed, self._has_a_hint = style.assumes_page_1, False
-
-    def is_in_doubt(self, *, anyway: bool) -> bool:
+        self.found: int | None = None
+        """The number of the first page, once a key has shown it."""
+        self.is_in_doubt = False
         """It costs a call to find out, so a run waits for a hint."""
-        return self._is_assumed and (self._has_a_hint or anyway)
 
     def is_the_first_again(self, page: Page) -> bool:
         """With `auto`, page 1 follows a request with no number. If they are alike, the API counts from 1."""
@@ -40,37 +40,49 @@ class Origin:
             )
         return False
 
-    def weigh(self, page: Page) -> None:
-        """Page 1 may say that there is one before it. Any page may hint at that."""
+    async def check(self, page: Page, before: Iterable[Page], probe: Probe) -> None:
+        """Stop if there is a page 0, with records that this key's pages lack."""
         style, is_first = self._style, page.before is None
         is_ours = is_first and style.name == "page" and style.first == 1 and page.position in (1, "1")
         if is_ours and (flag := earlier_page(page.document, self._rules.records)):
-            raise self._rules.pages.unfetched(Sign(f"{flag} on page 1", style.spelt("=0")), page.status)
-        if not self._is_assumed:
-            return
-        if page.is_empty:
-            self._has_a_hint |= is_first or page.pages_before + 1 in self._counts(page, Role.PAGES)
-        elif is_first:
-            self._has_a_hint |= _is_numbered_as_a_second(page)
-
-    def _counts(self, page: Page, role: Role) -> list[int]:
-        fields = paging_fields(page.document, self._rules.records, page.paging_headers)
-        return [each.number for each in fields if each.role is role and each.number is not None]
-
-    async def look_before(self, last: Page, pages: Iterable[Page], probe: Probe) -> None:
-        """Stop if page 0 has records that a key's `pages` lack. A key with none at all settles nothing."""
-        zero = None if self._counts(last, Role.TOTAL) else await probe(0)  # a total shows a loss by itself
-        # An API that makes up records for any number has no first page to lose.
-        if zero and _is_new(zero, pages) and not _is_new(await probe(-1), [zero]):
-            from_0, from_1 = map(self._style.spelt, ("=0", "=1"))
+            raise self.from_0(f"{flag} on page 1", page)
+        if style.name == "page" and style.first == 0 and page.ends_as_the_first and not style.may_overlap:
             raise Unsettled(
-                "Page 0 has records that the later pages lack, so the API seems to count from 0. To fetch it "
-                f'too, set paginate = "{from_0}" (--paginate {from_0}), and start over with --fresh. To '
-                f'leave it out, set "{from_1}", and add --keep.',
-                status=zero.status,
+                f"Page 0 repeats records of page {page.position}, so the API seems to count from 1. Set "
+                f'paginate = "{style.spelt("=1")}" (--paginate {style.spelt("=1")}).',
+                status=page.status,
             )
-        if last.records_before + last.size or not zero:
-            self._is_assumed = False
+        self.is_in_doubt |= style.assumes_page_1 and self.found is None and self._hints(page)
+        if not self.is_in_doubt:
+            return
+        zero = await probe(0)
+        is_first_page = zero and zero.size >= page.largest and _is_new(zero, chain([page], before))
+        # An API that makes up records for any number has no first page to lose.
+        if zero and is_first_page and not _is_new(await probe(-1), [zero]):
+            raise self.from_0("page 0 has records that the later pages lack", page)
+        if page.largest or not zero:  # two empty pages settle nothing
+            self.found, self.is_in_doubt = 1, False
+
+    def from_0(self, evidence: str, page: Page) -> Unsettled:
+        self.found, (from_0, from_1) = 0, map(self._style.spelt, ("=0", "=1"))
+        otherwise = f'\nTo leave it out, set paginate = "{from_1}".' * self.is_in_doubt
+        return Unsettled(
+            f"The API seems to count its pages from 0, so the first was skipped: {evidence}. To fetch it "
+            f'too, put this in the job file:\n    paginate = "{from_0}"\n'
+            f"or add --paginate {shlex.quote(from_0)}{otherwise}",
+            status=page.status,
+        )
+
+    def _hints(self, page: Page) -> bool:
+        if not (page.is_empty or page.before is None):
+            return False
+        fields = paging_fields(page.document, self._rules.records, page.paging_headers)
+        counts = {each.role: each.number for each in fields if each.number is not None}
+        if Role.TOTAL in counts:  # which shows a lost page by itself
+            return False
+        if page.is_empty:
+            return page.before is None or page.pages_before + 1 == counts.get(Role.PAGES)
+        return _is_numbered_as_a_second(page)
 
 
 def _is_numbered_as_a_second(page: Page) -> bool:

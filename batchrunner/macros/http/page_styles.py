@@ -62,10 +62,10 @@ class PageStyle:
         self.step = int(match["step"]) if match["step"] else None
         start = match["start"] or match["from"] or self.name == "page"
         self.first = int(start) if self.is_counted and start != "auto" else None
-        self.assumes_page_1 = self.name == "page" and not (match["start"] or self.starts_late)
-        typed = self.start_in(asked)
-        self._starts_sooner = match["start"] in ("0", "auto") and typed is not None and typed.value == "1"
-        """Than the request, which may have been copied from the second page."""
+        self._typed = typed.value if (typed := self.start_in(asked)) else None
+        self.assumes_page_1 = self.name == "page" and not match["start"] and self._typed in (None, "1")
+        self._overrules = (match["start"], self._typed) in (("0", "1"), ("auto", "1"), ("1", "0"))
+        """The request's own number: it may have been copied from the second page, or be a guess."""
         self._template, self._expression = template, None
         if self.path and _OF_JMESPATH.search(self.path):
             from batchrunner.macros.conditions import Expression
@@ -95,6 +95,13 @@ class PageStyle:
     def start_in(self, asked: Asked) -> PageStart | None:
         """What the request itself has in the parameter."""
         return asked.start_in(self.parameter, self.name) if self.parameter else None
+
+    def starts_before(self, earlier: str | None) -> bool:
+        """Whether it may begin with page 0, where an `earlier` setting began with page 1."""
+        may_be_0 = self.name == "page" and self.first in (0, None)
+        if not may_be_0 or re.search("=(0|auto)", earlier or ""):
+            return False
+        return self._typed == "1" or (self._typed is None and (earlier or "").startswith("page"))
 
     def spelt(self, rest: str) -> str:
         """A counted style, with another ending such as `=0`."""
@@ -126,7 +133,7 @@ class PageStyle:
     def start(self, keys: Sequence[Key], request: Request) -> tuple[Request, Any]:
         """The first page's request and position. The request itself may name that."""
         given = _get(self._searched(request), self.parameter) if self.parameter else None
-        if given is not None and not self._starts_sooner:
+        if given is not None and not self._overrules:
             return request, given
         if given is not None and self.first is None:  # `auto` begins with no number, which a body may need
             path, _, query = request.target.partition("?")

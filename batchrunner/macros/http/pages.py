@@ -67,7 +67,6 @@ class Paginator:
         assert page.response is not None
         style = self.style
         page.pointer = position = self._pointer(page)
-        self.origin.weigh(page)
         if page.before is None:
             self.late_start.refuse_reply(page, self._rules.records)
         self._refuse_an_overlap(page)
@@ -232,9 +231,9 @@ class Paginator:
         sign = self._signs(page).more or (self.unseen.misspelt(page) if self.unseen else None)
         if sign is None:
             return
-        is_from_0 = sign.paginate.endswith("=0") and self.style.name == "page" and self.style.first
-        if is_from_0 or (sign.is_pointer and not self._has_turned):  # the setting is wrong for every key
-            sign = sign._replace(paginate=self.style.spelt("=0")) if is_from_0 else sign
+        if sign.paginate.endswith("=0") and self.style.name == "page" and self.style.first:
+            raise self.origin.from_0(self._rules.pages.words(sign), page)
+        if sign.is_pointer and not self._has_turned:  # the setting is wrong for every key
             raise self._rules.pages.unfetched(sign, page.status)
         raise Failure(
             f"The pages end at page {page.pages_before + 1}, but that page announces more: "

@@ -343,7 +343,8 @@ class PageReading:
         elif self.number == 0 or (self.size == 0 and self.number):
             how = FROM_0
         elif self._counter:
-            how = self._counter.paginate
+            is_told = self._having(Role.TOTAL, Role.PAGES)  # a count shows if page 1 was the second
+            how = self._counter.paginate if is_told else self._counter.carefully
         elif offset is None or self._having(Role.PAGES):
             how = "page:page" if self.number else "page:page=auto"
         elif self._is_ahead(offset):

@@ -44,6 +44,11 @@ class PageStart(NamedTuple):
         return f"{self.style}:{self.name}"
 
     @property
+    def carefully(self) -> str:
+        """The same, minding that page 1 is the second if the API counts from 0."""
+        return self.paginate + "=auto" * ((self.style, self.value) == ("page", "1"))
+
+    @property
     def is_a_key(self) -> bool:
         return self.value.startswith("{")
 
@@ -120,8 +125,8 @@ def asked_in(templates: Mapping[str, str], variables: Mapping[str, str] = {}) ->
     asked = Asked(text, size, next(iter(counters), None), has_a_start or late is not None, late)
     if late:
         return asked
-    if counter := asked.counter:  # page 1 is the second, if the API counts from 0
-        return asked._replace(paginate=counter.paginate + "=auto" * (counter[::2] == ("page", "1")))
+    if counter := asked.counter:
+        return asked._replace(paginate=counter.carefully)
     if found and "page" in found[0].lower():
         return asked._replace(paginate="page:page=auto")
     return asked._replace(paginate="offset:offset" if (size or 0) > _LONGEST_TOP_LIST else None)
