@@ -28,10 +28,12 @@ ROWS = pl.LazyFrame(
         "b": [True, False, None],
         "d": [dt.date(2024, 1, 31), dt.date(1400, 1, 1), None],
         "t": [dt.time(1, 2, 3), dt.time(0), None],
+        "u": ["Months", "sec", None],
     }
 )
 VALUES = ["i", "[x]", "[s]", "b", "d", "t", "Null()", "True", "0", "1", "-2", "2.5", "Rand()", "(i * i)"]
 VALUES += ["''", "'a'", "'days'", "'%d %b %Y'", "'(a)|\\d'", "'{0}'", '"\'"', "'$1\\'"]
+UNITS = ["[u]", "'years'", "'mon'", "'days'", "'HOUR'", "'minutes'", "'seconds'", "'ms'", "'usec'"]
 SIGNS = ["+", "-", "*", "/", "=", "!=", "<", ">=", "AND", "OR"]
 WORDS = [*VALUES, *SIGNS, *"(),[]'٣", "IF", "THEN", "ELSEIF", "ELSE", "ENDIF", "NOT", "IN", "Left("]
 WORDS += ["/*", "//", "0x", "1e999999999"]
@@ -42,6 +44,8 @@ def calls(operands):
         declared = function.parameters.split()
         least = sum("=" not in each for each in declared)
         arguments = st.lists(operands, min_size=least, max_size=len(declared))
+        if function.name in ("DateTimeAdd", "DateTimeDiff"):
+            arguments = st.tuples(operands, operands, st.sampled_from(UNITS))
         return arguments.map(lambda chosen: f"{function.name}({', '.join(chosen)})")
 
     return (
@@ -74,8 +78,7 @@ def test_any_call_on_any_kinds_gives_its_fields_type_or_a_located_mistake(text, 
     try:
         assert value_of(text, to).dtype == to.dtype
     except InputError as error:
-        # A value in a row has no place in the formula, so its message says what it should have been.
-        assert re.search("column|code page|pattern|not a unit of time", str(error))
+        assert re.search("column|code page|pattern", str(error))
 
 
 JUNK = ["", " ", "0", "-1", "1.5", "1e30", "True", "v", "s", "*Unknown", "Date", "'", "\\", "é\n"]
