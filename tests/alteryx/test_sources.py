@@ -234,6 +234,9 @@ def test_numbers_and_times_among_texts_read_as_in_excel(tmp_path):
     assert texts == ["a", "90980", "6.99E+67", "2024-01-02 03:04:00"]
 
 
+XML_TRIPS = '<?xml version="1.0" encoding="ISO-8859-1"?><all><trip id="{}"><town>Nîmes</town></trip></all>'
+
+
 def zipped(name, **options):
     return file(name, 57, **{"FileFormatInner": 0, "LargeZipFiles": False, "Delimeter": "|"} | options)
 
@@ -245,6 +248,9 @@ def archives(tmp_path):
             archive.writestr("in/Rides.csv", f"id|town\n{number}|Lyon\n")
             archive.writestr("../out.csv", f"id|town\n0{number}|Nice\n")
             archive.writestr("empty.csv", "")
+            archive.writestr("ragged.csv", "id|town\n1|Lyon|69\n")
+            archive.writestr("a.json", f'[{{"id": {number}, "town": "Nîmes"}}]'.encode("utf-16"))
+            archive.writestr("a.xml", XML_TRIPS.format(number).encode("latin-1"))
     (tmp_path / "cut.zip").write_bytes(b"PK")
 
 
@@ -260,6 +266,33 @@ def test_a_file_is_read_from_a_zip(flow, archives, name, expected):
     assert flow.result(flow.add("DbFileInput", zipped(name))) == cells(f"id|town; {expected}")
 
 
+@pytest.mark.parametrize(
+    ("member", "options", "expected"),
+    [
+        ("a.json", {"FileFormatInner": 54}, "JSON_Name|JSON_ValueString; 0.id|1; 0.town|Nîmes"),
+        ("a.json", {"FileFormatInner": ""}, "JSON_Name|JSON_ValueString; 0.id|1; 0.town|Nîmes"),
+        (
+            "a.json",
+            {"FileFormatInner": 54, "SingleField": False},
+            "JSON_Name|JSON_ValueString|JSON_ValueInt|JSON_ValueFloat|JSON_ValueBool;"
+            "0.id||1||; 0.town|Nîmes|||",
+        ),
+        ("a.xml", {"FileFormatInner": 37}, "trip|id|town; |1|Nîmes"),
+        ("a.xml", {"FileFormatInner": 37, "XmlElement": "town"}, "town; Nîmes"),
+    ],
+)
+def test_json_and_xml_are_read_from_a_zip(flow, archives, member, options, expected):
+    assert flow.result(flow.add("DbFileInput", zipped(f"trips1.zip|||{member}", **options))) == cells(
+        expected
+    )
+
+
+def test_a_list_names_archives_of_xml(flow, archives):
+    names = flow.rows([["name"], ["trips2.zip"], ["trips1.zip|||A.XML"]])
+    settings = dynamic(zipped("trips1.zip|||a.xml", FileFormatInner=37), ReadList_Field="name")
+    assert flow.result(flow.add("DynamicInput", settings, names)) == cells("trip|id|town; |2|Nîmes; |1|Nîmes")
+
+
 def test_a_list_names_archives_and_their_members(flow, archives):
     names = flow.rows([["name"], ["trips2.zip"], ["trips1.zip|||../out.csv"]])
     settings = dynamic(zipped("trips1.zip|||in/Rides.csv"), ReadList_Field="name")
@@ -271,6 +304,12 @@ def test_a_list_names_archives_and_their_members(flow, archives):
     [
         ("trips1.zip|||b.csv", {}, "has no file 'b.csv'. It holds: in/Rides.csv"),
         ("trips1.zip|||empty.csv", {}, r"empty.csv in \S+trips1.zip has no lines"),
+        ("trips1.zip|||ragged.csv", {}, "a line has more fields than the first"),
+        ("trips1.zip|||a.xml", {"FileFormatInner": 54}, r"a.xml in \S+trips1.zip: .* is not valid JSON"),
+        ("trips1.zip|||a.json", {"FileFormatInner": 37}, r"a.json in \S+trips1.zip: its XML is broken"),
+        ("trips1.zip|||a.xml", {"FileFormatInner": 37, "XmlElement": "b"}, r"trips1.zip has no element <b>"),
+        ("trips1.zip|||a.yxdb", {"FileFormatInner": 19}, "reading yxdb from a .zip is not supported"),
+        ("trips1.zip|||a.shp", {"FileFormatInner": 4}, r"the file format 4 \(.shp\) is not supported"),
         ("cut.zip|||a.csv", {}, "cannot unzip a.csv"),
         ("trips1.zip|||a.xlsx", {"FileFormatInner": 25}, "reading excel from a .zip is not supported"),
     ],

@@ -21,7 +21,10 @@ def read_json(path: Path, encoding: str = "utf-8", typed: bool = False) -> pl.La
     """One row for each value, as JSON Parse gives. A byte order mark outranks the code page."""
     data = path.read_bytes()
     text = data.decode(marked_encoding(data) or encoding, "replace").removeprefix("\ufeff")
-    return parse_json(pl.LazyFrame({"text": [text]}), "text", typed=typed)
+    try:
+        return parse_json(pl.LazyFrame({"text": [text]}), "text", typed=typed)
+    except InputError as error:
+        raise InputError(f"cannot read {path}: {error}") from None
 
 
 def with_alteryx_types(table: pl.LazyFrame) -> pl.LazyFrame:
