@@ -21,15 +21,15 @@ def holds_bytes(lines: bytes, wanted: bytes) -> bool:
     return bool(pl.Series([lines]).bin.contains(wanted).item())
 
 
-def is_padded(lines: bytes, delimiter: str) -> bool:
-    """Whether an unquoted value may end in a space."""
-    pattern = "|".join(f" \\x{{{ord(end):x}}}" for end in (delimiter, "\r", "\n"))
+def is_padded(lines: bytes, ends: str) -> bool:
+    """Whether a space stands before one of these characters, or at the end of a line."""
+    pattern = "|".join(f" \\x{{{ord(end):x}}}" for end in f"{ends}\r\n")
     return lines.endswith(b" ") or pl.Series([lines]).cast(pl.String).str.contains(pattern).item()
 
 
 def blocks_of(source: Path | bytes) -> Iterator[bytes]:
     with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
-        while block := file.read(1 << 17) + file.readline():
+        while block := file.read(1 << 19) + file.readline():
             yield block
 
 
@@ -49,12 +49,13 @@ def survey_csv(source: Path | bytes, encoding: str, delimiter: str, quote: str |
     for block in blocks_of(source):
         if not block.isascii() and (encoding != "utf-8" or "\ufffd" in block.decode(errors="replace")):
             return False, False
+        has_space = has_space or is_padded(block, delimiter + (quote or ""))
         if mark and mark in block:
             if holds_bytes(block.removeprefix(codecs.BOM_UTF8).translate(outline), b"\xff%s\xff" % mark):
                 return False, False
-            has_quoted_space = has_quoted_space or (delimiter != " " and holds_bytes(block, b" " + mark))
+            if has_space and delimiter != " ":
+                has_quoted_space = has_quoted_space or holds_bytes(block, b" " + mark)
             quotes += block.count(mark)
-        has_space = has_space or b" " in block
     if has_quoted_space:
         return quotes % 2 == 0 and not any(is_padded(each, delimiter) for each in blocks_of(source)), False
     return quotes % 2 == 0, has_space
