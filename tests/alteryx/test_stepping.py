@@ -255,3 +255,25 @@ def test_text_in_a_formula_stays_out_of_the_guess_source(queries):
     text = 'Right([Row-1:x] + "\') or {0} \\ #" + ToString(id), 50)'
     assert recur(text, "V_WString", table(500))["x"][-1].endswith("498') or {0} \\ #499")
     assert len(queries) < 16
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_an_unpacked_formula_gives_the_same(seed):
+    draw = random.Random(seed)
+    text = f"Mod({any_number(draw, ['v'], 1)} - id, 7 - v)"
+    formula = evaluate(Formula(text, {}).value(INPUTS, FieldType("Int32")), {})
+    rows = table(50, nulls=0.1).collect()
+    assert rows.select(x=stepping.unpacked(formula)).equals(rows.select(x=formula))
+
+
+@pytest.mark.parametrize(
+    ("text", "is_packed"),
+    [
+        ("Mod(Mod(v * 3 + id, 97), 5)", False),
+        ("Mod(v + RandInt(9), 7)", True),
+        ("Mod(" * 12 + "v" + " + 1, 7)" * 12, True),
+    ],
+)
+def test_a_formula_stays_packed_if_copies_would_differ_or_multiply(text, is_packed):
+    formula = evaluate(Formula(text, {}).value(INPUTS, FieldType("Int32")), {})
+    assert ("as_struct" in str(stepping.unpacked(formula))) == is_packed

@@ -17,6 +17,7 @@ from batchrunner.alteryx.rules.stepping import (
     one_pass,
     to_results,
     to_values,
+    unpacked,
 )
 from batchrunner.model.errors import InputError
 
@@ -24,6 +25,7 @@ MAX_COUNTED_ROWS = 1_000_000_000
 MAX_LOOP_ROWS = 50_000_000
 MAX_LOOP_STEPS = 2_000_000
 ROWS_A_LOOP_STEP = 64  # that Python works out in the time of one of the `_steps_ahead`
+STEPS_A_QUERY = 24  # share its start-up. Each adds a column, which slows those after it
 WIDE_STEP = 2000  # rows
 CANDIDATE_ROWS = 2_000_000  # that are held against the condition at once
 
@@ -126,7 +128,7 @@ def generate_rows(
     guesses = RowFunction(following, [name]), RowFunction(holds, [name])
     grows = frame.schema[name] in (pl.String, pl.Binary)  # so steps beyond the end could fill the memory
     stride = Stride(*guesses) if grows else Stride(*guesses, rows_a_step=ROWS_A_LOOP_STEP)
-    steps, has_circled = 0, False
+    steps, has_circled, following = 0, False, unpacked(following)
     while rows.height:
         # A loop that comes back to a value never ends. Marks lie ever further apart, to catch any circle.
         is_endless = is_blind or has_circled or rows.equals(marked)
@@ -149,7 +151,7 @@ def generate_rows(
             stride.note(most * rows.height if after is None or after.height else 0, count)
         elif looks_ahead and not grows and (most := min(steps // 4, MOST_GUESSED_ROWS // rows.height)) > 1:
             with suppress(*FAILED_GUESS):  # a value beyond the loop's end may be one that the formula refuses
-                (taken, after), count = _steps_ahead(rows, following, holds, most), most
+                (taken, after), count = _steps_ahead(rows, name, following, holds, most), most
         made.append(taken)
         steps, total = steps + count, total + taken.height
         rows = one_pass(rows.lazy().with_columns(following).filter(holds)) if after is None else after
@@ -157,17 +159,30 @@ def generate_rows(
 
 
 def _steps_ahead(
-    rows: pl.DataFrame, following: pl.Expr, holds: pl.Expr, count: int
+    rows: pl.DataFrame, name: str, following: pl.Expr, holds: pl.Expr, count: int
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The rows of so many steps, and of the step after. The condition costs most, so it is tested once."""
-    ahead = [rows]
-    for _ in range(count):
-        ahead.append(one_pass(ahead[-1].lazy().with_columns(following)))
-    tried = pl.concat(ahead, rechunk=True).with_columns(__holds=holds.fill_null(False))
-    if not tried["__holds"].all():
-        tried = tried.with_columns(pl.col("__holds").cum_min().over("__row"))
-    taken, after = (each.filter("__holds") for each in (tried.head(-rows.height), tried.tail(rows.height)))
-    return taken.drop("__holds"), after.drop("__holds")
+    copies = [pl.col(name).alias(f"__before{n}") for n in range(STEPS_A_QUERY)]
+    last, values = rows, list[pl.Series]()
+    while len(values) < count:
+        query = last.lazy()
+        for copy in copies[: count - len(values)]:
+            query = query.with_columns_seq(following, copy)
+        columns = one_pass(query).get_columns()
+        last, values = pl.DataFrame(columns[: rows.width]), values + columns[rows.width :]
+    tried = pl.concat([rows] * (count + 1), rechunk=True)
+    tried = tried.with_columns(pl.concat([*values, last[name]], rechunk=True).alias(name))
+    taken, after = tried.head(-rows.height), tried.tail(rows.height)
+    if (failures := tried.select(holds.fill_null(False).not_()).to_series().arg_true()).is_empty():
+        return taken, after
+    # Rows keep their places in each step, so a loop's first failure is the first with its remainder.
+    failures = failures.filter((failures % rows.height).is_first_distinct())
+    ends = pl.repeat(tried.height, rows.height, dtype=failures.dtype, eager=True)
+    ends.scatter(failures % rows.height, failures)
+    goes_on = pl.int_range(taken.height, dtype=ends.dtype, eager=True) < pl.concat(
+        [ends] * count, rechunk=True
+    )
+    return taken.filter(goes_on), after.filter(ends == tried.height)
 
 
 def _guessed_steps(

@@ -58,10 +58,9 @@ def smart_round(number: pl.Expr) -> pl.Expr:
 
 @elementwise
 def mod(number: pl.Expr, divisor: pl.Expr) -> pl.Expr:
-    """The remainder has the number's sign."""
-    whole, by = number.cast(pl.Int64), precomputed(divisor.cast(pl.Int64), divisor)
-    rest = whole % by  # which has the divisor's
-    return rest - by * (((whole < 0) != precomputed(by < 0, divisor)) & (rest != 0)).cast(pl.Int64)
+    """The remainder has the number's sign. It is found below zero, where the size of any Int64 fits."""
+    whole, by = number.cast(pl.Int64), precomputed(-divisor.cast(pl.Int64).abs(), divisor)
+    return -(-whole.abs() % by) * whole.sign()
 
 
 @elementwise

@@ -21,6 +21,7 @@ from batchrunner.alteryx.rules.stepping import (
     one_pass,
     to_results,
     to_values,
+    unpacked,
 )
 from batchrunner.model.errors import InputError
 
@@ -189,7 +190,7 @@ def multi_row(
     rows = rows.select("__row", *(label for label in read if label not in earlier))
 
     guess, done, start, depth = RowFunction(formula, list(earlier)), [known], 0, max(earlier.values())
-    stride, groups, dropped = Stride(guess), known.len(), 0
+    stride, groups, dropped, one_step = Stride(guess), known.len(), 0, unpacked(formula)
     while start < len(ends) - 1:
         stop = min(start + (1 if random else stride.steps(ends[start + 1] - ends[start])), len(ends) - 1)
         window = rows.slice(ends[start], ends[stop] - ends[start])
@@ -201,13 +202,13 @@ def multi_row(
             stride.note(window.height, stop - start)
         if stop - start <= 1:
             stop, size = start + 1, ends[start + 1] - ends[start]
-            values = _applied(window.head(size), formula, [each.head(size) for each in reads], known)
+            values = _applied(window.head(size), one_step, [each.head(size) for each in reads], known)
         done.append(values.head(ends[stop] - ends[start]))
         needed = groups + ends[stop - depth] if stop >= depth else 0
         known = pl.concat([known, done[-1]]).slice(needed - dropped).rechunk()
         start, dropped = stop, needed
     values = pl.concat(done, rechunk=True).gather(position)
-    return frame.with_columns(values.alias(name)).select(_fields_with(table, name)).lazy()
+    return frame.lazy().with_columns(values.alias(name)).select(_fields_with(table, name))
 
 
 def _applied(window: pl.DataFrame, formula: pl.Expr, reads: list[pl.Series], results: pl.Series) -> pl.Series:

@@ -26,6 +26,7 @@ FAILED_GUESS = (Exception, pl.exceptions.PanicException)
 ROWS_A_STEP, QUESTIONS_A_STEP = 256, 4
 STEPS_A_GUESS = 8  # that Polars could take in the time that it spends on confirming one
 FEWEST_GUESSED_STEPS, MOST_GUESSED_ROWS = 16, 1 << 16
+LONGEST_UNPACKED = 4000  # characters of Polars' tree, or some 40 nodes
 
 # By the names in Polars' tree: of operators, functions, the types of casts, and rules that map batches.
 # {0} is the first input, {all} lists them, and {o} is the node's options. A null gives null.
@@ -196,8 +197,7 @@ class RowFunction:
         return self._applied(node, kind, options, list(map(inner, _inputs(node))), indent)
 
     def _field(self, struct: Any, name: str, indent: str, known: dict[str, str]) -> Any:
-        if struct.get("Function", {}).get("function") == "AsStruct":  # as `once` builds it
-            fields = {each["Alias"][1]: each["Alias"][0] for each in struct["Function"]["input"]}
+        if fields := _packed(struct):
             return self._column(fields[name], indent, known)
         function = {"StructExpr": {"FieldByName": name}}
         return {"Function": {"input": [self._column(struct, indent, known)], "function": function}}
@@ -260,6 +260,35 @@ def _replaced(node: Any, leaf: str, new: Callable[[Any], Any]) -> Any:
     if leaf in node:
         return new(node[leaf])
     return {key: each if key == "evaluation" else _replaced(each, leaf, new) for key, each in node.items()}
+
+
+def unpacked(formula: pl.Expr) -> pl.Expr:
+    """Without the structs of `once`, if it stays short. For a few rows they cost more than they save."""
+
+    def plain(node: Any) -> Any:
+        match node:
+            case {"Function": {"input": [{"StructEval": {"expr": struct, "evaluation": [part]}}]}} if (
+                fields := _packed(struct)
+            ):
+                node = _replaced(plain(part), "Field", lambda names: plain(fields[names[0]]))
+                if len(json.dumps(node)) > LONGEST_UNPACKED:
+                    raise ValueError("too long")
+                return node
+            case dict():
+                return {key: plain(each) for key, each in node.items()}
+        return list(map(plain, node)) if isinstance(node, list) else node
+
+    with suppress(*FAILED_GUESS):
+        if "AnonymousFunction" not in json.dumps(tree := _tree(formula)):  # which is slow, or random
+            return _expression(plain(tree))
+    return formula
+
+
+def _packed(struct: Any) -> dict[str, Any]:
+    """The fields of a struct that `once` has built."""
+    if struct.get("Function", {}).get("function") != "AsStruct":
+        return {}
+    return {each["Alias"][1]: each["Alias"][0] for each in struct["Function"]["input"]}
 
 
 def _inputs(node: Any) -> list[Any]:
