@@ -73,7 +73,7 @@ RULES = {
         "AlteryxSelect",
         select({"field": "s", "type": "Int32"}),
         "s; 12kg; 2.5; x; 1,000",
-        "s; 12; 3; ; 1",
+        "s; 12; 2; ; 1",
     ),
     "select decimal comma": (
         "AlteryxSelect",

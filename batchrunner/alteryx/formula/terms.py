@@ -238,6 +238,10 @@ def stored(term: Term, to: FieldType) -> Code:
     term = coerce(term, "int") if term.kind == "bool" and kind != "bool" else settled(term)
     if term.kind == "int" and kind == "float" and not target.is_decimal():
         term = coerce(term, "float")
+    if term.kind == "text" and kind in NUMBERS:  # it may be one branch's number, so it is read as a number
+        code = coerce(term, "text").code
+        return call(read_bool, code) if kind == "bool" else call(read_number, code, target)
+    term = coerce(term, "float") if (term.kind, kind) == ("float", "int") else term
     dtype = KIND_DTYPES[term.kind] if term.dtype is None else term.dtype
     if term.constant is not None:
         value = pl.select(convert(pl.lit(term.constant, dtype), dtype, to)).item()

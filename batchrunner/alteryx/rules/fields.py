@@ -1,8 +1,9 @@
 """Alteryx's field types and names, and its rules for converting between types."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import ROUND_HALF_UP, Decimal, localcontext
+from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
@@ -31,6 +32,7 @@ DTYPES: dict[str, pl.DataType] = {
     "DateTime": pl.Datetime("us"),
     "Blob": pl.Binary(),
 }
+ISO_DATE = r"^(1[4-9]|[2-9]\d)\d\d-\d\d-\d\d"  # Alteryx has none before 1400
 LEADING_NUMBER = r"^\s*([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
 
 
@@ -147,13 +149,43 @@ def read_number(text: pl.Expr, dtype: Any = pl.Float64) -> pl.Expr:
 
 
 @elementwise
+def read_digits(text: pl.Expr, dtype: Any) -> pl.Expr:
+    """Text in an integer field is the digits that it starts with, so 2.7 is 2."""
+    plain = text.cast(dtype, strict=False)
+    leading = pl.when(plain.is_null()).then(text).str.extract(r"^\s*([-+]?[0-9]+)")
+    return plain.fill_null(leading.cast(dtype, strict=False))
+
+
+@elementwise
+def read_decimal(text: pl.Expr, dtype: Any) -> pl.Expr:
+    """Text in a FixedDecimal must be only a number. Polars takes a half to even, so a digit tips it over."""
+    half = rf"\.[0-9]{{{dtype.scale}}}5[0-9]*"
+    plain = text.cast(dtype, strict=False)
+    others = pl.when(plain.is_null() | text.str.contains(half)).then(text)
+    return (
+        others.str.strip_chars().str.replace(f"{half}$", "${0}1").cast(dtype, strict=False).fill_null(plain)
+    )
+
+
+@elementwise
 def read_bool(text: pl.Expr) -> pl.Expr:
+    """In a formula, where the text may be a number."""
     initial = text.str.strip_chars().str.head(1).str.to_lowercase()
     return (read_number(text) != 0).fill_null(pl.when(initial != "").then(initial == "t"))
 
 
+@elementwise
+def read_initial(text: pl.Expr) -> pl.Expr:
+    """Text in a Bool field is true by its first character."""
+    return pl.when(text != "").then(text.str.contains("^[1-9tT]"))
+
+
+@elementwise
 def read_time(text: pl.Expr) -> pl.Expr:
-    return text.str.strip_chars().str.tail(8).str.to_time("%H:%M:%S", strict=False)
+    """After a date, if there is one. What follows the seconds is dropped."""
+    plain = text.str.strip_chars()
+    clock = pl.when(plain.str.len_bytes() >= 19).then(plain.str.slice(11, 8)).otherwise(plain.str.head(8))
+    return clock.str.to_time("%H:%M:%S", strict=False)
 
 
 def read_date(text: pl.Expr) -> pl.Expr:
@@ -161,24 +193,24 @@ def read_date(text: pl.Expr) -> pl.Expr:
 
     def read(value: pl.Expr) -> pl.Expr:
         start = value.str.strip_chars().str.head(10)
-        return (
-            pl.when(start.str.contains(r"^\d{4}-\d\d-\d\d")).then(start).str.to_date("%Y-%m-%d", strict=False)
-        )
+        return pl.when(start.str.contains(ISO_DATE)).then(start).str.to_date("%Y-%m-%d", strict=False)
 
     return per_distinct(text, read, pl.Date)
 
 
 @elementwise
 def read_datetime(text: pl.Expr) -> pl.Expr:
+    """A date alone is its midnight. With a time that cannot be read, it is null."""
     start = text.str.strip_chars().str.head(19).str.replace("T", " ", literal=True)
-    iso = pl.when(start.str.contains(r"^\d{4}-\d\d-\d\d")).then(start)
-    return iso.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="us", strict=False).fill_null(read_date(text))
+    iso = pl.when(start.str.contains(ISO_DATE)).then(start)
+    day = read_date(pl.when(start.str.len_bytes() == 10).then(start))
+    return iso.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="us", strict=False).fill_null(day)
 
 
 def convert(column: Column, dtype: pl.DataType, to: FieldType) -> Column:
     """Store values in a field of another type. What does not fit becomes null."""
     target, text = to.dtype, as_text(column, dtype)
-    readers = {"Date": read_date, "Time": read_time, "DateTime": read_datetime, "Bool": read_bool}
+    readers = {"Date": read_date, "Time": read_time, "DateTime": read_datetime, "Bool": read_initial}
     result: Column
     if target == pl.String:
         result = text.pipe(cut, to.size) if to.size else text
@@ -193,7 +225,10 @@ def convert(column: Column, dtype: pl.DataType, to: FieldType) -> Column:
     elif target == pl.Binary:
         result = text.cast(target)
     elif target.is_temporal() or not (dtype.is_numeric() or dtype == pl.Boolean):
-        result = text.pipe(readers[to.name]) if to.name in readers else text.pipe(read_number, target)
+        number = read_digits if target.is_integer() else read_decimal if target.is_decimal() else read_number
+        result = text.pipe(readers[to.name]) if to.name in readers else text.pipe(number, target)
+    elif dtype.is_decimal() and target.is_integer():  # Alteryx holds a FixedDecimal as text
+        result = text.pipe(read_digits, target)
     elif target == pl.Boolean:
         result = column != 0
     elif target.is_float():
@@ -221,15 +256,22 @@ def common_type(dtypes: Iterable[pl.DataType]) -> FieldType:
     return FieldType("DateTime" if names == {"Date", "DateTime"} else "V_WString")
 
 
+def numbered_copies(name: str) -> Iterator[str]:
+    """Name2 to Name9, and then Name9_2. After any other number they are Q1_2 to Q1_10 and on."""
+    if found := re.fullmatch(r"(?s)(.*\D)([2-8]?)", name):
+        yield from (f"{found[1]}{n}" for n in range(int(found[2] or 1) + 1, 10))
+        name = f"{found[1]}9"
+    yield from (f"{name}_{n}" for n in count(2))
+
+
 def distinct_names(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
-    """Number repeated names as Alteryx does: Name, Name2, Name3; but Q1, Q1_2."""
-    seen, result = {name.lower() for name in taken}, []
-    for name in names:
-        while name.lower() in seen:
-            if re.search(r"\D[2-8]$", name):
-                name = name[:-1] + str(int(name[-1]) + 1)
-            else:
-                name += "_2" if name[-1:].isdigit() else "2"
+    """Number repeated names as Alteryx does. No number takes the name of a field that comes later."""
+    wanted, seen = list(names), {name.lower() for name in taken}
+    reserved, result = seen | {name.lower() for name in wanted}, []
+    for name in wanted:
+        if name.lower() in seen:
+            name = next(each for each in numbered_copies(name) if each.lower() not in reserved)
+            reserved.add(name.lower())
         seen.add(name.lower())
         result.append(name)
     return result

@@ -1,7 +1,6 @@
 """Dynamic Rename. Each rule changes the fields `only`, or else all `but` some."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain, count
 
 import polars as pl
 
@@ -16,9 +15,7 @@ def _fields_to_rename(table: pl.LazyFrame, only: Sequence[str] | None, but: Sequ
 def _with_new_names(table: pl.LazyFrame, names: Mapping[str, str | None]) -> pl.LazyFrame:
     """In a table of 12 fields, blank names become Field_13, Field_13_2, Field_13_3..."""
     old = visible_names(table)
-    stem = f"Field_{len(old) + 1}"
-    blanks = chain([stem], (f"{stem}_{number}" for number in count(2)))
-    new = distinct_names(names.get(name, name) or next(blanks) for name in old)
+    new = distinct_names(names.get(name, name) or f"Field_{len(old) + 1}" for name in old)
     return table.rename(dict(zip(old, new, strict=True)))
 
 
