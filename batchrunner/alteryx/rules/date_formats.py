@@ -21,6 +21,11 @@ DATE_SHORTHANDS = {
     "%x": "%d %B, %Y",
     "%c": "%a %b %e %H:%M:%S %Y",
 }
+DATE_TOKENS = {
+    "yyyy": "%Y", "yy": "%y", "Month": "%B", "MMMM": "%B", "Mon": "%b", "MMM": "%b", "MM": "%m", "M": "%-m",
+    "day": "%A", "Day": "%A", "EEEE": "%A", "dy": "%a", "dd": "%d", "d": "%-d",
+    "HH": "%H", "hh": "%H", "H": "%-H", "h": "%-H", "mm": "%M", "ss": "%S", "tt": "%p",
+}  # fmt: skip
 # The first three letters of each month, with no accents. French needs four for June and July.
 MONTH_NAMES = {
     "English": "jan feb mar apr may jun jul aug sep oct nov dec",
@@ -45,8 +50,20 @@ DATE_PARTS = {
 }
 
 
+def with_specifiers(format: str) -> str:
+    """In place of the DateTime tool's tokens. In a word that is more, such as `de`, one letter is text."""
+    token = re.compile("|".join(sorted(DATE_TOKENS, key=len, reverse=True)))
+
+    def of_word(word: str) -> str:
+        shortest = 2 if token.sub("", word).strip("TZ") else 1
+        return token.sub(lambda found: DATE_TOKENS[found[0]] if len(found[0]) >= shortest else found[0], word)
+
+    return re.sub("(%-?.)|[A-Za-z]+", lambda found: found[1] or of_word(found[0]), format)
+
+
 def format_parts(format: str) -> list[str]:
-    """Its specifiers and its single characters."""
+    """Its specifiers and its single characters. With no specifier, it can only be meant as tokens."""
+    format = format if "%" in format else with_specifiers(format)
     whole = re.sub("%.", lambda found: DATE_SHORTHANDS.get(found[0], found[0]), format)
     return re.findall("%-?.|.", whole, re.DOTALL)
 
