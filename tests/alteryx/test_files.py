@@ -301,3 +301,13 @@ def test_rows_that_do_not_fit_a_range_leave_the_workbook_as_it_was(flow, templat
     with pytest.raises(InputError, match="3 rows of 1 fields do not fit"):
         flow.run(output_dir=None)
     assert template.read_bytes() == before
+
+
+@pytest.mark.parametrize("target", [("out.hyper", 64), ("out.xml", 37), ("odbc:DSN=Shop|||sales", 23)])
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_a_disabled_output_needs_no_support(flow, tmp_path, target, everywhere):
+    rows = flow.rows("a; 1")
+    flow.add("DbFileOutput", file(*target, "" if everywhere else '<Disable value="True"/>'), rows)
+    flow.properties = '<DisableAllOutput value="True"/>' * everywhere
+    assert flow.result(rows) == cells("a; 1")
+    assert not list(tmp_path.rglob("out.*"))

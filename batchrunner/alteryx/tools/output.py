@@ -76,9 +76,14 @@ class OutputData(Tool):
     fills_range = False
 
     def read(self, settings: Configuration) -> None:
+        self.is_off = settings.flag("Disable") or self.context.configured.document.outputs_disabled
+        self.read_target(settings)
+        if self.is_off:
+            settings.problems.clear()
+
+    def read_target(self, settings: Configuration) -> None:
         self.saved, sheet = file_and_part(settings.required("File"))
         self.format = format_of(settings, self.saved)
-        self.is_off = settings.flag("Disable") or self.context.configured.document.outputs_disabled
         self.is_database = self.format in ("sqlite", "server")
         settings.refuse_unknown(f"{OPTIONS} {TABLE_OPTIONS * self.is_database}", "FormatSpecificOptions")
         self.skips_empty = settings.flag("FormatSpecificOptions/SuppressBlankFile")
