@@ -3,7 +3,7 @@
 import pytest
 
 from batchrunner.alteryx.rules.fields import distinct_names
-from tests.alteryx.build import fields, file, formula, select, tags
+from tests.alteryx.build import cells, fields, file, formula, select, tags
 
 UNKNOWN = {"field": "*Unknown"}
 
@@ -76,3 +76,20 @@ def test_blank_names_are_numbered_like_any_others(flow):
     settings = tags(RenameMode="FirstRow") + fields("Fields", "*Unknown")
     renamed = flow.add("DynamicRename", settings, flow.rows("a|b|c|d; x|||y; p|q|r|s"))
     assert flow.result(renamed)[0] == ["x", "Field_5", "Field_6", "y"]
+
+
+@pytest.mark.parametrize(
+    ("type", "texts", "expected"),
+    [
+        ("Int32", "1.9|x; 7|8 kg", "1|; 7|8"),
+        ("FixedDecimal", "1.005|x; 7|0.125", "1.01|; 7.00|0.13"),
+        ("Bool", "t|x; no|1", "True|False; False|True"),
+        ("Time", "01:02:03.5|x; x|2024-03-05 04:05:06", "01:02:03|; |04:05:06"),
+        ("DateTime", "2024-03-05|x; x|2024-03-05 04:05:06", "2024-03-05 00:00:00|; |2024-03-05 04:05:06"),
+    ],
+)
+def test_several_fields_change_type_at_once(flow, tmp_path, type, texts, expected):
+    (tmp_path / "in.csv").write_text("a|b\n" + texts.replace("; ", "\n"))
+    table = flow.add("DbFileInput", file("in.csv", 0, Delimeter="|"))
+    settings = select(*({"field": name, "type": type, "size": "9.2"} for name in "ab"))
+    assert flow.result(flow.add("AlteryxSelect", settings, table)) == cells(f"a|b; {expected}")
