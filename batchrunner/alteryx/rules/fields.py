@@ -149,7 +149,7 @@ def read_number(text: pl.Expr, dtype: Any = pl.Float64) -> pl.Expr:
 
 
 @elementwise
-def read_digits(text: pl.Expr, dtype: Any) -> pl.Expr:
+def read_integer(text: pl.Expr, dtype: Any) -> pl.Expr:
     """Text in an integer field is the digits that it starts with, so 2.7 is 2."""
     plain = text.cast(dtype, strict=False)
     leading = pl.when(plain.is_null()).then(text).str.extract(r"^\s*([-+]?[0-9]+)")
@@ -225,10 +225,10 @@ def convert(column: Column, dtype: pl.DataType, to: FieldType) -> Column:
     elif target == pl.Binary:
         result = text.cast(target)
     elif target.is_temporal() or not (dtype.is_numeric() or dtype == pl.Boolean):
-        number = read_digits if target.is_integer() else read_decimal if target.is_decimal() else read_number
+        number = read_integer if target.is_integer() else read_decimal if target.is_decimal() else read_number
         result = text.pipe(readers[to.name]) if to.name in readers else text.pipe(number, target)
     elif dtype.is_decimal() and target.is_integer():  # Alteryx holds a FixedDecimal as text
-        result = text.pipe(read_digits, target)
+        result = text.pipe(read_integer, target)
     elif target == pl.Boolean:
         result = column != 0
     elif target.is_float():

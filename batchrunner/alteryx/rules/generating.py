@@ -179,9 +179,7 @@ def _steps_ahead(
     failures = failures.filter((failures % rows.height).is_first_distinct())
     ends = pl.repeat(tried.height, rows.height, dtype=failures.dtype, eager=True)
     ends.scatter(failures % rows.height, failures)
-    goes_on = pl.int_range(taken.height, dtype=ends.dtype, eager=True) < pl.concat(
-        [ends] * count, rechunk=True
-    )
+    goes_on = pl.int_range(taken.height, eager=True) < pl.concat([ends] * count, rechunk=True)
     return taken.filter(goes_on), after.filter(ends == tried.height)
 
 
