@@ -350,7 +350,6 @@ def test_a_new_file_that_it_would_have_found_counts(new, source):
         ("p/A.txt", "return Path(f'p/{id}.txt').exists()"),
         ("p/A_notes.pdf", "return Path(f'p/{id}_notes.pdf').is_file()"),
         ("p/A/info.json", "return Path(f'p/{id}/info.json').exists()"),
-        ("A/info.json", "return (Path(id) / 'info.json').exists()"),
         ("p/A.dat", "try: return open(f'p/{id}.dat').read()\n except OSError: return 'none'"),
     ],
 )
@@ -368,6 +367,40 @@ def test_a_key_may_name_the_file_that_it_looks_for():
     put("scan.pdf")
     with pytest.raises(InputError, match=r"file scan\.pdf has changed"):
         run(keys=["scan.pdf"])
+
+
+def test_or_its_folder():
+    write(f"{IMPORTS}f = lambda id: (Path(id) / 'info.json').exists()")
+    put("A/other.json")
+    assert (run().done, run().calls) == (1, 0)
+    put("A/info.json")
+    with pytest.raises(InputError, match=r"file info\.json has changed"):
+        run()
+
+
+@pytest.mark.parametrize(
+    ("start", "pause", "end", "code"),
+    [
+        ("async def", "await asyncio.sleep(0.05)", "pass", 0),
+        ("def", "time.sleep(0.3)", "id == 'b' and os.kill(os.getpid(), 9)", 9 if ON_WINDOWS else -9),
+    ],
+)
+def test_a_cache_that_native_code_fills_is_no_change_after_an_await_or_a_kill(cli, start, pause, end, code):
+    write(
+        f"import asyncio, os, polars, time\n{start} f(id):\n"
+        " if not os.path.exists(name := f'{id}.parquet'):\n"
+        f"  {pause}\n  polars.DataFrame({{'a': [1]}}).write_parquet(name)\n  {end}"
+    )
+    command = "run", "--keys", write_keys("abc"), "--macro", "m.py:f", "-o", "out.csv", "--concurrency", 1
+    cli(*command, code=code)
+    cli(*command)
+
+
+def test_a_secret_in_the_path_of_a_missing_file_is_not_stored(monkeypatch):
+    monkeypatch.setenv("TENANT", tenant := "q8Zr2LmX9vT4bN7kW1cY5hJ3")
+    write("import os\ndef f(id):\n try: open(f'{os.environ[\"TENANT\"]}/{id}.json')\n except OSError: pass")
+    assert run().done == 1
+    assert tenant not in on_disk()
 
 
 def test_a_new_row_that_brings_its_own_file_is_no_change():

@@ -16,6 +16,7 @@ _DATA = re.compile(r"(?i).*\.([ct]sv|txt|(nd)?jsonl?|parquet|arrow|ipc|feather|x
 _SETTINGS = re.compile(r"(?i).*\.(cfg|conf|flag|html|ini|j2|md|pkl|sql|toml|xml|ya?ml)")
 _ANY_FILE = re.compile(r"[\w ./\\:-]*\.[A-Za-z]\w{1,6}")
 _SLASHES = "/\\"
+_JOINS = f"._-{_SLASHES}"  # start the rest of a name, as in f"{id}_notes.txt"
 _MOST_DEPTH = 3  # of texts that are joined, as in Path("data") / "raw" / f"rates_{id}.csv"
 _MOST_MATCHES = 200
 
@@ -66,10 +67,11 @@ class ComputedNames:
                 self._ends.add(name)
         self.are_tested = are_tested
         """The code asks whether files exist, so one that is missing counts too."""
-        self._tested_ends = set(map(_as_an_ending, filter(_ANY_FILE.fullmatch, words)))
-        self._tested_starts = {
-            f"{home / each}{os.sep}" for home, each in product(self._homes, _folders(words))
-        }
+        self._inner = [name for name in names if name[0] not in _JOINS] if are_tested else []
+        """As in Path(id) / "info.json"."""
+        self._any_ends = {word for word in words if _ANY_FILE.fullmatch(word) and word[0] in _JOINS}
+        if are_tested:
+            self._starts |= {f"{home / each}{os.sep}" for home, each in product(self._homes, _folders(words))}
 
     def _whole_name(self, name: str) -> list[str]:
         """As in DATA / "rates.csv" or f"{DATA}/*.csv", whose pattern is not for the root of the disk."""
@@ -90,18 +92,16 @@ class ComputedNames:
         return found + partitions + _matches(datasets, "*.parquet")
 
     def for_key(self, value: object) -> list[str]:
-        """It may be a whole name, or the middle of one."""
-        is_whole = (_ANY_FILE if self.are_tested else _DATA).fullmatch(str(value))
-        ends = {""} if is_whole else self._tested_ends if self.are_tested else self._ends
+        """It may be a whole name, the middle of one, or a folder's."""
+        text = str(value)
+        ends = {""} if _DATA.fullmatch(text) else self._ends
+        if self.are_tested:
+            ends = self._any_ends | ({""} if _ANY_FILE.fullmatch(text) else set())
         starts = {*self._starts, *(f"{home}{os.sep}" for home in self._homes)}
-        starts |= self._tested_starts if self.are_tested else set()
-        starts |= {""} if os.path.isabs(str(value)) else set()  # noqa: PTH117
-        return [f"{start}{value}{end}" for start, end in product(starts, ends)]
-
-
-def _as_an_ending(name: str) -> str:
-    """As in f"{id}_notes.txt", or Path(id) / "info.json"."""
-    return name if name[0] in f"._-{_SLASHES}" else f"{os.sep}{name}"
+        stems = [text] if os.path.isabs(text) else [start + text for start in starts]  # noqa: PTH117
+        folders = filter(os.path.isdir, stems) if self._inner else ()
+        inside = [f"{folder}{os.sep}{name}" for folder, name in product(folders, self._inner)]
+        return [stem + end for stem, end in product(stems, ends)] + inside
 
 
 def _folders(words: Iterable[str]) -> list[str]:

@@ -156,6 +156,8 @@ class FunctionMacro(CodeMacro):
                 if _is_meant_for_us(error):
                     raise
                 result = failure_from(error, self._credentials.hide)
+        if self.opened:
+            self.opened.after_a_call(keys)
         if self.meters:
             self.meters.count(call, Reply(result) if type(result) is bytes else result)
         if isinstance(result, Failure | Stop):
@@ -164,11 +166,11 @@ class FunctionMacro(CodeMacro):
 
     def _invoke(self, keys: Sequence[Key]) -> Any:
         """The function's reply as JSON, what to raise, or something to await."""
-        values, guessed = self._values(keys), []
+        values = self._values(keys)
         watching.set(self.opened)  # for this thread, or for this task of the pool's
         try:
-            if self.opened and self.opened.computed:
-                guessed = self.opened.guess_by_keys(value for key in keys for value in key)
+            if self.opened:
+                self.opened.before_a_call(keys)
             if self._by_position:
                 result = self._code(*values)
             else:
@@ -178,9 +180,6 @@ class FunctionMacro(CodeMacro):
             return self._as_json(result)
         except BaseException as error:  # such as a panic in Polars, which would end the thread unheard
             return failure_from(error, self._credentials.hide)
-        finally:
-            if self.opened and guessed:
-                self.opened.note_writes(guessed)
 
     def _values(self, keys: Sequence[Key]) -> Sequence[Any]:
         return [list(column) for column in zip(*keys, strict=True)] if self._matcher else keys[0]

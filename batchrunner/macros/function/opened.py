@@ -5,18 +5,19 @@ import re
 import sys
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from contextvars import Context, ContextVar
 from functools import cache
 from hashlib import file_digest, sha256
 from itertools import filterfalse
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchrunner.macros.function.file_names import ComputedNames, missing_files, words_in
 from batchrunner.macros.function.listings import listed, listing_of
 from batchrunner.macros.function.origins import is_installed
+from batchrunner.model.outcomes import Key
 from batchrunner.model.secrets import Secrets
 
 _FOLDER = f"(the macro's folder){os.sep}"
@@ -29,6 +30,13 @@ _SCRIPT = (".bat", ".cmd", ".jl", ".js", ".pl", ".ps1", ".py", ".r", ".rb", ".sh
 _COMMENT = re.compile(r"(?m)^[ \t]*# .*")
 _EVENTS = {"open", "os.rename", "os.system", "sqlite3.connect", "subprocess.Popen"}
 _EVENTS |= {"glob.glob", "os.listdir", "os.scandir", "pathlib.Path.glob", "pathlib.Path.rglob"}
+
+
+class _Unsure(NamedTuple):
+    """The files that one call may have read, and those that it may have looked for in vain."""
+
+    guessed: list[str]
+    sought: list[str]
 
 
 class OpenedFiles:
@@ -44,6 +52,7 @@ class OpenedFiles:
         self._listings = dict[str, tuple[str | None, object]]()  # a first digest, and the folder's stamp
         self._seen, self._is_sure = set[tuple[str, bool]](), dict[str, bool]()
         self._unsure, self._lately_unsure = list[str](), deque[str](maxlen=300)  # there may be one a key
+        self._by_call: dict[int, _Unsure] = {}
         self.news: list[tuple[str, str | None]] = []
         """A file's name, with its digest as it was first read, or with None once the function writes it."""
         _listen()
@@ -57,21 +66,31 @@ class OpenedFiles:
         for match in map(Path, self.computed.globbed if self.computed else ()):
             self.note_listing(match.parent, match.suffix)
 
-    def guess_by_keys(self, values: Iterable[object]) -> list[str]:
-        """The files whose names the code may make of these. Gives those that may yet be written."""
-        if not self.computed:
-            return []
-        names = [name for value in values for name in self.computed.for_key(value)]
-        missing = filterfalse(os.path.exists, names if self.computed.are_tested else ())
-        return self.guess(names) + [each for name in missing for each in self._note_missing(Path(name))]
+    def before_a_call(self, keys: Sequence[Key]) -> None:
+        """Note the files whose names the code may make of these."""
+        _call.set(id(keys))
+        if self.computed:
+            names = [name for key in keys for value in key for name in self.computed.for_key(value)]
+            self._by_call[id(keys)] = _Unsure(self.guess(names), names if self.computed.are_tested else [])
+
+    def after_a_call(self, keys: Sequence[Key]) -> None:
+        """Only now does it show which of them the call itself has made."""
+        if not (unsure := self._by_call.pop(id(keys), None)):
+            return
+        self.note_writes(unsure.guessed)
+        for name in filterfalse(os.path.exists, unsure.sought):
+            with suppress(OSError, ValueError):  # a key may be any text
+                self._lately_unsure += self._note_missing(Path(name))
 
     def _note_missing(self, path: Path) -> list[str]:
         """Its coming is a change, unless the function makes it."""
-        is_fit = self._may_be_data(path) and self._secrets.storable(path.name) == path.name
-        if not is_fit or path.resolve() in self.of_the_job:
+        name = self._name(path)
+        if name in self._is_sure or self._secrets.storable(name) != name or not self._may_be_data(path):
+            return []
+        if path.resolve() in self.of_the_job:
             return []
         self._add(path, is_sure=False)
-        return [self._name(path)]
+        return [name]
 
     def take_news(self) -> list[tuple[str, str | None]]:
         named, self._named = self._named, []  # only now, when it shows which of them the calls write
@@ -115,7 +134,9 @@ class OpenedFiles:
             elif given.endswith(_DATABASE):
                 self.guess([given])
             elif not (path := Path(given)).exists():
-                self._lately_unsure += self._note_missing(path)
+                self._seen.discard((given, is_written))  # so that it is noted once it has come
+                if call := _call.get():
+                    self._by_call.setdefault(call, _Unsure([], [])).sought.append(given)
             elif self._is_data(path) and not self._is_in_run(path.stat().st_ctime):
                 self._add(path, is_sure=True)
 
@@ -191,6 +212,7 @@ def _stamps(path: Path) -> list[tuple[int, float]]:
 
 watching = ContextVar[OpenedFiles | None]("watching", default=None)
 """Set while the user's code runs."""
+_call = ContextVar("call", default=0)  # the id of its keys
 _ending = ContextVar("ending", default="")  # of the pattern that this call globbed last
 
 
