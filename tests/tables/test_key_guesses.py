@@ -111,6 +111,16 @@ def test_a_header_that_is_merged_over_two_rows(read, wanted, title):
     assert keys.sheet.header == top + 1
 
 
+def test_a_row_of_units_under_a_merged_header_is_no_key_and_no_name(read):
+    keys = read(workbook(["id", "weight"], [None, "kg"], ["A", 2], merged=["A1:A2"]), "keys.xlsx")
+    assert keys.frame.to_dicts() == [{"id": "A", "weight": 2}]
+
+
+def test_a_lower_name_does_not_take_the_place_of_the_key(read):
+    rows = ["Manager", None, "id"], ["id", "name"], ["m1", "Bo", "A"]
+    assert sent(read(workbook(*rows, merged=["A1:B1", "C1:C2"]), "keys.xlsx"))[-1] == "A"
+
+
 def test_a_merge_beside_the_key_takes_no_row_from_it(read):
     assert sent(read(workbook(["id", "note"], ["A"], ["B", "x"], merged=["B1:B2"]), "keys.xlsx")) == [
         "A",

@@ -87,7 +87,7 @@ def read_workbook(data: bytes, reading: Reading) -> tuple[pl.DataFrame, pl.Serie
 
 
 def _header(rows: Rows, merged: list[tuple[Place, Place]], reading: Reading) -> tuple[int, list[str]]:
-    """A header of several rows ends where its merged cells do. Each column has its lowest name."""
+    """A header of several rows ends where its merged cells do. Under a group's name, a column has its own."""
     tall = [(top + 1, bottom + 1, left) for (top, left), (bottom, right) in merged if left == right]
     for top, bottom, column in tall:
         if top in rows and bottom in rows and column < len(rows[top]):
@@ -96,8 +96,13 @@ def _header(rows: Rows, merged: list[tuple[Place, Place]], reading: Reading) -> 
     last = max((bottom for top, bottom, _ in tall if top == line), default=line)
     if reading.options.header_row is not None or last not in rows:
         return line, upper
-    names = [low or high for high, low in zip(upper, rows[last], strict=True)]
-    return (last, names) if set(reading.match(upper).values()) <= set(names) else (line, upper)
+    groups = {left for (top, left), (_, right) in merged if top + 1 == line and left < right}
+    pairs = enumerate(zip(upper, rows[last], strict=True))
+    names = [low if low and (at in groups or not high) else high for at, (high, low) in pairs]
+    for key in reading.match(upper).values():
+        if rows[last][upper.index(key)] not in ("", key) or names.count(key) > 1:
+            return line, upper
+    return last, names
 
 
 def _with_addresses(
