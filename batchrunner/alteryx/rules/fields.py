@@ -182,8 +182,8 @@ def read_initial(text: pl.Expr) -> pl.Expr:
 
 @elementwise
 def read_time(text: pl.Expr) -> pl.Expr:
-    """After a date, if there is one. What follows the seconds is dropped."""
-    plain = text.str.strip_chars()
+    """After a date, if there is one. What follows the seconds is dropped, but a PM must not be."""
+    plain = pl.when(~text.str.contains(r"(?i)p\.?m")).then(text.str.strip_chars())
     clock = pl.when(plain.str.len_bytes() >= 19).then(plain.str.slice(11, 8)).otherwise(plain.str.head(8))
     return clock.str.to_time("%H:%M:%S", strict=False)
 
