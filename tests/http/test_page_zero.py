@@ -102,6 +102,7 @@ def test_a_page_0_that_is_the_end_of_the_list_is_not_taken_twice(serve, fetch):
     [
         lambda key, page: 400,
         lambda key, page: 500,
+        lambda key, page: 502,
         lambda key, page: {"error": "page must be positive"},
         lambda key, page: [],
         lambda key, page: records(key, 0, True),
@@ -118,8 +119,37 @@ def test_an_api_that_counts_from_1_passes_whatever_it_makes_of_page_0(serve, fet
     api = serve(from_1)
     result = fetch(api.url + "/{id}", ["none", "long", "short"], paginate="page:page", concurrency=1)
     assert (result.ok, result.rows) == (True, 40)
-    assert pages_asked(api).count(0) <= 2
-    assert pages_asked(api)[-2:] == [1, 2]
+    assert pages_asked(api).count(0) <= 5
+
+
+@pytest.mark.parametrize(("zero", "asked"), [(400, 1), ([], 4), (502, 4)])
+def test_page_0_is_asked_for_only_a_few_times(serve, fetch, zero, asked):
+    api = serve(lambda seen: zero if seen.query["page"] == "0" else [])
+    assert fetch(api.url + "/{id}", range(30), paginate="page:page", concurrency=1).done == 30
+    assert pages_asked(api).count(0) == asked
+
+
+@pytest.mark.parametrize("call", [{"method": "POST"}, {"method": "DELETE"}, {"idempotent": False}])
+def test_a_call_that_may_change_something_is_never_sent_for_page_0(serve, fetch, call):
+    api = serve(lambda _: [])
+    assert fetch(api.url + "/{id}", paginate="page:page", **call).ok
+    assert pages_asked(api) == [1]
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize(
+    "odd",
+    [
+        lambda seen, rows: [{"position": at, "name": each["id"]} for at, each in enumerate(rows, 1)],
+        lambda seen, rows: [{"id": "the parent's", "name": each["id"]} for each in rows],
+        lambda seen, rows: rows[seen.query["page"] == "0" :],
+        lambda seen, rows: 500 if seen.number == 3 else rows,
+    ],
+)
+def test_a_trial_moves_the_start_to_page_1_only_on_evidence(serve, odd):
+    url = serve(lambda seen: odd(seen, from_0(seen))).url + "/{id}?page=0"
+    proposals = try_job(url=url, keys=["long"], output="out.csv").proposals
+    assert [each.value for each in proposals if each.setting == "paginate"] == ["page:page"]
 
 
 def test_no_call_is_spent_without_a_hint_or_beside_a_count(serve, fetch):

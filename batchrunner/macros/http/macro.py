@@ -27,7 +27,7 @@ from batchrunner.macros.replies import IF_IT_IS_DATA, ReplyRules, joined
 from batchrunner.macros.signs.pages import Sign
 from batchrunner.macros.signs.request import asked_in
 from batchrunner.macros.templates import Scope
-from batchrunner.model.contract import Call
+from batchrunner.model.contract import Call, Safety
 from batchrunner.model.errors import InputError, Stopped
 from batchrunner.model.outcomes import (
     JSON,
@@ -132,8 +132,9 @@ class HttpMacro(JobMacro):
         self._separator = scope.separator or ","
         self._paginator = None
         if settings.paginate and not self._first_page_only:
+            only_reads = self.safety is Safety.READ_ONLY or bool(settings.idempotent)
             self._paginator = Paginator(
-                settings.paginate, settings.stop_if, self.rules, self._client, template
+                settings.paginate, settings.stop_if, self.rules, self._client, template, only_reads=only_reads
             )
         elif template.has_page and not self._first_page_only:
             raise InputError("{@page} needs --paginate: page, offset or cursor:PATH.")
@@ -377,15 +378,14 @@ class HttpMacro(JobMacro):
                 raise enough
         return pages.replies
 
-    async def _probe(self, call: Call, first: Request, paginator: Paginator, number: int) -> Page | None:
-        async def fetch(request: Request) -> Page | None:
+    async def _probe(self, call: Call, first: Request, paginator: Paginator, number: int) -> Page | Failure:
+        async def fetch(request: Request) -> Page | Failure:
             try:
                 response, reply = await self._page(call, request, is_first=False)
             except Failure as failure:
-                # Many an API trips over a negative offset, with a 500 that no retry mends.
-                if isinstance(failure, Transient | Throttled) and failure.status != 500:
+                if isinstance(failure, Throttled | Unreachable):
                     raise
-                return None
+                return failure  # many an API trips over a negative offset, which no retry mends
             return paginator.page(self.rules.document(reply), None, response)
 
         return await call.send(fetch, paginator.style.at(number, call.keys, first))

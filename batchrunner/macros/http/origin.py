@@ -1,8 +1,8 @@
 """Whether an API counts its pages from 0 or from 1. To take one for the other loses the first page."""
 
 import shlex
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from itertools import chain
 from typing import Any
 
 from batchrunner.macros.http.page import Page
@@ -10,16 +10,20 @@ from batchrunner.macros.http.page_styles import PageStyle
 from batchrunner.macros.replies import ReplyRules
 from batchrunner.macros.signs.earlier import earlier_page
 from batchrunner.macros.signs.fields import Role, paging_fields
-from batchrunner.model.outcomes import Unsettled
+from batchrunner.model.outcomes import Failure, Transient, Unsettled
 from batchrunner.tables.replies import grouped, lookup
 
-Probe = Callable[[int], Awaitable[Page | None]]
-"""Fetches the key's page of that number. None if the API refuses it."""
+Probe = Callable[[int], Awaitable[Page | Failure]]
+"""Fetches the key's page of that number."""
+_NEARLY_FULL = 0.8  # as a page before another is, even if the API filters some rows out of it
+_MOST_IN_VAIN = 4
+"""Looks at page 0 that show nothing: so many for keys that have records, and as many for keys with none."""
 
 
 class Origin:
-    def __init__(self, style: PageStyle, rules: ReplyRules) -> None:
+    def __init__(self, style: PageStyle, rules: ReplyRules, *, only_reads: bool) -> None:
         self._style, self._rules = style, rules
+        self._may_look, self._in_vain = style.assumes_page_1 and only_reads, Counter[bool]()
         self.found: int | None = None
         """The number of the first page, once a key has shown it."""
         self.is_in_doubt = False
@@ -52,16 +56,25 @@ class Origin:
                 f'paginate = "{style.spelt("=1")}" (--paginate {style.spelt("=1")}).',
                 status=page.status,
             )
-        self.is_in_doubt |= style.assumes_page_1 and self.found is None and self._hints(page)
-        if not self.is_in_doubt:
-            return
-        zero = await probe(0)
-        is_first_page = zero and zero.size >= page.largest and _is_new(zero, chain([page], before))
-        # An API that makes up records for any number has no first page to lose.
-        if zero and is_first_page and not _is_new(await probe(-1), [zero]):
-            raise self.from_0("page 0 has records that the later pages lack", page)
-        if page.largest or not zero:  # two empty pages settle nothing
-            self.found, self.is_in_doubt = 1, False
+        self.is_in_doubt |= self._may_look and self.found is None and self._hints(page)
+        if self.is_in_doubt and self._in_vain[has_records := page.largest > 0] < _MOST_IN_VAIN:
+            if await self._lacks_page_0(page, before, probe):
+                self.found, self.is_in_doubt = 1, False
+            self._in_vain[has_records] += 1
+
+    async def _lacks_page_0(self, page: Page, before: Iterable[Page], probe: Probe) -> bool:
+        """False if it remains unclear."""
+        if isinstance(zero := await probe(0), Failure):
+            return not isinstance(zero, Transient)
+        if zero.is_empty:
+            return page.largest > 0
+        pages = [page, *before]
+        if zero.size >= _NEARLY_FULL * page.largest and _is_new(zero, pages):
+            # An API that makes up records for any number has no first page to lose.
+            sooner = await probe(-1)
+            if isinstance(sooner, Failure) or not _is_new(sooner, [zero]):
+                raise self.from_0("page 0 has records that the later pages lack", page)
+        return any(_are_the_same(zero, each) for each in pages)
 
     def from_0(self, evidence: str, page: Page) -> Unsettled:
         self.found, (from_0, from_1) = 0, map(self._style.spelt, ("=0", "=1"))
@@ -92,19 +105,28 @@ def _is_numbered_as_a_second(page: Page) -> bool:
     return any(str(each) in (str(page.size), str(page.size + 1)) for each in values)
 
 
-def _is_new(page: Page | None, others: Iterable[Page]) -> bool:
-    return page is not None and not page.is_empty and not any(_overlap(page, each) for each in others)
+def _is_new(page: Page, others: Iterable[Page]) -> bool:
+    return not page.is_empty and not any(_overlap(page, each) for each in others)
 
 
 def _overlap(one: Page, other: Page) -> bool:
-    """They have a record in common, or differ only in such fields as a time."""
+    """They have a record in common. An `id` that a page repeats is not its records' own."""
+    lists = grouped([one.records, other.records])
+    old, new = ([repr(lookup(each, "id", each)) for each in records] for records in lists)
+    if len(set(old)) < len(old) or len(set(new)) < len(new):
+        old, new = ([*map(repr, records)] for records in lists)
+    return not set(old).isdisjoint(new) or _are_the_same(one, other)
+
+
+def _are_the_same(one: Page, other: Page) -> bool:
+    """But for such fields as a time."""
     old, new = grouped([one.records, other.records])
-    ids = [{repr(lookup(each, "id", each)) for each in records} for records in (old, new)]
-    return bool(ids[0] & ids[1]) or any(column in _columns(new) for column in _columns(old))
+    return old == new or any(column in _columns(new) for column in _columns(old))
 
 
 def _columns(records: Sequence[Any]) -> list[list[str]]:
-    """The values of each field that tells the records apart."""
+    """The values of each field that tells the records apart, and not just by their place on the page."""
     names = records[0] if len(records) > 1 and type(records[0]) is dict else ()
-    columns = ([repr(lookup(each, name)) for each in records] for name in names)
-    return [column for column in columns if len(set(column)) == len(records)]
+    columns = ([str(lookup(each, name)) for each in records] for name in names)
+    places = [[*map(str, range(start, start + len(records)))] for start in (0, 1)]
+    return [column for column in columns if len(set(column)) == len(records) and column not in places]

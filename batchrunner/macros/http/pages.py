@@ -32,11 +32,18 @@ LINKED = Sign("its Link header has a next page", "link", is_pointer=True)
 
 class Paginator:
     def __init__(
-        self, how: str, stop_if: Any, rules: ReplyRules, client: Client, template: RequestTemplate
+        self,
+        how: str,
+        stop_if: Any,
+        rules: ReplyRules,
+        client: Client,
+        template: RequestTemplate,
+        *,
+        only_reads: bool,
     ) -> None:
         self.style = style = PageStyle(how, template, rules.pages.asked)
         self.late_start = LateStart(style, rules.pages.asked)
-        self.origin = Origin(style, rules)
+        self.origin = Origin(style, rules, only_reads=only_reads)
         self.unseen = UnseenPointer(style, rules.pages.asked.size) if style.path else None
         """None once a reply has had the pointer."""
         self._stop_if = None if stop_if is None else rules.condition(stop_if, "--stop-if")
