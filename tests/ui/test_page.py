@@ -113,6 +113,24 @@ def test_rows_with_no_match_that_the_trial_missed_are_mended_after_the_run(tab, 
     assert api.seen[0].query["q"] == "0 Millbank St, Oslo"
 
 
+def test_a_run_that_stops_for_its_pages_is_mended_by_a_trial(tab, serve):
+    def from_0(seen):
+        number = int(seen.query["page"])
+        hits = [{"id": f"hit {n}"} for n in range(47)][max(0, 20 * number) :][:20]
+        return {"hits": hits, "nbHits": 47, "page": number, "nbPages": 3}
+
+    url = f"{serve(from_0).url}/search?page=1"
+    Path("job.toml").write_text(f'url = "{url}"\nrecords = "hits"\noutput = "out.csv"\n')
+    page = tab()
+    page.get_by_role("link", name="job.toml").click()
+    click(page, "Run")
+    see(page, "The run stopped early")
+    assert "\\n" not in page.locator(".report").inner_text()
+    click(page, "Look at the failed rows", "Yes", "Next: run it", "Run")
+    see(page, "Finished")
+    assert len(read_csv("out.csv")) == 47
+
+
 @pytest.mark.parametrize(
     ("typed", "expected"),
     [
