@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from batchrunner.commands.cursor_check import A_GUESS, CursorCheck
-from batchrunner.commands.origin_check import OriginCheck
+from batchrunner.commands.numbering_check import NumberingCheck
 from batchrunner.commands.proposals import Proposal
 from batchrunner.commands.trial_replies import TriedKey
 from batchrunner.macros.base import JobMacro
@@ -16,7 +16,7 @@ from batchrunner.tables.records import items_in
 
 
 def from_the_first_page(
-    proposals: Iterable[Proposal], settings: MacroSettings, check: OriginCheck | None
+    proposals: Iterable[Proposal], settings: MacroSettings, check: NumberingCheck | None
 ) -> Iterator[Proposal]:
     """Those of `for_pages`, with what a call for page 0 has shown."""
     named = {each.setting: each for each in proposals}

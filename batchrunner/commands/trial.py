@@ -12,7 +12,7 @@ import polars as pl
 
 from batchrunner.commands import proposals
 from batchrunner.commands.cursor_check import CursorCheck, can_check, check_cursor, has_turned
-from batchrunner.commands.origin_check import OriginCheck, check_origin
+from batchrunner.commands.numbering_check import NumberingCheck, check_numbering
 from batchrunner.commands.page_proposals import about_a_limit, for_pages, from_the_first_page
 from batchrunner.commands.proposals import Proposal
 from batchrunner.commands.trial_replies import CHECKS, TriedKey, Verdicts, table_of
@@ -72,7 +72,7 @@ def try_job(
         refusal.step = loaded.name if loaded.is_step else None
         raise refusal
     trial = Trial(loaded, macro, sample(loaded, macro, count))._with_any_table()
-    trial = trial if may_change else trial._with_origin_checked()._with_cursor_checked()
+    trial = trial if may_change else trial._with_numbering_checked()._with_cursor_checked()
     trial.notes += about_a_limit(trial.as_proposed._job.macro, trial.as_proposed.replies, macro)
     return trial
 
@@ -104,7 +104,7 @@ class Trial:
         self._job, self._macro, self._sampled = job, macro, sampled
         self._hide: Callable[[str], str] = before._hide if before else cache(macro.secrets.hide)
         self._check: CursorCheck | None = before._check if before else None
-        self._origin: OriginCheck | None = before._origin if before else None
+        self._numbering: NumberingCheck | None = before._numbering if before else None
         self.replies: list[TriedKey]
         self._plain: pl.DataFrame | None = None
         if before and before._job.macro.as_given() == job.macro.as_given():
@@ -145,12 +145,12 @@ class Trial:
             self.table = self.plain_table
         return self
 
-    def _with_origin_checked(self) -> "Trial":
+    def _with_numbering_checked(self) -> "Trial":
         """A copied page=1 is the second page, if the API counts from 0."""
         tried, asked = self.as_proposed, self._macro.rules.pages.asked
-        if not (check := check_origin(tried._job, self._sampled, tried.replies, asked)):
+        if not (check := check_numbering(tried._job, self._sampled, tried.replies, asked)):
             return self
-        self._origin, sampled = check, replace(self._sampled, calls=self.calls + check.calls)
+        self._numbering, sampled = check, replace(self._sampled, calls=self.calls + check.calls)
         return Trial(self._job, self._macro, sampled, self)._with_any_table()
 
     def _with_cursor_checked(self) -> "Trial":
@@ -216,7 +216,7 @@ class Trial:
     def _paging(self) -> Iterable[Proposal]:
         settings = self._job.macro
         return from_the_first_page(
-            for_pages(settings, self.replies, self._macro, self._check), settings, self._origin
+            for_pages(settings, self.replies, self._macro, self._check), settings, self._numbering
         )
 
     def _types(self) -> Iterable[Proposal]:

@@ -17,7 +17,7 @@ from batchrunner.macros.http.client import TIMEOUT, Client
 from batchrunner.macros.http.compression import GZIP, ZIP
 from batchrunner.macros.http.hosts import Hosts
 from batchrunner.macros.http.messages import Request, Response
-from batchrunner.macros.http.origin import Origin
+from batchrunner.macros.http.numbering import Numbering
 from batchrunner.macros.http.page import Page, Pages, paging_headers
 from batchrunner.macros.http.page_styles import next_link, without_answers
 from batchrunner.macros.http.pages import LINKED, Paginator
@@ -149,8 +149,8 @@ class HttpMacro(JobMacro):
         return ReplyFormat("text" if settings.text else settings.reply, self.rules, self._client.most_bytes)
 
     @property
-    def origin(self) -> Origin | None:
-        return self._paginator.origin if self._paginator else None
+    def numbering(self) -> Numbering | None:
+        return self._paginator.numbering if self._paginator else None
 
     @property
     def portable(self) -> bool:
@@ -365,11 +365,11 @@ class HttpMacro(JobMacro):
             # The body as it came: a cursor or link may hold the credential that `reply` hides.
             body = self.rules.document(self._format.read(response)[0] if reply.redacted else reply)
             page = paginator.page(body, last, response, position)
-            if paginator.origin.is_the_first_again(page):
+            if paginator.numbering.is_the_first_again(page):
                 due = paginator.style.at(2, call.keys, request), 2
                 continue
             before = (paginator.page(self.rules.document(each), None) for each in pages.replies)
-            await paginator.origin.check(page, before, partial(self._probe, call, request, paginator))
+            await paginator.numbering.check(page, before, partial(self._probe, call, request, paginator))
             due, last = paginator.following(call.keys, request, page), page
             pages.add(request, page, reply, due and due[0])
             if due and len(pages.replies) >= self.most_pages:

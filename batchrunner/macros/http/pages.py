@@ -10,7 +10,7 @@ from batchrunner.macros.documents import decode, error_document, squashed
 from batchrunner.macros.http.client import Client
 from batchrunner.macros.http.late_start import LateStart
 from batchrunner.macros.http.messages import Request, Response
-from batchrunner.macros.http.origin import Origin
+from batchrunner.macros.http.numbering import Numbering
 from batchrunner.macros.http.page import Page
 from batchrunner.macros.http.page_styles import CHECKED, PageStyle, next_link
 from batchrunner.macros.http.request import RequestTemplate
@@ -43,7 +43,7 @@ class Paginator:
     ) -> None:
         self.style = style = PageStyle(how, template, rules.pages.asked)
         self.late_start = LateStart(style, rules.pages.asked)
-        self.origin = Origin(style, rules, only_reads=only_reads)
+        self.numbering = Numbering(style, rules, only_reads=only_reads)
         self.unseen = UnseenPointer(style, rules.pages.asked.size) if style.path else None
         """None once a reply has had the pointer."""
         self._stop_if = None if stop_if is None else rules.condition(stop_if, "--stop-if")
@@ -239,7 +239,7 @@ class Paginator:
         if sign is None:
             return
         if sign.paginate.endswith("=0") and self.style.name == "page" and self.style.first:
-            raise self.origin.from_0(self._rules.pages.words(sign), page)
+            raise self.numbering.from_0(self._rules.pages.words(sign), page)
         if sign.is_pointer and not self._has_turned:  # the setting is wrong for every key
             raise self._rules.pages.unfetched(sign, page.status)
         raise Failure(

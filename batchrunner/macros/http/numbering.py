@@ -20,7 +20,7 @@ _MOST_IN_VAIN = 4
 """Looks at page 0 that show nothing: so many for keys that have records, and as many for keys with none."""
 
 
-class Origin:
+class Numbering:
     def __init__(self, style: PageStyle, rules: ReplyRules, *, only_reads: bool) -> None:
         self._style, self._rules = style, rules
         self._may_look, self._in_vain = style.assumes_page_1 and only_reads, Counter[bool]()

@@ -16,14 +16,16 @@ from batchrunner.model.units import per_second
 _NUMBERED = re.compile(r"(page(?::[^=:]+)?)(?:=(?:0|1|auto))?")
 
 
-class OriginCheck(NamedTuple):
+class NumberingCheck(NamedTuple):
     paginate: str
     """The setting that starts at the first page."""
     first: int
     calls: int
 
 
-def check_origin(job: Job, sampled: Sampled, replies: Sequence[TriedKey], asked: Asked) -> OriginCheck | None:
+def check_numbering(
+    job: Job, sampled: Sampled, replies: Sequence[TriedKey], asked: Asked
+) -> NumberingCheck | None:
     """For a job whose `paginate` or whose request has page numbers."""
     how, typed = job.macro.paginate or "", asked.counter
     numbered = _NUMBERED.fullmatch(how)
@@ -38,13 +40,13 @@ def check_origin(job: Job, sampled: Sampled, replies: Sequence[TriedKey], asked:
     ):
         return None
     job = for_one_key(job, sampled, places[0]).changed(paginate=f"{style}=1", stop_if=None)
-    if not (isinstance(job.macro, HttpSettings) and (origin := (macro := HttpMacro(job.macro)).origin)):
+    if not (isinstance(job.macro, HttpSettings) and (numbering := (macro := HttpMacro(job.macro)).numbering)):
         return None
-    origin.is_in_doubt = True
+    numbering.is_in_doubt = True
     time.sleep(1 / per_second(job.pace.rate))  # each sample is paced as if it were alone
     calls = sample(job, macro, 1, most_pages=1).calls
-    if origin.found is None:
+    if numbering.found is None:
         return None
-    first = str(origin.found)
+    first = str(numbering.found)
     goes_without_saying = first == (typed.value if typed else "1") and not how.endswith(f"={first}")
-    return OriginCheck(style if goes_without_saying else f"{style}={first}", origin.found, calls)
+    return NumberingCheck(style if goes_without_saying else f"{style}={first}", numbering.found, calls)
