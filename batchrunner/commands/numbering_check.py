@@ -33,11 +33,9 @@ def check_numbering(
     # Best a key with records. But page 1 is also empty if they all fit on page 0.
     places = sorted(range(len(replies)), key=lambda place: replies[place].state not in ("done", "pending"))
     is_settled = how == "none" or asked.late or (how.endswith("=auto") and not typed)
-    if (
-        not (style and places and may_call_aside(job))
-        or is_settled
-        or (not numbered and "{@page" in asked.text)
-    ):
+    # Numbers could not stand in for such a setting, or would lose its ending.
+    is_special = not numbered and (how.startswith("page") or "{@page" in asked.text)
+    if is_settled or is_special or not (style and places and may_call_aside(job)):
         return None
     job = for_one_key(job, sampled, places[0]).changed(paginate=f"{style}=1", stop_if=None)
     if not (isinstance(job.macro, HttpSettings) and (numbering := (macro := HttpMacro(job.macro)).numbering)):

@@ -77,6 +77,12 @@ def test_a_trial_finds_where_the_pages_start(serve, first, copied, given, beside
     assert (result.ok, result.rows) == (True, 39)
 
 
+@pytest.mark.usefixtures("folder")
+def test_a_trial_leaves_the_ending_of_a_setting_alone(serve):
+    job = {"url": serve(serving(1, "nothing")).url + "/{id}?page=1", "keys": ["long"], "output": "out.csv"}
+    assert try_job(**job, records="items", paginate="page:page:overlap").proposals == []
+
+
 def test_a_copied_page_1_gets_a_setting_that_minds_page_0(serve, fetch):
     job = partial(fetch, serve(serving(0, "a flag")).url + "/{id}?page=1", ["long"], records="items")
     with pytest.raises(Stopped, match='paginate = "page:page=auto"'):
