@@ -115,7 +115,11 @@ def sample(job: Job, macro: JobMacro, count: int, most_pages: int = _MOST_PAGES)
 
 def may_call_aside(job: Job) -> bool:
     """Calls that are made outside the checkpoint must need no accounting."""
-    return not any(getattr(job.macro, name, None) for name in ("budget", "meters", "save", "batch_size"))
+    return not (_keeps_accounts(job) or job.macro.batch_size)
+
+
+def _keeps_accounts(job: Job) -> bool:
+    return any(getattr(job.macro, name, None) for name in ("budget", "meters", "save"))
 
 
 def for_one_key(job: Job, sampled: Sampled, place: int) -> Job:
@@ -130,8 +134,7 @@ def _look_at_the_checkpoint(job: Job, macro: JobMacro) -> tuple[bool, list[str]]
 
     New settings must not touch a run's work. But only the checkpoint knows what was sent, spent or saved.
     """
-    keeps_accounts = any(getattr(job.macro, name, None) for name in ("budget", "meters", "save"))
-    if macro.unsafe or keeps_accounts:
+    if macro.unsafe or _keeps_accounts(job):
         return False, []
     if not (job.sink.output or job.run.checkpoint):
         return True, []

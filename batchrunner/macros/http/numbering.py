@@ -121,7 +121,7 @@ def _overlap(one: Page, other: Page) -> bool:
 def _are_the_same(one: Page, other: Page) -> bool:
     """But for such fields as a time."""
     old, new = grouped([one.records, other.records])
-    return old == new or any(column in _columns(new) for column in _columns(old))
+    return old == new or any(map(_columns(new).__contains__, _columns(old)))
 
 
 def _columns(records: Sequence[Any]) -> list[list[str]]:

@@ -45,17 +45,22 @@ class Page:
         self.size: int = len(self.records) if type(self.records) is list else int(not self.is_empty)
         self.largest: int = max(self.size, before.largest if before else 0)
         self.empties: int = (before.empties + 1 if before else 1) if self.is_empty else 0
-        last = self.records[-1] if self.size and type(self.records) is list else None
-        self._first_end: Any = before._first_end if before else last
-        self.ends_as_the_first = bool(
-            before and type(last) is dict and "id" in last and last == self._first_end
-        )
+        self._first_end: Any = before._first_end if before else self._end
         if before:
             before.before = None  # or all of a key's pages would stay in memory as objects
 
     @property
     def is_empty(self) -> bool:
         return self.records is MISSING or self.records is None or self.records == []
+
+    @property
+    def _end(self) -> Any:
+        return self.records[-1] if self.size and type(self.records) is list else None
+
+    @property
+    def ends_as_the_first(self) -> bool:
+        end = self._end
+        return self.pages_before > 0 and type(end) is dict and "id" in end and end == self._first_end
 
     @cached_property
     def head(self) -> Reply:
