@@ -154,10 +154,11 @@ class Runs:
         found, live = opened.found, run.report if run and is_ours else LiveReport()
         try:
             statuses = live.statuses(found) if is_ours else statuses_of(found)
+            report = live.sections(found.name, statuses) if statuses else ""
         except InputError:
             if not is_ours:
                 raise
-            statuses = []  # the run is still making its checkpoint
+            statuses, report = [], ""  # the run is still making a checkpoint
         endings = [status.runs[-1].ending for status in statuses if status.runs]
         results = [] if is_ours else self.results(opened)
         if ending == "finished" and opened.outputs and not (results or statuses):  # its files were deleted
@@ -185,7 +186,7 @@ class Runs:
             "output": opened.outputs[-1].name if opened.outputs else None,
             "gathered_in": opened.flags.get("output_dir"),
             "results": [each.as_posix() for each in results[:_RESULTS_SHOWN]],
-            "report": live.sections(found.name, statuses) if statuses else "",
+            "report": report,
             "failed_replies": live.has_failed_replies,
         }
 
